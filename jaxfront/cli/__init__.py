@@ -1,0 +1,3 @@
+"""The `jaxfront` command. Nothing here is public."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Flax models. Nothing here is public."""
+
+__all__: list[str] = []
