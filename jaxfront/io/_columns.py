@@ -1,0 +1,85 @@
+"""What every tabular format offers: named columns, read in blocks."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from jaxfront._errors import InputError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_LISTED_COLUMNS = 20
+_SHOWN_CHARACTERS = 40
+
+
+@dataclasses.dataclass(frozen=True)
+class Block:
+    """Consecutive rows. `locate` turns an index into them into a place in the file, such as "line 7"."""
+
+    columns: Sequence[pa.Array]
+    locate: Callable[[int], str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Tabular:
+    """An open file of rows and columns.
+
+    Attributes:
+        names: The header's cells, or None if there is no header.
+        width: The number of columns.
+        blocks: Streams the columns at the given indices, once. Cells of a text file stay text.
+        notes: What was skipped or inferred. Reading blocks may add to it.
+    """
+
+    names: Sequence[str] | None
+    width: int
+    blocks: Callable[[Sequence[int]], Iterator[Block]]
+    notes: list[str]
+
+    def find(self, column: str | int, flag: str) -> int:
+        """Returns the index of the column with this name or, failing that, this 1-based position."""
+        wanted = str(column)
+        if isinstance(column, str):
+            for spelling in (str, str.strip, name_key):
+                key = spelling(wanted)
+                found = [i for i, name in enumerate(self.names or ()) if key and spelling(name) == key]
+                if len(found) == 1:
+                    return found[0]
+                if found:
+                    raise InputError(
+                        f"{flag}={shown(wanted)} fits several columns ({self.listing(found)}); "
+                        "give a position instead."
+                    )
+        positions = [str(i + 1) for i in range(self.width)]
+        if wanted.strip() in positions:
+            return positions.index(wanted.strip())
+        raise InputError(
+            f"there is no column {shown(wanted)}; set {flag} to one of these: "
+            f"{self.listing(range(self.width))}."
+        )
+
+    def label(self, index: int) -> str:
+        """Returns a column's name for a message, or its position if it has none."""
+        name = self.names[index].strip() if self.names else ""
+        return shown(name) if name else f"column {index + 1}"
+
+    def listing(self, indices: Sequence[int]) -> str:
+        """Returns these columns' positions and names for a message."""
+        listed = indices[:_LISTED_COLUMNS]
+        rest = f" and {len(indices) - len(listed)} more" if len(indices) > len(listed) else ""
+        if self.names is None:
+            return ", ".join(str(i + 1) for i in listed) + f"{rest} (positions, as there is no header)"
+        return ", ".join(f"{i + 1} {shown(self.names[i])}" for i in listed) + rest
+
+
+def name_key(name: str) -> str:
+    """Returns what `user_id`, `userId` and ` User ID ` have in common."""
+    return "".join(filter(str.isalnum, name.casefold()))
+
+
+def shown(text: str) -> str:
+    """Returns a user's text as it can stand in a one-line message."""
+    return repr(text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "...")

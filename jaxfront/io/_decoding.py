@@ -1,0 +1,90 @@
+"""Turns a file's bytes into text, in one pass."""
+
+import codecs
+import io
+from collections.abc import Iterator
+
+from jaxfront._errors import InputError
+
+CHUNK_NBYTES = 1 << 21
+# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8"),
+)
+
+
+def count_lines(text: str) -> int:
+    """Counts the line ends in `text`: LF, CRLF or CR."""
+    return text.count("\n") + (text.count("\r") - text.count("\r\n") if "\r" in text else 0)
+
+
+def text_chunks(file: io.BufferedIOBase, encoding: str | None, notes: list[str]) -> Iterator[str]:
+    """Yields the file's text in pieces, without a byte-order mark and without splitting a CRLF.
+
+    With no `encoding` and no mark, the first chunk that is not ASCII decides: UTF-8 if it holds any
+    UTF-8 character, and otherwise Windows-1252, with a note.
+    """
+    chunk = _read_chunk(file)
+    encoding = _checked(encoding) if encoding is not None else _wide_or_marked_encoding(chunk, notes)
+    decoder = codecs.getincrementaldecoder(encoding or "ascii")()
+    line, held, mark = 1, "", "\ufeff"
+    while True:
+        if encoding is None and not chunk.isascii():
+            encoding = "windows-1252" if chunk.decode("utf-8", "ignore").isascii() else "utf-8"
+            decoder = codecs.getincrementaldecoder(encoding)()
+            if encoding != "utf-8":
+                notes.append("Read the file as Windows-1252, as it is not UTF-8; --encoding sets another.")
+        try:
+            text = (held + decoder.decode(chunk, final=not chunk)).removeprefix(mark)
+        except UnicodeError as error:
+            if isinstance(error, UnicodeDecodeError):
+                line += count_lines(held + error.object[: error.start].decode(encoding or "ascii", "replace"))
+            raise InputError(
+                f"line {line} is not {encoding} text; name the file's encoding with --encoding, "
+                "or save it as UTF-8."
+            ) from None
+        if "\0" in text:
+            line += count_lines(text[: text.index("\0")])
+            raise InputError(
+                f"line {line} holds a zero byte, so the file is binary, damaged or in another encoding; "
+                "save it as CSV or Parquet, or set --encoding."
+            )
+        if not chunk:
+            yield text
+            return
+        text, held = (text[:-1], "\r") if text.endswith("\r") else (text, "")
+        yield text
+        line, mark = line + count_lines(text), ""
+        chunk = _read_chunk(file)
+
+
+def _read_chunk(file: io.BufferedIOBase) -> bytes:
+    # Ending at a line end keeps the character that decides the encoding in one piece.
+    return file.read(CHUNK_NBYTES) + file.readline(1 << 16)
+
+
+def _checked(encoding: str) -> str:
+    try:
+        "a".encode(encoding)
+    except (LookupError, ValueError):
+        raise InputError(
+            f"--encoding={encoding!r} is not a text encoding; give one such as utf-8, utf-16 or windows-1252."
+        ) from None
+    return encoding
+
+
+def _wide_or_marked_encoding(start: bytes, notes: list[str]) -> str | None:
+    for mark, encoding in _MARKS:
+        if start.startswith(mark):
+            return encoding
+    # In UTF-16, digits, delimiters and Latin letters all have their zero byte on the same side.
+    even, odd = start[:1024:2], start[1:1024:2]
+    for high, low, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
+        if 2 * high.count(0) > len(high) and 0 not in low:
+            notes.append(f"Read the file as {encoding.upper()}; --encoding sets another encoding.")
+            return encoding
+    return None
