@@ -1,0 +1,61 @@
+"""The facts about a process that can change the bits of its results."""
+
+import configparser
+import importlib.metadata
+import os
+import platform
+from pathlib import Path
+from typing import Any
+
+import jax
+
+_PACKAGES = ("jax", "jaxlib", "flax", "optax", "numpy", "numba")
+
+
+def describe_environment() -> dict[str, Any]:
+    """Versions, devices and settings as a flat JSON object that is the same for every run of one set-up.
+
+    Starts JAX's backend. A package that is not installed has the version None.
+    """
+    devices = jax.devices()
+    precision = jax.config.jax_default_matmul_precision
+    return {
+        "python": platform.python_version(),
+        "jaxfront": _source_version() or _installed_version("jaxfront"),
+        **{package: _installed_version(package) for package in _PACKAGES},
+        "system": f"{platform.system()} {platform.machine()}",
+        "cpu_model": _cpu_model(),
+        "cpu_count": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
+        "backend": devices[0].platform,
+        "device_kinds": sorted({device.device_kind for device in devices}),
+        "device_count": len(devices),
+        "xla_flags": os.environ.get("XLA_FLAGS", ""),
+        "jax_enable_x64": bool(jax.config.jax_enable_x64),
+        "jax_default_matmul_precision": None if precision is None else str(precision),
+    }
+
+
+def _installed_version(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def _source_version() -> str | None:
+    """The version of the source tree that holds this file, if it lies in one."""
+    config = configparser.ConfigParser(interpolation=None)
+    config.read(Path(__file__).parents[2] / "setup.cfg", encoding="utf-8")
+    if config.get("metadata", "name", fallback=None) != "jaxfront":
+        return None
+    return config.get("metadata", "version", fallback=None)
+
+
+def _cpu_model() -> str | None:
+    """XLA compiles for the instruction set at hand, so two CPUs can round differently."""
+    try:
+        with open("/proc/cpuinfo", encoding="utf-8") as file:
+            names = (line.partition(":")[2].strip() for line in file if line.startswith("model name"))
+            return next(names, None)
+    except OSError:
+        return platform.processor() or None

@@ -1,0 +1,122 @@
+"""Per-row digests, with the figures that say how large a difference is."""
+
+import dataclasses
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxfront._errors import InputError
+from jaxfront.determinism._digest import merge_digests, row_digests
+from jaxfront.determinism._hash import Array, namespace, on_device
+from jaxfront.determinism._leaves import as_array, element_words, is_key
+
+_MAX_INDEX = np.int32(2**31 - 1)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Fingerprint:
+    """What `fingerprint` keeps of each row of a tensor. A pytree, so it can be sliced and stacked.
+
+    Attributes:
+        digest: uint32[..., 2], the digest of each row.
+        sum: float32[...]. Its last bits may depend on the batch and the device.
+        max: float32[...]; NaN if the row holds one, and -inf if it is empty.
+        argmax: int32[...], the first place of the maximum.
+        dtype: the name of the tensor's type.
+        row_shape: `(n,)` for rows of n elements, and `()` for a scalar.
+    """
+
+    digest: jax.Array
+    sum: jax.Array
+    max: jax.Array
+    argmax: jax.Array
+    dtype: str = dataclasses.field(metadata={"static": True})
+    row_shape: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the tensor."""
+        return self.sum.shape + self.row_shape
+
+
+def fingerprint(logits: jax.typing.ArrayLike) -> Fingerprint:
+    """Returns the digest, sum, maximum and argmax of each row (the last axis). Works under jit.
+
+    `fingerprint(x).digest[i]` equals `digest(x[i])`, so it depends neither on the batch nor on the row's
+    place in it. A scalar is one row. Complex numbers are summarised by their magnitudes.
+
+    >>> fingerprint(jnp.array([[0.0, 2.0], [3.0, 1.0]])).argmax
+    Array([1, 0], dtype=int32)
+    """
+    x = as_array(logits, "logits")
+    if on_device(x):
+        return _fingerprint_on_device(x, x.shape[-1:])
+    return jax.device_put(_fingerprint(x, x.shape[-1:]))
+
+
+def summarise(tensor: Array | Fingerprint, keep: int) -> Array:
+    """A new uint32[..., 6] array with an entry for each index of the first `keep` axes of `tensor`.
+
+    An entry is the digest of the part at that index, the bits of its float32 sum and maximum, and the row
+    and the column of that maximum. Nothing waits for the device.
+    """
+    sample = tensor.digest if isinstance(tensor, Fingerprint) else tensor
+    return (_summarise_on_device if on_device(sample) else _summarise)(tensor, keep)
+
+
+def _fingerprint(x: Array, row_shape: tuple[int, ...]) -> Fingerprint:
+    xp = namespace(x)
+    values = _magnitudes(x)
+    values = values if row_shape else values[..., None]
+    with np.errstate(over="ignore", invalid="ignore"):
+        peak, place = _first_maximum(values)
+        total, peak = values.astype(np.float32).sum(axis=-1), peak.astype(np.float32)
+    return Fingerprint(xp.stack(row_digests(x, row_shape), -1), total, peak, place, str(x.dtype), row_shape)
+
+
+def _magnitudes(x: Array) -> Array:
+    """`x` as real numbers of at least 32 bits."""
+    if is_key(x):
+        return element_words(x)[-1]
+    if on_device(x):
+        x = jax.lax.stop_gradient(x)
+    if jnp.issubdtype(x.dtype, jnp.complexfloating):
+        return abs(x)
+    return x if x.dtype.itemsize >= 4 else x.astype(np.float32)
+
+
+def _first_maximum(values: Array) -> tuple[Array, Array]:
+    """The maximum and the argmax of the last axis, by two reductions: on CPU they beat XLA's argmax."""
+    xp = namespace(values)
+    *leading, length = values.shape
+    if length > _MAX_INDEX:
+        raise InputError(f"An axis of {length} entries is too long for an int32 argmax; reshape or split it.")
+    if length == 0:
+        return xp.full(leading, -np.inf, np.float32), xp.zeros(leading, np.int32)
+    peak = values.max(axis=-1)
+    is_peak = (values == peak[..., None]) | (values != values)
+    return peak, xp.where(is_peak, _columns(values), _MAX_INDEX).min(axis=-1)
+
+
+def _columns(x: Array) -> Array:
+    return namespace(x).arange(x.shape[-1], dtype=np.int32).reshape((1,) * (x.ndim - 1) + x.shape[-1:])
+
+
+def _summarise(tensor: Array | Fingerprint, keep: int) -> Array:
+    rows = tensor if isinstance(tensor, Fingerprint) else _fingerprint(tensor, tensor.shape[keep:][-1:])
+    xp = namespace(rows.digest)
+    lanes = merge_digests((rows.digest[..., 0], rows.digest[..., 1]), rows.dtype, rows.shape, keep)
+    flat = (*rows.shape[:keep], math.prod(rows.sum.shape[keep:]))
+    with np.errstate(over="ignore", invalid="ignore"):
+        total = rows.sum.reshape(flat).sum(axis=-1)
+        peak, row = _first_maximum(rows.max.reshape(flat))
+    places = rows.argmax.reshape(flat)
+    column = xp.where(_columns(places) == row[..., None], places, 0).sum(axis=-1, dtype=np.int32)
+    return xp.stack([figure.view(np.uint32) for figure in (*lanes, total, peak, row, column)], -1)
+
+
+_fingerprint_on_device = jax.jit(_fingerprint, static_argnums=1)
+_summarise_on_device = jax.jit(_summarise, static_argnums=1)

@@ -1,0 +1,156 @@
+"""The lines of a fingerprint log, as docs/determinism.md defines them, and the one reader of them."""
+
+import hashlib
+import json
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, TypeAlias
+
+from jaxfront._errors import InputError
+
+FORMAT = "jaxfront.determinism"
+VERSION = 1
+
+Line: TypeAlias = dict[str, Any]
+
+_ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
+_HEADER_START = f'{{"format":"{FORMAT}"'.encode()
+# Keeps a large file that is not a log from being read whole in search of a newline.
+_MAX_HEADER_NBYTES = 2**20
+
+
+def encode(line: Line) -> bytes:
+    """One line of the log."""
+    return _ENCODER.encode(line).encode() + b"\n"
+
+
+def figure(value: float) -> float | str:
+    """A float32 as JSON, which has no NaN or infinity. Nine digits tell any two apart."""
+    if math.isfinite(value):
+        return float(f"{value:.9g}")
+    return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+
+
+def header(process: int, processes: int, environment: Line) -> Line:
+    """The first line of a log."""
+    identity = {"format": FORMAT, "version": VERSION, "kind": "header"}
+    return {**identity, "process": process, "processes": processes, "environment": environment}
+
+
+def is_record(line: Line) -> bool:
+    """Whether `line` holds a digest. All other lines name their `kind`."""
+    return "kind" not in line
+
+
+class Tally:
+    """What the end record vouches for: the number of records, and a checksum of all bytes before it."""
+
+    def __init__(self) -> None:
+        self.records = 0
+        self.nbytes = 0
+        self._checksum = hashlib.sha256()
+
+    def count(self, data: bytes, records: int) -> None:
+        self.records += records
+        self.nbytes += len(data)
+        self._checksum.update(data)
+
+    def copy(self) -> "Tally":
+        twin = Tally()
+        twin.records, twin.nbytes, twin._checksum = self.records, self.nbytes, self._checksum.copy()
+        return twin
+
+    def end_record(self) -> Line:
+        return {"kind": "end", "records": self.records, "sha256": self._checksum.hexdigest()}
+
+
+class LogReader:
+    """Reads a log once, from its start, and notes what is wrong with it instead of giving up.
+
+    Attributes:
+        header: None if the file is empty or stops inside its header.
+        data: the bytes of the line that was yielded last.
+        tally: covers everything before that line.
+        flaw: the first thing found wrong, as words that follow "the log"; None for a sound, finished log.
+        altered: whether the end record disagrees with the rest of the file.
+    """
+
+    def __init__(self, file: BinaryIO, path: Path) -> None:
+        self._file = file
+        self.data = b""
+        self.tally = Tally()
+        self.flaw: str | None = None
+        self.altered = False
+        self.header = self._read_header(path)
+
+    def __iter__(self) -> Iterator[Line]:
+        """Yields each sound line between the header and the end record."""
+        for number, data in enumerate(self._file, start=2):
+            if not data.endswith(b"\n"):
+                self._note(f"is unfinished: its last line, {number}, is torn")
+                return
+            line = _parse(data)
+            if line is None or not _is_sound(line):
+                self._note(f"is damaged: line {number} cannot be read")
+                self.tally.count(data, 0)
+            elif line.get("kind") == "end":
+                self._check_end(line)
+                return
+            else:
+                self.data = data
+                yield line
+                self.tally.count(data, is_record(line))
+        self._note("is unfinished: it has no end record")
+
+    def _note(self, flaw: str) -> None:
+        self.flaw = self.flaw or flaw
+
+    def _check_end(self, line: Line) -> None:
+        if any(line.get(key) != value for key, value in self.tally.end_record().items()):
+            self._note("was changed after it was written: its checksum or record count is wrong")
+            self.altered = True
+        elif self._file.read(1):
+            self._note("was changed after it was written: it goes on after its end record")
+            self.altered = True
+
+    def _read_header(self, path: Path) -> Line | None:
+        data = self._file.readline(_MAX_HEADER_NBYTES)
+        if not data.endswith(b"\n") and _HEADER_START.startswith(data[: len(_HEADER_START)]):
+            self._note("is torn in its header" if data else "is empty")
+            return None
+        line = _parse(data) or {}
+        version = line.get("version")
+        if line.get("format") == FORMAT and isinstance(version, int) and version > VERSION:
+            raise InputError(
+                f"{path} has log format version {version}, and this jaxfront reads up to {VERSION}; "
+                "upgrade jaxfront."
+            )
+        if (line.get("format"), version) != (FORMAT, VERSION) or type(line.get("environment")) is not dict:
+            raise InputError(f"{path} is not a fingerprint log; give a file that a Recorder wrote.")
+        self.tally.count(data, 0)
+        return line
+
+
+def _parse(data: bytes) -> Line | None:
+    try:
+        line = json.loads(data.decode())
+    except ValueError:
+        return None
+    return line if isinstance(line, dict) else None
+
+
+def _is_sound(line: Line) -> bool:
+    if line.get("kind") == "end":
+        return True
+    if type(line.get("step")) is not int:
+        return False
+    if not is_record(line):
+        return line["kind"] != "environment" or isinstance(line.get("environment"), dict)
+    return (
+        isinstance(line.get("tensor"), str)
+        and isinstance(line.get("digest"), str)
+        and isinstance(line.get("stage"), str | None)
+        and isinstance(line.get("request"), str | int | None)
+        and isinstance(line.get("position"), int | None)
+    )

@@ -1,0 +1,120 @@
+"""The integer arithmetic of digests, for NumPy and JAX arrays alike.
+
+docs/determinism.md defines every function here. Logs outlive releases, so no result may ever change.
+"""
+
+import functools
+import hashlib
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+# A NumPy or a JAX array. The two share their operators, but no type that a checker understands.
+Array: TypeAlias = Any
+# The two uint32 halves of digests, kept as two arrays so that XLA fuses them into one pass.
+Lanes: TypeAlias = tuple[Array, Array]
+
+_MULTIPLIERS = (np.uint32(0x9E3779B1), np.uint32(0x85EBCA77))
+_OFFSETS = (np.uint32(0x243F6A88), np.uint32(0x13198A2E))
+# A position is `high * _SPAN + low`, so that an axis of any length needs only 32-bit arithmetic.
+_SPAN = 2**32
+# Elements that NumPy mixes at a time: few enough for the temporaries to stay in cache. Divides _SPAN.
+_HOST_TILE = 2**15
+
+
+def on_device(x: Array) -> bool:
+    """Whether `x` is a JAX array or a tracer."""
+    return isinstance(x, jax.Array)
+
+
+def namespace(*arrays: Array) -> Any:
+    """`jax.numpy` if any of `arrays` belongs to JAX, and `numpy` otherwise."""
+    return jnp if any(map(on_device, arrays)) else np
+
+
+def _mix(x: Array) -> Array:
+    """MurmurHash3's finaliser: a bijection of uint32 in which every input bit reaches every output bit."""
+    with np.errstate(over="ignore"):
+        x = (x ^ (x >> 16)) * np.uint32(0x85EBCA6B)
+        x = (x ^ (x >> 13)) * np.uint32(0xC2B2AE35)
+        return x ^ (x >> 16)
+
+
+@functools.lru_cache(maxsize=4096)
+def tag(text: str) -> Lanes:
+    """Two words that stand for `text`."""
+    first, second = np.frombuffer(hashlib.sha256(text.encode()).digest()[:8], ">u4")
+    return first, second
+
+
+def absorb(keys: Lanes, words: Sequence[Array]) -> Lanes:
+    """Mixes `words` into each lane of `keys`, one after the other."""
+    first, second = keys
+    for word in words:
+        first, second = _mix(first ^ word), _mix(second ^ word)
+    return first, second
+
+
+def seal(sums: Lanes, text: str) -> Lanes:
+    """Turns the `sums` of something that `text` describes into its digest."""
+    first, second = tag(text)
+    return _mix(sums[0] ^ first), _mix(sums[1] ^ second)
+
+
+def add(a: Lanes, b: Lanes) -> Lanes:
+    """Adds lane by lane, modulo 2**32."""
+    with np.errstate(over="ignore"):
+        return a[0] + b[0], a[1] + b[1]
+
+
+def fold(words: Sequence[Array], *, may_be_sharded: bool = True) -> Lanes:
+    """Sums the elements of the last axis, each mixed with its position. An element is one of each word."""
+    return _fold_on_device(words, may_be_sharded) if on_device(words[0]) else _fold_on_host(words)
+
+
+def _position_keys(low: Array, high: int) -> Lanes:
+    first, second = (
+        _mix(low * multiplier + offset) ^ _mix(np.uint32(high * int(multiplier) % 2**32))
+        for multiplier, offset in zip(_MULTIPLIERS, _OFFSETS, strict=True)
+    )
+    return first, second
+
+
+def _fold_on_device(words: Sequence[Array], may_be_sharded: bool) -> Lanes:
+    axis = words[0].ndim - 1
+    length = words[0].shape[axis]
+    zero = np.uint32(0)
+    sums = (zero, zero)
+    for start in range(0, max(length, 1), _SPAN):
+        stop = min(start + _SPAN, length)
+        span = words if length <= _SPAN else [jax.lax.slice_in_dim(w, start, stop, axis=axis) for w in words]
+        low = jax.lax.broadcasted_iota(np.uint32, (1,) * axis + (stop - start,), axis)
+        terms = absorb(_position_keys(low, start // _SPAN), span)
+        if may_be_sharded:
+            sums = add(sums, (terms[0].sum(axis, np.uint32), terms[1].sum(axis, np.uint32)))
+        else:
+            # On CPU, XLA fuses a variadic reduction with its producers, but writes out the terms of a
+            # plain sum. The price is that it gathers the axis if that is sharded.
+            sums = add(sums, jax.lax.reduce(terms, (zero, zero), add, (axis,)))
+    return sums
+
+
+def _fold_on_host(words: Sequence[np.ndarray]) -> Lanes:
+    *leading, length = words[0].shape
+    rows = math.prod(leading)
+    words = [word.reshape(rows, length) for word in words]
+    sums = np.zeros((2, rows), np.uint32)
+    for start in range(0, length, _HOST_TILE):
+        width = min(_HOST_TILE, length - start)
+        high, low = divmod(start, _SPAN)
+        keys = _position_keys(np.arange(width, dtype=np.uint32) + np.uint32(low), high)
+        height = _HOST_TILE // width
+        for top in range(0, rows, height):
+            terms = absorb(keys, [word[top : top + height, start : start + width] for word in words])
+            for lane in range(2):
+                sums[lane, top : top + height] += terms[lane].sum(axis=1, dtype=np.uint32)
+    return sums[0].reshape(leading), sums[1].reshape(leading)

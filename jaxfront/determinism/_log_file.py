@@ -1,0 +1,118 @@
+"""The file under a recorder: its lock, its header, resuming, and its end record."""
+
+import fcntl
+import os
+from pathlib import Path
+from typing import BinaryIO
+
+import jax
+
+from jaxfront._errors import InputError
+from jaxfront.determinism._environment import describe_environment
+from jaxfront.determinism._format import Line, LogReader, Tally, encode, header, is_record
+from jaxfront.io._atomic import sync_folder
+
+
+class LogFile:
+    """A log that this object alone may write until it is closed.
+
+    The file changes in two ways only, by appending and by one truncation on resuming. Steps never fall, so
+    a kill at any moment leaves a prefix of the finished log, and at worst a torn last line.
+    """
+
+    def __init__(self, path: Path, resume_at: int | None) -> None:
+        self._path = path
+        self._tally = Tally()
+        environment = describe_environment()
+        self._file = _open_locked(path, resume_at)
+        try:
+            if resume_at:
+                self._resume(resume_at, environment)
+            else:
+                self._start(environment, replace=resume_at == 0)
+            self.sync()
+            sync_folder(path.parent)
+        except BaseException:
+            self._file.close()
+            raise
+
+    @property
+    def closed(self) -> bool:
+        return self._file.closed
+
+    def append(self, lines: list[Line]) -> None:
+        data = b"".join(map(encode, lines))
+        self._file.write(data)
+        self._tally.count(data, sum(map(is_record, lines)))
+
+    def append_end_record(self) -> None:
+        self._file.write(encode(self._tally.end_record()))
+
+    def sync(self) -> None:
+        self._file.flush()
+        os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _start(self, environment: Line, *, replace: bool) -> None:
+        if replace:
+            LogReader(self._file, self._path)  # Refuses a file that is not a log of ours.
+        elif self._file.read(1):
+            raise InputError(
+                f"{self._path} exists already; give a new path, or resume_at=STEP to continue that log."
+            )
+        self._truncate()
+        self.append([header(jax.process_index(), jax.process_count(), environment)])
+
+    def _resume(self, step: int, environment: Line) -> None:
+        reader = LogReader(self._file, self._path)
+        if reader.header is None:
+            raise self._cannot_resume(step, reader)
+        earlier_environment = reader.header["environment"]
+        self._tally = reader.tally.copy()
+        for line in reader:
+            if line["step"] >= step:
+                continue
+            if reader.tally.nbytes != self._tally.nbytes:
+                # Something that would be dropped lies before a line that must be kept.
+                raise self._cannot_resume(step, reader)
+            self._tally.count(reader.data, is_record(line))
+            if line.get("kind") == "environment":
+                earlier_environment = line["environment"]
+        if reader.altered:
+            raise self._cannot_resume(step, reader)
+        self._truncate()
+        if environment != earlier_environment:
+            self.append([{"kind": "environment", "step": step, "environment": environment}])
+
+    def _truncate(self) -> None:
+        self._file.seek(self._tally.nbytes)
+        self._file.truncate()
+
+    def _cannot_resume(self, step: int, reader: LogReader) -> InputError:
+        flaw = reader.flaw or "has its steps out of order"
+        return InputError(
+            f"{self._path} {flaw}, so it cannot resume at step {step}; start again from step 0."
+        )
+
+
+def _open_locked(path: Path, resume_at: int | None) -> BinaryIO:
+    if resume_at and not path.exists():
+        raise InputError(
+            f"{path} does not exist, so it cannot resume at step {resume_at}; start from step 0."
+        )
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b")
+    except OSError as error:
+        raise InputError(f"{path} cannot be written ({error.strerror}); give another path.") from error
+    try:
+        # The system releases this lock when the process dies, so a kill leaves nothing to clean up.
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        file.close()
+        if isinstance(error, BlockingIOError):
+            raise InputError(f"{path} is open in another Recorder; give each writer its own path.") from None
+        raise InputError(f"{path} cannot be locked ({error.strerror}); use another file system.") from error
+    return file
