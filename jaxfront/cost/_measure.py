@@ -1,0 +1,67 @@
+"""The shell that owns a clock: a peak for a device that has no published one."""
+
+import dataclasses
+import time
+from typing import Literal
+
+import jax
+import numpy as np
+
+from jaxfront._errors import InputError
+from jaxfront.cost._peaks import dense_peaks, type_name
+
+_MEASURABLE = ("float64", "float32", "float16", "bfloat16")
+_SIZES = (256, 512, 1024, 2048, 4096, 8192)
+_REPEATS = 5
+_BUDGET_SECONDS = 1.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Peak:
+    """A device's dense FLOP/s, and where the figure comes from."""
+
+    flops: float
+    source: Literal["published", "measured"]
+
+
+def device_peak(device: jax.Device, dtype: jax.typing.DTypeLike = "float32") -> Peak:
+    """The published peak of `device` or, failing that, the best rate that matrix products reach on it.
+
+    A measured peak lies below the hardware's limit, and further below it on a busy machine, so an MFU that
+    rests on one reads high.
+    """
+    name = type_name(dtype)
+    published = dense_peaks(device.device_kind).get(name)
+    if published is not None:
+        return Peak(published, "published")
+    if name not in _MEASURABLE:
+        raise InputError(
+            f"{device.device_kind!r} has no published {name} peak, and only {', '.join(_MEASURABLE)} can be "
+            "measured; give the figure from the vendor's datasheet in its place."
+        )
+    with jax.enable_x64(name == "float64"):
+        return Peak(_best_rate(device, name), "measured")
+
+
+def _best_rate(device: jax.Device, dtype: str) -> float:
+    """Times ever larger square products for as long as the next is expected to fit in the budget."""
+    product = jax.jit(lambda a, b: jax.lax.dot(a, b, precision=jax.lax.Precision.HIGHEST))
+    deadline = time.perf_counter() + _BUDGET_SECONDS
+    best = 0.0
+    for size in _SIZES:
+        flops = 2 * size**3
+        if best and time.perf_counter() + 3 * flops / best > deadline:
+            break
+        # Random entries, since a chip that multiplies zeros draws less power and clocks higher.
+        matrix = jax.device_put(
+            np.random.default_rng(0).random((size, size), np.float32).astype(dtype), device
+        )
+        product(matrix, matrix).block_until_ready()  # Compiles.
+        for _ in range(_REPEATS):
+            start = time.perf_counter()
+            product(matrix, matrix).block_until_ready()
+            stop = time.perf_counter()
+            best = max(best, flops / (stop - start))
+            if stop + (stop - start) > deadline:
+                break
+    return best
