@@ -44,8 +44,8 @@ def text_chunks(file: io.BufferedIOBase, encoding: str | None, notes: list[str])
             if isinstance(error, UnicodeDecodeError):
                 line += count_lines(held + error.object[: error.start].decode(encoding or "ascii", "replace"))
             raise InputError(
-                f"line {line} is not {encoding} text; name the file's encoding with --encoding, "
-                "or save it as UTF-8."
+                f"line {line} is not {encoding} text; name the file's encoding with --encoding or, "
+                "if it is binary, save the data as CSV or Parquet."
             ) from None
         if "\0" in text:
             line += count_lines(text[: text.index("\0")])

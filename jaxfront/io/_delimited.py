@@ -47,19 +47,26 @@ def open_delimited(
 def _blocks(
     chunks: Iterable[str], line: int, layout: Layout, notes: list[str], indices: Sequence[int]
 ) -> Iterator[Block]:
-    pending = ""
+    pending, warned = "", False
     for chunk in chunks:
         pending += chunk
-        end = layout.grammar.strict_end(pending)
-        columns = _parse_with_arrow(pending[:end], layout) if end else None
-        if columns is not None:
-            yield Block(
-                [columns[i] for i in indices], functools.partial(_locate, pending[:end], line, layout)
+        for fast in (True, False):
+            columns, end = (
+                _parse_with_arrow(pending, layout)
+                if fast
+                else _parse_with_grammar(pending, line, layout, notes)
             )
-            line, pending = line + count_lines(pending[:end]), pending[end:]
-        columns, end = _parse_with_grammar(pending, line, layout, notes)
-        yield Block([columns[i] for i in indices], functools.partial(_locate, pending[:end], line, layout))
-        line, pending = line + count_lines(pending[:end]), pending[end:]
+            text, pending = pending[:end], pending[end:]
+            if columns:
+                locate = functools.partial(_locate, text, line, layout)
+                if not warned and '"' in text and (row := _row_holding_rows(columns, layout)) is not None:
+                    warned = True
+                    notes.append(
+                        f"A quoted cell on {locate(row)} runs over several lines and holds what looks like "
+                        "a row; it was read as one cell, so check its quotes."
+                    )
+                yield Block([columns[i] for i in indices], locate)
+            line += count_lines(text)
         if len(pending) > _LONGEST_ROW:
             break
     if pending:
@@ -67,6 +74,18 @@ def _blocks(
             f"the row on line {line} ({shown(pending)}) has a quote that does not close where its cell ends, "
             f"or is over {_LONGEST_ROW:,} characters long; close the quote, and double those inside a cell."
         )
+
+
+def _row_holding_rows(columns: Sequence[pa.Array], layout: Layout) -> int | None:
+    """Finds where two stray quotes may have paired up, which no grammar can tell from one long cell."""
+    import pyarrow.compute as pc
+
+    for column in columns:
+        delimiters = pc.count_substring(column, layout.grammar.delimiter)
+        suspect = pc.and_(pc.match_substring(column, "\n"), pc.greater_equal(delimiters, layout.width - 1))
+        if (row := pc.index(suspect, True).as_py()) >= 0:
+            return row
+    return None
 
 
 def _is_data(record: Record, layout: Layout) -> bool:
@@ -79,7 +98,7 @@ def _locate(text: str, line: int, layout: Layout, row: int) -> str:
 
 
 def _parse_with_grammar(text: str, line: int, layout: Layout, notes: list[str]) -> tuple[list[pa.Array], int]:
-    """Returns the columns of the whole records at the start of `text`, and where those end."""
+    """Returns the columns of the whole records at the start of `text`, if any has data, and their end."""
     import pyarrow as pa
 
     # Some programs end the header, or else the rows, with a delimiter.
@@ -101,20 +120,21 @@ def _parse_with_grammar(text: str, line: int, layout: Layout, notes: list[str]) 
                 "or set --delimiter."
             )
         else:
-            rows.append(cells + [""] * (layout.width - len(cells)))
-    return [pa.array([row[i] for row in rows], pa.string()) for i in range(layout.width)], end
+            rows.append(cells[: layout.width] + [""] * (layout.width - len(cells)))
+    return [pa.array(column, pa.string()) for column in zip(*rows, strict=True)], end
 
 
-def _parse_with_arrow(text: str, layout: Layout) -> list[pa.Array] | None:
-    """Returns the columns of strictly quoted records, or None if some row needs the grammar's judgement."""
+def _parse_with_arrow(text: str, layout: Layout) -> tuple[list[pa.Array], int]:
+    """Likewise for the strictly quoted records, but takes none if one is ragged, blank or the header."""
     import pyarrow as pa
     import pyarrow.compute as pc
     from pyarrow import csv
 
-    delimiter = layout.grammar.delimiter
+    end = layout.grammar.strict_end(text)
+    text, delimiter = text[:end], layout.grammar.delimiter
     if len(delimiter.encode()) > 1:
         if '"' in text or _UNIT_SEPARATOR in text:
-            return None
+            return [], 0
         text, delimiter = text.replace(delimiter, _UNIT_SEPARATOR), _UNIT_SEPARATOR
     data = b"\n" + text.encode()  # Arrow would take a leading U+FEFF for a byte-order mark.
     names = [str(i) for i in range(layout.width)]
@@ -126,12 +146,14 @@ def _parse_with_arrow(text: str, layout: Layout) -> list[pa.Array] | None:
             csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
         )
     except pa.ArrowInvalid:
-        return None
+        return [], 0
+    if not table.num_rows:
+        return [], end
     columns = [column.combine_chunks() for column in table.columns]
     if layout.grammar.padding:
         columns = [pc.ascii_trim(column, layout.grammar.padding) for column in columns]
     blank = _has_row((pc.ascii_trim(column, " \t") for column in columns), [""] * layout.width)
-    return None if blank or (layout.names and _has_row(columns, layout.names)) else columns
+    return ([], 0) if blank or (layout.names and _has_row(columns, layout.names)) else (columns, end)
 
 
 def _has_row(columns: Iterable[pa.Array], cells: Sequence[str]) -> bool:

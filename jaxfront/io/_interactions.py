@@ -89,10 +89,9 @@ def read_interactions(
         users, items = map(Vocabulary, labels, asked)
         rows = 0
         for block in table.blocks(indices):
-            if len(block.columns[0]):
-                rows += len(block.columns[0])
-                users.add(block.columns[0], block.locate)
-                items.add(block.columns[1], block.locate)
+            rows += len(block.columns[0])
+            users.add(block.columns[0], block.locate)
+            items.add(block.columns[1], block.locate)
         if not rows:
             raise InputError(
                 "it has column names and no rows; give a file with one row for each interaction."

@@ -47,6 +47,14 @@ def infer_layout(
         raise InputError("the file is empty; give one that has rows.")
 
     top = _named_row(rows, known)
+    if top is not None and sum(_is_full(row, len(rows[top].cells)) for row in rows[:top]) > 1:
+        # One such row may be a title with a comma in it. More may well be data.
+        if header is None:
+            raise InputError(
+                f"line {_line(head, rows[top])} looks like a header, but the rows above it look like data; "
+                "remove them, or say what the first row is with --header or --noheader."
+            )
+        top = None
     if top is None:
         top = _first_full_row(rows)
         if header is None:
@@ -111,13 +119,14 @@ def _named_row(rows: Sequence[Record], known: Collection[str]) -> int | None:
     return None
 
 
+def _is_full(row: Record, width: int) -> bool:
+    """A title is not: it has another width, or one cell that a spreadsheet has padded out."""
+    return len(row.cells) == width and (width == 1 or not is_blank(row.cells[1:]))
+
+
 def _first_full_row(rows: Sequence[Record]) -> int:
-    """Passes over a title: rows of another width, or with one cell that a spreadsheet has padded out."""
     width, _ = _usual_width(rows)
-    for index, row in enumerate(rows[: _TITLE_ROWS + 1]):
-        if len(row.cells) == width and (width == 1 or not is_blank(row.cells[1:])):
-            return index
-    return 0
+    return next((i for i, row in enumerate(rows[: _TITLE_ROWS + 1]) if _is_full(row, width)), 0)
 
 
 def _digits(cell: str) -> int:
