@@ -1,0 +1,226 @@
+"""Vectors of a fixed number of lanes for Numba kernels, and what the target CPU can do with them.
+
+Explicit vectors fix the order of every sum, which automatic vectorisation leaves to the compiler. LLVM
+splits a vector into as many registers as it needs, so all but the int8 product compiles for any CPU.
+Kernels hand each other pointers, not arrays: an array's reference count is an atomic that threads share.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+_I32 = ir.IntType(32)
+
+
+def _target_has(*names: str) -> bool:
+    """Asks Numba's target, not the hardware, so that NUMBA_CPU_FEATURES is obeyed."""
+    features = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+    return all(f"+{name}" in features and f"-{name}" not in features for name in names)
+
+
+_AVX512 = _target_has("avx", "avx2", "avx512f")
+
+HAS_VNNI = (_AVX512 and _target_has("avx512vnni")) or _target_has("avx", "avx2", "avxvnni")
+"""Whether `multiply_add` takes packed bytes."""
+
+REGISTER_LANES = 16 if _AVX512 else 8 if _target_has("avx") else 4
+"""How many 32-bit values fit in one register."""
+
+REGISTERS = 32 if _AVX512 or binding.get_process_triple().startswith(("aarch64", "arm64")) else 16
+
+
+class Vector(types.Type):
+    """The Numba type of `lanes` values of `dtype`. Has `+`, `-` and `*` for floats."""
+
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def _define_operator(function: Callable[..., Any], instruction: str) -> None:
+    type_callable(function)(lambda _: lambda a, b: a if isinstance(a, Vector) and a == b else None)
+    lower_builtin(function, Vector, Vector)(lambda _, b, __, args: getattr(b, instruction)(*args))
+
+
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
+
+
+def _call(b: Any, name: str, *args: Any) -> Any:
+    """Calls the LLVM intrinsic `name` on float vectors of one type."""
+    kind = args[0].type
+    suffix = f"v{kind.count}{kind.element.intrinsic_name}"
+    signature = ir.FunctionType(kind, [kind] * len(args))
+    return b.call(cgutils.get_or_insert_function(b.module, signature, f"llvm.{name}.{suffix}"), args)
+
+
+def _pick(b: Any, first: Any, second: Any, lanes: Any) -> Any:
+    return b.shuffle_vector(first, second, ir.Constant(ir.VectorType(_I32, len(lanes)), list(lanes)))
+
+
+def _lesser(b: Any, x: Any, y: Any) -> Any:
+    return b.select(b.fcmp_ordered("<", x, y), x, y)
+
+
+def _greater(b: Any, x: Any, y: Any) -> Any:
+    return b.select(b.fcmp_ordered(">", x, y), x, y)
+
+
+def _lanewise(emit: Callable[..., Any]) -> Any:
+    return intrinsic(lambda _, x, y: (x(x, x), lambda _, b, __, args: emit(b, *args)))
+
+
+def _unary(name: str) -> Any:
+    return intrinsic(lambda _, x: (x(x), lambda _, b, __, args: _call(b, name, *args)))
+
+
+def _reduction(emit: Callable[..., Any]) -> Any:
+    def generate(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        (value,) = args
+        while half := value.type.count // 2:
+            value = emit(b, *(_pick(b, value, value, range(at, at + half)) for at in (0, half)))
+        return b.extract_element(value, _I32(0))
+
+    return intrinsic(lambda _, x: (x.dtype(x), generate))
+
+
+minimum, maximum = _lanewise(_lesser), _lanewise(_greater)
+absolute, rint = _unary("fabs"), _unary("rint")
+least, greatest = _reduction(_lesser), _reduction(_greater)
+total = _reduction(lambda b, x, y: b.fadd(x, y))
+
+
+@intrinsic
+def address(_: Any, array: Any) -> Any:
+    """A pointer to the first element of a C-contiguous array, which the caller keeps alive."""
+
+    def generate(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        return context.make_array(array)(context, b, args[0]).data
+
+    return (types.CPointer(array.dtype)(array), generate) if array.layout == "C" else None
+
+
+@intrinsic
+def advance(_: Any, pointer: Any, elements: Any) -> Any:
+    """`pointer + elements`."""
+    return pointer(pointer, types.intp), lambda _, b, __, args: b.gep(args[0], [args[1]])
+
+
+@intrinsic(prefer_literal=True)
+def load(_: Any, pointer: Any, at: Any, lanes: Any) -> Any:
+    """`pointer[at : at + lanes]`, for a constant `lanes`."""
+    vector = Vector(pointer.dtype, lanes.literal_value)
+
+    def generate(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        kind = context.get_value_type(vector).as_pointer()
+        return b.load(b.bitcast(b.gep(args[0], [args[1]]), kind), align=1)
+
+    return vector(pointer, types.intp, lanes), generate
+
+
+@intrinsic
+def store(_: Any, pointer: Any, at: Any, vector: Any) -> Any:
+    """`pointer[at : at + lanes] = vector`."""
+
+    def generate(context: Any, b: Any, signature: Any, args: Any) -> None:
+        b.store(args[2], b.bitcast(b.gep(args[0], [args[1]]), args[2].type.as_pointer()), align=1)
+
+    return (types.void(pointer, types.intp, vector), generate) if pointer.dtype == vector.dtype else None
+
+
+@intrinsic(prefer_literal=True)
+def splat(_: Any, value: Any, lanes: Any) -> Any:
+    """`value` in each of a constant number of lanes."""
+    vector = Vector(types.unliteral(value), lanes.literal_value)
+
+    def generate(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        first = b.insert_element(ir.Constant(context.get_value_type(vector), None), args[0], _I32(0))
+        return _pick(b, first, first, [0] * vector.lanes)
+
+    return vector(vector.dtype, lanes), generate
+
+
+@intrinsic
+def convert(_: Any, vector: Any, pointer: Any) -> Any:
+    """`vector` in the type that `pointer` points to: float64 to anything, or int32 to float32."""
+    result = Vector(pointer.dtype, vector.lanes)
+
+    def generate(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        kind = context.get_value_type(result)
+        if result == vector:
+            return args[0]
+        if isinstance(result.dtype, types.Integer):
+            return b.trunc(b.fptosi(args[0], ir.VectorType(_I32, vector.lanes)), kind)
+        return (b.sitofp if isinstance(vector.dtype, types.Integer) else b.fptrunc)(args[0], kind)
+
+    return result(vector, pointer), generate
+
+
+@intrinsic
+def multiply_add(_: Any, addend: Any, x: Any, y: Any) -> Any:
+    """`addend + x * y`. In an int32 lane: the dot product of x's four unsigned bytes and y's signed ones."""
+
+    def generate(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        if isinstance(addend.dtype, types.Float):
+            return _call(b, "fmuladd", args[1], args[2], args[0])
+        # Assembly, because the signature of LLVM's intrinsic differs between its versions.
+        binding.initialize_native_asmparser()
+        wide = _AVX512 and _target_has("avx512vnni")
+        lanes, prefix, operands = (16, "", "=v,0,v,v") if wide else (8, "$(vex$) ", "=x,0,x,x")
+        register = ir.VectorType(_I32, lanes)
+        kind = ir.FunctionType(register, [register] * 3)
+        parts = []
+        for at in range(0, addend.lanes, lanes):
+            inputs = [_pick(b, value, value, range(at, at + lanes)) for value in args]
+            parts.append(b.asm(kind, prefix + "vpdpbusd $3,$2,$0", operands, inputs, False))
+        while len(parts) > 1:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [_pick(b, low, high, range(2 * low.type.count)) for low, high in pairs]
+        return parts[0]
+
+    return addend(addend, addend, addend), generate
+
+
+@intrinsic
+def at_most(_: Any, x: Any, y: Any) -> Any:
+    """An integer whose bit i says whether `x[i] <= y[i]`."""
+
+    def generate(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        return b.zext(b.bitcast(b.fcmp_ordered("<=", *args), ir.IntType(x.lanes)), ir.IntType(64))
+
+    return types.int64(x, x), generate
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The position of the lowest set bit."""
+    return bits(bits), lambda _, b, __, args: b.cttz(args[0], cgutils.false_bit)
+
+
+@intrinsic
+def prefetch(_: Any, pointer: Any, at: Any) -> Any:
+    """Asks for the cache line of `pointer[at]`. Harmless at any address."""
+
+    def generate(context: Any, b: Any, signature: Any, args: Any) -> None:
+        line = b.bitcast(b.gep(args[0], [args[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [line.type, _I32, _I32, _I32])
+        read, into_l2, data = _I32(0), _I32(2), _I32(1)
+        b.call(
+            cgutils.get_or_insert_function(b.module, kind, "llvm.prefetch.p0"), [line, read, into_l2, data]
+        )
+
+    return types.void(pointer, types.intp), generate

@@ -1,0 +1,7 @@
+"""Exact KMeans on data that is streamed in chunks."""
+
+from jaxfront.kmeans._assign import assign
+from jaxfront.kmeans._fit import Result, fit
+from jaxfront.kmeans._predict import predict
+
+__all__ = ["Result", "assign", "fit", "predict"]

@@ -1,0 +1,68 @@
+"""Sums of floats as integers, which no order of addition can change."""
+
+import dataclasses
+from fractions import Fraction
+
+import numpy as np
+
+_MOST_LIMBS = 12
+
+
+@dataclasses.dataclass(frozen=True)
+class FixedPoint:
+    """A number format for each column: `limbs` signed digits of `bits` bits, summed in int64 with no carry.
+
+    The first digit of a value is the whole part of `value * scales[column]`. Each later one is the whole
+    part of `base` times what is left.
+    """
+
+    scales: np.ndarray
+    bits: int
+    limbs: int
+
+    @classmethod
+    def covering(cls, smallest: np.ndarray, largest: np.ndarray, rows: int, dtype: np.dtype) -> "FixedPoint":
+        """The format that holds every `dtype` value whose magnitude is in its column's range, exactly.
+
+        So an outlier adds limbs and takes nothing from other rows. The cap on limbs is beyond the whole range
+        of float32. Only float64 can reach it.
+        """
+        bits = min(31, 53 - rows.bit_length())  # A sum of digits then converts to float64 exactly.
+        top = np.maximum(np.frexp(largest)[1], -900)
+        bottom = np.frexp(np.minimum(smallest, largest))[1] - (np.finfo(dtype).nmant + 1)
+        limbs = min(-(-int((top - bottom).max()) // bits), _MOST_LIMBS)
+        return cls(np.ldexp(1.0, bits - top), bits, limbs)
+
+    @property
+    def base(self) -> float:
+        """The weight of a digit over the next one's."""
+        return 2.0**self.bits
+
+    def means(self, sums: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """`sums` [k, limbs, d] over `sizes` [k], in float64.
+
+        Dividing limb by limb makes the mean of equal rows equal to them.
+        """
+        divisor = np.maximum(sizes, 1).astype(np.float64)[:, None]
+        means = sums[:, -1] / divisor
+        for limb in reversed(range(self.limbs - 1)):
+            means /= self.base
+            means += sums[:, limb] / divisor
+        means /= self.scales
+        return means
+
+
+def exact_sum(values: np.ndarray) -> float:
+    """The sum of finite, non-negative float64 values, rounded once.
+
+    Significands are added as integers, in two halves, in one bin for each exponent.
+    """
+    low, high = np.zeros((2, 2048), np.int64)
+    for start in range(0, len(values), 1 << 14):
+        bits = values[start : start + (1 << 14)].view(np.int64)
+        exponents = np.maximum(bits >> 52, 1)
+        significands = bits - ((exponents - 1) << 52)
+        np.add.at(low, exponents, significands & (2**26 - 1))
+        np.add.at(high, exponents, significands >> 26)
+    total = sum((int(low[e]) + (int(high[e]) << 26)) << int(e) for e in np.flatnonzero(low | high))
+    return float(Fraction(total, 2**1075))
