@@ -1,0 +1,232 @@
+"""`fit` against scikit-learn and float64 NumPy."""
+
+import math
+import threading
+import tracemalloc
+
+import jax
+import jax.numpy as jnp
+import numba
+import numpy as np
+import pytest
+from sklearn import cluster, datasets
+
+from jaxfront import kmeans
+
+D, K = 12, 8
+
+
+@pytest.fixture
+def blobs():
+    return datasets.make_blobs(500, D, centers=K, cluster_std=6, random_state=0)[0].astype(np.float32)
+
+
+def bits(result):
+    return result.centroids.tobytes(), result.labels.tobytes(), result.inertia, result.iterations
+
+
+def scikit_learn(x, init, max_iter):
+    model = cluster.KMeans(len(init), init=init.astype(np.float64), n_init=1, max_iter=max_iter, tol=0)
+    return model.fit(x.astype(np.float64))
+
+
+@pytest.mark.parametrize("max_iter", [1, 3, 100])
+def test_iterations_match_scikit_learn(implementation, blobs, max_iter):
+    result = kmeans.fit(blobs, K, init=blobs[:K], max_iter=max_iter, tol=0, implementation=implementation)
+    expected = scikit_learn(blobs, blobs[:K], max_iter)
+    np.testing.assert_allclose(result.centroids, expected.cluster_centers_, rtol=1e-6)
+    np.testing.assert_array_equal(result.labels, expected.labels_)
+    assert result.inertia == pytest.approx(expected.inertia_, rel=1e-7)
+    assert result.converged == (max_iter == 100)
+    # scikit-learn also counts the update that changes nothing.
+    assert result.iterations == expected.n_iter_ - result.converged
+    assert result.implementation == implementation
+
+
+@pytest.mark.parametrize("max_iter", [0, 2, 100])
+@pytest.mark.parametrize("init", ["k-means++", "random"])
+def test_labels_and_inertia_belong_to_the_centroids(
+    implementation, metric, init, max_iter, blobs, assert_exact
+):
+    x = blobs + np.float32(1e4)
+    result = kmeans.fit(x, K, init=init, max_iter=max_iter, metric=metric, implementation=implementation)
+    least = assert_exact(x, result.centroids, result.labels, metric=metric)
+    assert result.inertia == pytest.approx(least.sum(), rel=1e-9)
+    np.testing.assert_array_equal(result.sizes, np.bincount(result.labels, minlength=K))
+    assert result.centroids.dtype == np.float32
+
+
+def test_cosine_centroids_are_mean_directions_whatever_the_lengths(implementation, blobs, random):
+    x = blobs * (10 ** random.uniform(-20, 20, (len(blobs), 1))).astype(np.float32)
+    result = kmeans.fit(x, K, metric="cosine", tol=0, implementation=implementation)
+    sums = np.eye(K)[result.labels].T @ (blobs / np.linalg.norm(blobs, axis=1, keepdims=True))
+    np.testing.assert_allclose(
+        result.centroids, sums / np.linalg.norm(sums, axis=1, keepdims=True), atol=2e-7
+    )
+
+
+def test_opposite_directions_keep_their_centroid(implementation):
+    x = np.float32([[1, 0], [-1, 0]])
+    result = kmeans.fit(x, 1, init=[[0, 3]], metric="cosine", implementation=implementation)
+    assert (result.centroids.tolist(), result.inertia) == ([[0, 1]], 4)
+
+
+@pytest.mark.parametrize("outlier", [1e9, 1e30])
+def test_an_outlier_costs_the_other_clusters_nothing(implementation, blobs, outlier):
+    x = np.vstack([blobs, blobs[:1] * np.float32(outlier)])
+    alone = kmeans.fit(blobs, K, init=blobs[:K], implementation=implementation)
+    result = kmeans.fit(x, K + 1, init=x[[*range(K), -1]], implementation=implementation)
+    np.testing.assert_array_equal(result.centroids, np.vstack([alone.centroids, x[-1]]))
+    assert result.inertia == alone.inertia
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_centroids_are_means_to_the_last_bit(implementation, blobs, dtype):
+    x = (blobs * np.logspace(-20, 18, D)).astype(dtype)
+    x[:, 0] += 1e9
+    result = kmeans.fit(x, K, tol=0, implementation=implementation)
+    members = [x[result.labels == j] for j in range(K)]
+    expected = [[math.fsum(column) / len(column) for column in rows.T] for rows in members]
+    assert result.centroids.dtype == dtype
+    np.testing.assert_allclose(result.centroids, expected, rtol=2 * np.finfo(dtype).eps)
+
+
+def test_a_cluster_of_more_rows_than_float32_can_count():
+    n = 2**24 + 3
+    result = kmeans.fit(
+        np.broadcast_to(np.float32(0.1), (n, 1)), 1, init=[[0]], max_iter=1, implementation="cpu"
+    )
+    assert (result.sizes.tolist(), result.centroids.item(), result.inertia) == ([n], np.float32(0.1), 0)
+
+
+def test_empty_clusters_are_relocated_as_in_scikit_learn(implementation, blobs, assert_exact):
+    init = blobs[:K].copy()
+    init[[2, 5]] = 1e6
+    result = kmeans.fit(blobs, K, init=init, max_iter=1, chunk_rows=99, implementation=implementation)
+    expected = scikit_learn(blobs, init, 1).cluster_centers_
+    np.testing.assert_allclose(np.sort(result.centroids, 0), np.sort(expected, 0), rtol=1e-6)
+    assert result.inertia == pytest.approx(assert_exact(blobs, result.centroids, result.labels).sum())
+
+
+def test_relocation_takes_distinct_rows(implementation, blobs):
+    x = np.repeat(blobs[:K], 50, axis=0)
+    result = kmeans.fit(x, K, init=np.zeros((K, D)), implementation=implementation)
+    assert (result.sizes.tolist(), result.inertia) == ([50] * K, 0)
+    assert result.iterations <= 3
+
+
+@pytest.mark.parametrize("init", ["k-means++", "random"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_fewer_distinct_points_than_k_stops_and_warns(implementation, metric, init, dtype, random):
+    x = random.standard_normal((3, D)).astype(dtype)[np.arange(500) % 3]
+    with pytest.warns(UserWarning, match="only 3 distinct points, fewer than k=8"):
+        result = kmeans.fit(x, K, init=init, metric=metric, implementation=implementation)
+    assert sorted(result.sizes) == [0] * 5 + [166, 167, 167]
+    assert result.converged
+    assert result.iterations <= 3
+    assert result.inertia < 1e-10
+
+
+@pytest.mark.parametrize("init", ["k-means++", "random"])
+def test_two_distinct_points_make_two_clusters(implementation, init):
+    x = np.zeros((5000, D), np.float32)
+    x[4321] = 1
+    assert sorted(kmeans.fit(x, 2, init=init, implementation=implementation).sizes) == [1, 4999]
+
+
+def test_seeding_finds_lone_far_rows_in_data_larger_than_its_sample(implementation, random):
+    x = random.standard_normal((30_000, D), np.float32)
+    far = [5, 12_345, 20_000, 29_999]
+    x[far, range(4)] = 1e9, 1e4, 1e4, 1e4
+    result = kmeans.fit(x, K, max_iter=0, chunk_rows=512, implementation=implementation)
+    assert result.sizes[result.labels[far]].tolist() == [1] * 4
+
+
+@pytest.mark.parametrize("name", ["digits", "blobs"])
+def test_seeding_is_as_good_as_scikit_learns(name):
+    if name == "digits":
+        x = datasets.load_digits().data
+    else:
+        x = datasets.make_blobs(np.geomspace(20, 1200, 40).astype(int), D, random_state=0)[0]
+    ours = [kmeans.fit(x.astype(np.float32), 40, seed=seed).inertia for seed in range(9)]
+    theirs = [cluster.KMeans(40, n_init=1, random_state=seed).fit(x).inertia_ for seed in range(9)]
+    assert len(set(ours)) > 1
+    assert np.median(ours) < np.median(theirs) * (1.005 if name == "digits" else 1.05)
+
+
+def test_random_init_draws_different_rows_evenly():
+    x = np.arange(10, dtype=np.float32)[:, None]
+    draws = [kmeans.fit(x, 3, init="random", max_iter=0, seed=seed).centroids[:, 0] for seed in range(200)]
+    assert all(len(set(draw)) == 3 for draw in draws)
+    counts = np.bincount(np.concatenate(draws).astype(int))
+    assert np.square(counts - 60).sum() / 60 < 27.9  # Chi-squared with 9 degrees of freedom, p = 0.001.
+
+
+def test_tol_stops_early(random):
+    x = random.standard_normal((3000, D), np.float32)
+    loose, strict = (kmeans.fit(x, K, tol=tol, max_iter=300) for tol in (0.05, 0))
+    before = kmeans.fit(x, K, max_iter=loose.iterations - 1)
+    assert loose.converged
+    assert loose.iterations < strict.iterations
+    assert np.square(loose.centroids - before.centroids).sum() <= 0.05 * loose.inertia / x.size
+
+
+def test_chunks_and_threads_change_no_bit(implementation, metric, random, view, monkeypatch):
+    x = (random.standard_normal((4500, D)) * np.logspace(-1, 2, D)).astype(np.float32)
+    options = {"metric": metric, "max_iter": 4, "implementation": implementation}
+    expected = bits(kmeans.fit(x, K, **options))
+    for threads, chunk_rows in [(1, 77), (5, 4499)]:
+        monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", threads)
+        data = view(x)
+        assert bits(kmeans.fit(data, K, chunk_rows=chunk_rows, **options)) == expected
+        assert max(data.reads) == chunk_rows
+
+
+def test_the_order_of_rows_changes_no_bit(implementation, blobs, random):
+    one, other = (
+        kmeans.fit(x, K, init=blobs[:K], implementation=implementation)
+        for x in (blobs, random.permutation(blobs))
+    )
+    assert (one.centroids.tobytes(), one.inertia) == (other.centroids.tobytes(), other.inertia)
+
+
+def test_x64_changes_no_bit(implementation, blobs):
+    expected = bits(kmeans.fit(blobs, K, implementation=implementation))
+    assert jnp.asarray(1.0).dtype == np.float32
+    with jax.enable_x64(True):
+        assert bits(kmeans.fit(blobs, K, implementation=implementation)) == expected
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.float16, jnp.bfloat16, ">f4"])
+def test_narrow_types_give_what_float32_gives(dtype, random):
+    x = random.integers(0, 100, (300, D))
+    assert bits(kmeans.fit(x.astype(dtype), K)) == bits(kmeans.fit(x.astype(np.float32), K))
+
+
+def test_any_container_gives_the_same_bits(blobs, tmp_path):
+    path = tmp_path / "x.npy"
+    np.save(path, blobs)
+    expected = bits(kmeans.fit(blobs, K))
+    for data in (path, str(path), np.load(path, "r"), jnp.asarray(blobs), np.asfortranarray(blobs)):
+        assert bits(kmeans.fit(data, K, chunk_rows=123)) == expected
+
+
+def test_a_file_is_never_held_whole(random, tmp_path):
+    x = random.standard_normal((60_000, 128), np.float32)
+    np.save(tmp_path / "x.npy", x)
+    kmeans.fit(x[:5000], K, max_iter=1)  # Compilation allocates too.
+    tracemalloc.start()
+    kmeans.fit(tmp_path / "x.npy", K, max_iter=2, chunk_rows=1000)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < x.nbytes / 3
+
+
+@pytest.mark.parametrize("error", [OSError, KeyboardInterrupt])
+def test_an_error_leaves_no_thread_behind(implementation, error, random, view, monkeypatch):
+    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 4)
+    data = view(random.standard_normal((2000, D), np.float32), fail_at=7, error=error)
+    before = set(threading.enumerate())
+    with pytest.raises(error, match="the source failed"):
+        kmeans.fit(data, K, chunk_rows=512, implementation=implementation)
+    assert set(threading.enumerate()) <= before
