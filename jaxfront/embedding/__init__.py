@@ -1,0 +1,6 @@
+"""A dynamic embedding table: a device cache over host memory, trained with an optax optimizer."""
+
+from jaxfront.embedding._batch import Batch
+from jaxfront.embedding._table import Table
+
+__all__ = ["Batch", "Table"]

@@ -1,0 +1,76 @@
+"""What a lookup returns, and the record of which batches have been updated."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxfront._errors import InputError
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Batch:
+    """The rows of one lookup. It is a pytree of arrays alone, so pass it to a jitted step.
+
+    Attributes:
+        rows: float32 `[padded, dim]`: the row of each distinct key at the time of the lookup, then zeros.
+            Take gradients with respect to it.
+    """
+
+    rows: jax.Array
+    _positions: Any
+    _keys: Any
+    _ticket: Any
+
+    def gather(self, rows: jax.Array) -> Any:
+        """Spreads `rows` over the ids: `ids.shape + (dim,)` for each array of ids, and zeros where masked."""
+        if jnp.shape(rows)[:1] != (len(self._keys),):
+            raise InputError(
+                f"rows has shape {jnp.shape(rows)}, but this batch has {len(self._keys)} padded rows. "
+                "Pass batch.rows, or an array made from it."
+            )
+        return jax.tree.map(lambda at: jnp.take(rows, at, axis=0, mode="fill", fill_value=0), self._positions)
+
+
+class Tickets:
+    """Numbers one table's training batches, and keeps a bit for each that says whether it was updated."""
+
+    READ_ONLY = np.zeros(3, np.uint32)
+    _tables = itertools.count(1)
+
+    def __init__(self) -> None:
+        self._table = next(self._tables)
+        self._issued = 0
+        self._spent = bytearray()
+
+    def issue(self) -> np.ndarray:
+        serial, self._issued = self._issued, self._issued + 1
+        if serial % 8 == 0:
+            self._spent.append(0)
+        return np.array([self._table, *divmod(serial, 2**32)], np.uint32)
+
+    def check(self, batches: Sequence[Batch]) -> list[int]:
+        """Returns the batches' serial numbers, if each may be updated."""
+        serials = []
+        for batch in batches:
+            table, high, low = np.asarray(batch._ticket).tolist()
+            serial = high << 32 | low
+            if table == 0:
+                raise InputError("This batch was looked up with insert=False, so it cannot be updated.")
+            if table != self._table:
+                raise InputError("This batch came from another table. Look its ids up in this one.")
+            if serial in serials or self._spent[serial // 8] >> serial % 8 & 1:
+                raise InputError(
+                    "This batch would be updated twice. Add up its gradients, or look its ids up again."
+                )
+            serials.append(serial)
+        return serials
+
+    def spend(self, serials: Sequence[int]) -> None:
+        for serial in serials:
+            self._spent[serial // 8] |= 1 << serial % 8

@@ -1,0 +1,57 @@
+"""Checks the gradients of one step's batches and adds them up by key."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxfront._errors import InputError
+from jaxfront.embedding._batch import Batch
+from jaxfront.embedding._keys import deduplicate
+
+
+def _checked(batch: Any, grads: Any, dim: int) -> Any:
+    if not isinstance(batch, Batch):
+        raise InputError(f"update got a {type(batch).__name__} for a batch. Pass what lookup returned.")
+    if isinstance(grads, jax.core.Tracer):
+        raise InputError("grads is being traced. Return it from the jitted step, and call update outside.")
+    shape = (len(batch._keys), dim)
+    if not isinstance(grads, jax.Array | np.ndarray):
+        found = f"a {type(grads).__name__}"
+    elif grads.shape != shape or not jnp.issubdtype(grads.dtype, jnp.floating):
+        found = f"{grads.dtype}{list(grads.shape)}"
+    else:
+        # JAX may read a NumPy array after `update` has returned and the caller has reused it.
+        return grads.astype(np.float32) if isinstance(grads, np.ndarray) else grads
+    raise InputError(f"grads is {found}. Give the gradient with respect to batch.rows: float32{list(shape)}.")
+
+
+def paired(batches: Any, grads: Any, dim: int) -> tuple[list[Batch], list[Any]]:
+    """Returns `update`'s arguments as two lists of one length."""
+    if not isinstance(batches, list | tuple):
+        batches, grads = [batches], [grads]
+    if not batches or not isinstance(grads, list | tuple) or len(grads) != len(batches):
+        raise InputError(
+            f"update got a list of {len(batches)} batches. Give one or more, with as many gradients."
+        )
+    return list(batches), [_checked(batch, each, dim) for batch, each in zip(batches, grads, strict=True)]
+
+
+@jax.jit
+def _add(total: jax.Array, positions: jax.Array, grads: jax.Array) -> jax.Array:
+    # One batch's keys are distinct, so no two of these additions meet and their order cannot matter.
+    return total.at[positions].add(grads.astype(jnp.float32), mode="drop")
+
+
+def summed(batches: Sequence[Batch], grads: Sequence[Any]) -> tuple[np.ndarray, Any]:
+    """Returns the padded distinct keys of all the batches, and each key's gradient, added in list order."""
+    if len(batches) == 1:
+        return np.array(batches[0]._keys), grads[0]
+    distinct = deduplicate(np.concatenate([batch._keys for batch in batches]))
+    total, start = jnp.zeros((len(distinct.keys), grads[0].shape[1]), jnp.float32), 0
+    for each in grads:
+        total = _add(total, distinct.positions[start : start + len(each)], each)
+        start += len(each)
+    return distinct.keys, total

@@ -1,0 +1,115 @@
+"""The cache's ops as pure XLA functions. `jaxfront._cache_layout` defines them.
+
+Every scatter writes each slot at most once, so its result does not depend on the order of the writes.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxfront import _cache_layout as layout
+from jaxfront._cache_layout import FEATURE, FRACTION_BITS, HIGH, KEY_WORDS, LOW, ONE, SCORE, STAMP, WAYS, Tick
+
+
+def _mix(word: jax.Array) -> jax.Array:
+    word = (word ^ (word >> 16)) * np.uint32(layout.MIX_FIRST)
+    word = (word ^ (word >> 15)) * np.uint32(layout.MIX_SECOND)
+    return word ^ (word >> 16)
+
+
+def _buckets(keys: jax.Array, buckets: int) -> jax.Array:
+    word = _mix(_mix(_mix(keys[:, FEATURE]) ^ keys[:, HIGH]) ^ keys[:, LOW])
+    return (word % np.uint32(buckets)).astype(jnp.int32)
+
+
+def _log2_one_plus(fraction: jax.Array) -> jax.Array:
+    return fraction + ((fraction * (ONE - fraction) >> FRACTION_BITS) * layout.LOG_BOW >> FRACTION_BITS)
+
+
+def _since(scores: jax.Array, now: jax.Array | int) -> jax.Array:
+    return lax.bitcast_convert_type(scores - now, jnp.int32)
+
+
+def scores_after(policy: int, scores: jax.Array, counts: jax.Array, now: jax.Array | int) -> jax.Array:
+    """Keys' scores after `counts` more uses. Before its first use, a key's score is 0."""
+    if policy == layout.LRU:
+        return jnp.full_like(scores, now)
+    if policy == layout.LFU:
+        return scores + jnp.minimum(counts, layout.MOST_USES - scores)
+    zeros = lax.clz(counts)
+    mantissa = (counts << zeros >> (31 - FRACTION_BITS)) & (ONE - 1)
+    fresh = (31 - zeros.astype(jnp.int32)) * ONE + _log2_one_plus(mantissa.astype(jnp.int32))
+    old = _since(scores, now)
+    remembered = (scores != 0) & (old > -layout.FURTHEST_AHEAD) & (old < layout.FURTHEST_AHEAD)
+    gap = jnp.abs(old - fresh)
+    fraction = gap & (ONE - 1)
+    slope = layout.EXP_LINEAR - (layout.EXP_SQUARE * fraction >> FRACTION_BITS)
+    power = (ONE - (fraction * slope >> FRACTION_BITS)) >> jnp.minimum(gap >> FRACTION_BITS, 31)
+    ahead = jnp.where(remembered, jnp.maximum(old, fresh) + _log2_one_plus(power), fresh)
+    return now + ahead.astype(jnp.uint32)
+
+
+def _bucket_and_way(directory: jax.Array, slots: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """A slot of -1 gets a bucket past the end, which scatters drop."""
+    return jnp.where(slots < 0, directory.shape[1], slots // WAYS), slots % WAYS
+
+
+def find(directory: jax.Array, keys: jax.Array) -> jax.Array:
+    bucket = _buckets(keys, directory.shape[1])
+    matches = keys[:, FEATURE, None] != 0
+    for plane in range(KEY_WORDS):
+        matches &= directory[plane, bucket] == keys[:, plane, None]
+    way = jnp.where(matches, jnp.arange(WAYS, dtype=jnp.int32)[None], -1).max(axis=1)
+    return jnp.where(way < 0, -1, bucket * WAYS + way)
+
+
+def lookup(
+    directory: jax.Array, keys: jax.Array, counts: jax.Array, tick: Tick, policy: int
+) -> tuple[jax.Array, jax.Array]:
+    slots = find(directory, keys)
+    bucket, way = _bucket_and_way(directory, slots)
+    scores = scores_after(policy, directory[SCORE, bucket, way], counts, tick.now)
+    directory = directory.at[SCORE, bucket, way].set(scores, mode="drop")
+    return directory.at[STAMP, bucket, way].set(tick.stamp, mode="drop"), slots
+
+
+def _arrival_ranks(bucket: jax.Array) -> jax.Array:
+    """For each key, how many keys before it share its bucket."""
+    position = jnp.arange(len(bucket), dtype=jnp.int32)
+    ordered, order = lax.sort_key_val(bucket, position, is_stable=True)
+    run_start = lax.cummax(jnp.where(ordered != jnp.roll(ordered, 1), position, 0))
+    return jnp.zeros_like(position).at[order].set(position - run_start)
+
+
+def _ways_by_priority(buckets: jax.Array, tick: Tick) -> tuple[jax.Array, jax.Array]:
+    """Sorts the ways of `[PLANES, n, WAYS]` buckets into the order of eviction."""
+    priority = _since(buckets[SCORE], tick.now).clip(layout.EMPTY_PRIORITY + 1, layout.IN_USE_PRIORITY - 1)
+    priority = jnp.where(buckets[STAMP] == tick.stamp, layout.IN_USE_PRIORITY, priority)
+    priority = jnp.where(buckets[FEATURE] == 0, layout.EMPTY_PRIORITY, priority)
+    return lax.sort_key_val(priority, lax.broadcasted_iota(jnp.int32, priority.shape, 1), is_stable=True)
+
+
+def choose_victims(directory: jax.Array, keys: jax.Array, tick: Tick) -> tuple[jax.Array, jax.Array]:
+    """The half of `evict` that reads. A bucket's j-th key takes its j-th victim, as if taken in turn."""
+    home = _buckets(keys, directory.shape[1])
+    is_key = keys[:, FEATURE] != 0
+    rank = _arrival_ranks(jnp.where(is_key, home, -1))
+    if directory.shape[1] <= len(keys):
+        (priorities, ways), line = _ways_by_priority(directory, tick), home
+    else:
+        (priorities, ways), line = _ways_by_priority(directory[:, home], tick), jnp.arange(len(keys))
+    priority = priorities.at[line, rank].get(mode="fill", fill_value=layout.IN_USE_PRIORITY)
+    slots = jnp.where(is_key & (priority != layout.IN_USE_PRIORITY), home * WAYS + ways[line, rank], -1)
+
+    bucket, way = _bucket_and_way(directory, slots)
+    return slots, directory.at[:STAMP, bucket, way].get(mode="fill", fill_value=0).T
+
+
+def insert(
+    directory: jax.Array, slots: jax.Array, keys: jax.Array, scores: jax.Array, tick: Tick
+) -> jax.Array:
+    """The half of `evict` that writes. In one program with the other, XLA would copy the directory."""
+    bucket, way = _bucket_and_way(directory, slots[:, None])
+    arrivals = jnp.column_stack([keys, scores, jnp.full_like(scores, tick.stamp)])
+    return directory.at[np.arange(layout.PLANES)[None], bucket, way].set(arrivals, mode="drop")

@@ -1,0 +1,33 @@
+"""Prepares coming batches on a worker thread, without touching the table."""
+
+import collections
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from jaxfront.embedding._keys import Distinct, Request, deduplicate
+
+
+def staged(
+    examples: Iterable[Any], request_of: Callable[[Any], Request], depth: int
+) -> Iterator[tuple[Any, Request, Distinct]]:
+    """Yields each example with its distinct keys, keeping `depth` more under way.
+
+    The user's code runs on the caller's thread. Its errors surface in order, after the examples before them.
+    """
+    waiting: collections.deque[tuple[Any, Request, Future[Distinct]]] = collections.deque()
+    requests = ((example, request_of(example)) for example in examples)
+    failure = None
+    with ThreadPoolExecutor(1, thread_name_prefix="jaxfront-prefetch") as worker:
+        while True:
+            try:
+                while len(waiting) <= depth and (coming := next(requests, None)):
+                    waiting.append((*coming, worker.submit(deduplicate, coming[1].keys)))
+            except Exception as error:
+                failure = error
+            if not waiting:
+                break
+            example, request, distinct = waiting.popleft()
+            yield example, request, distinct.result()
+    if failure is not None:
+        raise failure

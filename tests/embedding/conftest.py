@@ -1,0 +1,49 @@
+import numpy as np
+import optax
+import pytest
+
+from jaxfront import embedding
+
+
+@pytest.fixture(params=["cpu", "xla"])
+def implementation(request):
+    return request.param
+
+
+@pytest.fixture
+def make_table():
+    def make(**options):
+        return embedding.Table(**{"dim": 4, "cache_rows": 128, "optimizer": optax.sgd(1.0), **options})
+
+    return make
+
+
+@pytest.fixture
+def train():
+    """Runs some steps of a fixed two-feature workload, with skewed ids and a loss that couples them."""
+    import jax
+
+    @jax.jit
+    def gradient(batch):
+        def loss(rows):
+            vectors = batch.gather(rows)
+            return jax.nn.softplus((vectors["user"] * vectors["item"]).sum(1)).sum()
+
+        return jax.grad(loss)(batch.rows)
+
+    def run(table, steps):
+        for step in steps:
+            random = np.random.default_rng(step)
+            batch = table.lookup(
+                {"user": random.zipf(1.1, 250) % 900, "item": random.integers(-300, 300, 250)}
+            )
+            table.update(batch, gradient(batch))
+        return table
+
+    return run
+
+
+@pytest.fixture
+def contents():
+    """Everything that a table holds for its keys, as one sorted structured array."""
+    return lambda table: np.sort(np.concatenate(list(table._entries())), order=["feature", "id"])

@@ -1,0 +1,151 @@
+"""One suite for every implementation of the cache's ops, against a model made of Python lists."""
+
+import math
+
+import jax
+import numpy as np
+import pytest
+
+from jaxfront import _cache_layout as layout
+from jaxfront._cache_layout import PLANES, WAYS, Tick
+from jaxfront.cpu import _cache as kernels
+from jaxfront.embedding import _reference as reference
+
+
+def _words(tick):
+    return Tick(*np.array(tick, np.uint32))
+
+
+class Cpu:
+    find = staticmethod(kernels.find)
+    scores_after = staticmethod(kernels.scores_after)
+
+    @staticmethod
+    def lookup(directory, keys, counts, tick, policy):
+        return directory, kernels.lookup(directory, keys, counts, tick, policy)
+
+    @staticmethod
+    def evict(directory, keys, scores, tick):
+        return directory, *kernels.evict(directory, keys, scores, tick)
+
+
+class Xla:
+    find = staticmethod(jax.jit(reference.find))
+
+    @staticmethod
+    def scores_after(policy, scores, counts, now):
+        return jax.jit(reference.scores_after, static_argnums=0)(policy, scores, counts, np.uint32(now))
+
+    @staticmethod
+    def lookup(directory, keys, counts, tick, policy):
+        return jax.jit(reference.lookup, static_argnums=4)(directory, keys, counts, _words(tick), policy)
+
+    @staticmethod
+    def evict(directory, keys, scores, tick):
+        slots, victims = jax.jit(reference.choose_victims)(directory, keys, _words(tick))
+        return jax.jit(reference.insert)(directory, slots, keys, scores, _words(tick)), slots, victims
+
+
+@pytest.fixture
+def ops(implementation):
+    return {"cpu": Cpu, "xla": Xla}[implementation]
+
+
+def bucket_of(key, buckets):
+    word = 0
+    for part in reversed(key):
+        word ^= part
+        word = (word ^ word >> 16) * 0x7FEB352D % 2**32
+        word = (word ^ word >> 15) * 0x846CA68B % 2**32
+        word ^= word >> 16
+    return word % buckets
+
+
+class Model:
+    """An LFU cache whose buckets are lists of (key, score, stamp)."""
+
+    def __init__(self, buckets):
+        self.buckets = [[] for _ in range(buckets)]
+
+    def lookup(self, key, count, stamp):
+        number = bucket_of(key, len(self.buckets))
+        for way, (held, score, _) in enumerate(self.buckets[number]):
+            if held == key:
+                self.buckets[number][way] = (key, score + count, stamp)
+                return number * WAYS + way
+        return -1
+
+    def evict(self, key, score, stamp):
+        number = bucket_of(key, len(self.buckets))
+        bucket = self.buckets[number]
+        if len(bucket) < WAYS:
+            bucket.append((key, score, stamp))
+            return number * WAYS + len(bucket) - 1, [0] * 4
+        idle = [(held[1], way) for way, held in enumerate(bucket) if held[2] != stamp]
+        if not idle:
+            return -1, [0] * 4
+        victim_score, way = min(idle)
+        victim, bucket[way] = bucket[way][0], (key, score, stamp)
+        return number * WAYS + way, [*victim, victim_score]
+
+
+@pytest.mark.parametrize(("buckets", "batch", "steps"), [(1, 300, 6), (3, 300, 12), (20, 16, 260)])
+def test_slots_and_victims_are_those_of_the_model(ops, buckets, batch, steps):
+    random = np.random.default_rng(buckets)
+    halves = [0, 1, 2**31, 2**32 - 1, *random.integers(0, 2**32, 12 + 3 * buckets).tolist()]
+    pool = np.array(
+        [(low, high, tag) for low in halves for high in halves for tag in (1, 2**32 - 1)], np.uint32
+    )
+    directory, model, evicted = np.zeros((PLANES, buckets, WAYS), np.uint32), Model(buckets), 0
+    for stamp in range(1, steps + 1):
+        keys = pool[random.choice(len(pool), batch, replace=False)]
+        keys[random.random(batch) < (0.05 if stamp % 2 or batch == 16 else 0.8), layout.FEATURE] = 0
+        counts = random.integers(1, 3, batch).astype(np.uint32)
+        pairs = list(zip(map(tuple, keys.tolist()), counts.tolist(), strict=True))
+
+        expected = [model.lookup(key, count, stamp) for key, count in pairs]
+        assert ops.find(directory, keys).tolist() == expected
+        directory, slots = ops.lookup(directory, keys, counts, Tick(stamp, 0), layout.LFU)
+        assert slots.tolist() == expected
+
+        keys[np.asarray(slots) >= 0, layout.FEATURE] = 0
+        expected = [
+            model.evict(key, count, stamp) if is_miss else (-1, [0] * 4)
+            for (key, count), is_miss in zip(pairs, keys[:, layout.FEATURE], strict=True)
+        ]
+        directory, slots, victims = ops.evict(directory, keys, counts, Tick(stamp, 0))
+        assert list(zip(slots.tolist(), victims.tolist(), strict=True)) == expected
+        evicted += np.count_nonzero(victims[:, layout.FEATURE])
+    assert evicted > 50
+
+
+def test_the_oldest_row_leaves_after_the_clock_wraps(ops):
+    keys = np.array([(low, 0, 1) for low in range(WAYS + 1)], np.uint32)
+    stamps = (np.arange(WAYS)[::-1] - 60).astype(np.uint32)
+    directory = np.stack([*keys[:WAYS].T, stamps, stamps])[:, None].copy()
+    _, slots, _ = ops.evict(directory, keys[WAYS:], np.array([100], np.uint32), Tick(100, 100))
+    assert slots.tolist() == [WAYS - 1]
+
+
+@pytest.mark.parametrize("start", [1, 2**32 - 5 * layout.ONE])
+def test_a_decayed_score_is_the_log_of_the_decayed_count(ops, start):
+    random = np.random.default_rng(0)
+    scores, weights = np.zeros(64, np.uint32), np.zeros(64)
+    for elapsed in np.sort(random.integers(0, 12 * layout.ONE, 30)).tolist():
+        counts = (2 ** random.uniform(0, 12, 64)).astype(np.uint32)
+        scores = np.asarray(ops.scores_after(layout.DECAY, scores, counts, (start + elapsed) % 2**32))
+        weights += counts * 2 ** (elapsed / layout.ONE)
+    np.testing.assert_allclose(
+        (scores - np.uint32(start)) / layout.ONE, np.log2(weights), atol=math.log2(1.03)
+    )
+
+
+@pytest.mark.parametrize("policy", layout.POLICIES.values())
+def test_scores_have_the_same_bits_in_every_implementation(policy):
+    random = np.random.default_rng(0)
+    now = 2**31 - 1000
+    near = now + random.integers(-70 * layout.ONE, 70 * layout.ONE, 5000)
+    scores = np.concatenate([[0, 1, now], near, random.integers(0, 2**32, 500)]).astype(np.uint32)
+    scores = scores.clip(0, layout.MOST_USES) if policy == layout.LFU else scores
+    counts = (2 ** random.uniform(0, 31.9, len(scores))).astype(np.uint32)
+    np.testing.assert_array_equal(*(ops.scores_after(policy, scores, counts, now) for ops in (Cpu, Xla)))

@@ -1,0 +1,191 @@
+import collections
+import errno
+import json
+import os
+import shutil
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+from jaxfront import embedding
+
+ADAM = optax.adam(0.05)
+
+
+def restore(path, **options):
+    return embedding.Table.restore(path, **{"cache_rows": 128, "optimizer": ADAM, **options})
+
+
+@pytest.fixture
+def saved(make_table, train, tmp_path):
+    table = train(make_table(optimizer=ADAM), range(2))
+    table.save(tmp_path, extra={"cursor": np.arange(3)})
+    return table
+
+
+@pytest.mark.parametrize("cache_rows", [1, 640, 8192])
+def test_training_on_from_a_restore_has_the_bits_of_never_stopping(
+    make_table, train, contents, tmp_path, implementation, cache_rows
+):
+    table = make_table(optimizer=ADAM, cache_rows=384, seed=9, initializer=0.3, implementation=implementation)
+    train(table, range(4)).save(tmp_path)
+    assert len(table) > 640
+    restored = restore(tmp_path, cache_rows=cache_rows, implementation=implementation)
+    assert (restored.step, restored.stats.hits, restored.stats.misses) == (4, 0, 0)
+    assert contents(restored).tobytes() == contents(table).tobytes()
+    assert contents(train(restored, range(4, 8))).tobytes() == contents(train(table, range(4, 8))).tobytes()
+
+
+def test_a_restore_warms_the_cache_with_the_most_frequent_keys(make_table, tmp_path, implementation):
+    table = make_table(dim=300, optimizer=ADAM)  # Wide enough for the file to be read in several blocks.
+    hot = np.arange(9000, 9128)
+    table.lookup(np.tile(hot, 2))
+    table.lookup(np.arange(10_000))
+    table.save(tmp_path)
+    restored = restore(tmp_path, implementation=implementation)
+    restored.lookup(hot)
+    assert (restored.stats.hit_rate, len(restored)) == (1, 10_000)
+
+
+def test_an_empty_table_is_restored(make_table, tmp_path):
+    make_table(optimizer=ADAM).save(tmp_path / "new" / "folder")
+    restored = restore(tmp_path / "new" / "folder")
+    assert (len(restored), restored.ids().tolist(), restored.extra) == (0, [], None)
+
+
+def test_numpy_alone_reads_a_shard(saved, tmp_path):
+    manifest = json.loads((tmp_path / "checkpoint.json").read_text())
+    shard = np.load(tmp_path / manifest["files"]["shard-0.npy"]["file"])
+    items = shard[shard["feature"] == manifest["features"]["item"]]
+    np.testing.assert_array_equal(items["row"], saved.read({"item": items["id"]})["item"])
+    assert (items["frequency"].sum(), set(items["version"].tolist())) == (500, {1, 2})
+
+
+def test_extra_commits_with_the_table(make_table, tmp_path):
+    Moments = collections.namedtuple("Moments", "mean count")
+    extra = {
+        "dense": Moments(jnp.arange(6, dtype=jnp.bfloat16).reshape(2, 3), np.int64(2**40)),
+        "plain": [None, ("text", 2**70, float("inf"), True), {3: np.zeros((0, 2), bool)}],
+        "key": jax.random.key(5),
+    }
+    make_table(optimizer=ADAM).save(tmp_path, extra=extra)
+    typed, plain = restore(tmp_path, extra=extra).extra, restore(tmp_path).extra
+    assert jax.tree.structure(typed) == jax.tree.structure(extra)
+    assert typed["dense"].mean.dtype == jnp.bfloat16
+    assert typed["dense"].mean.tolist() == plain["dense"]["mean"].tolist() == [[0, 1, 2], [3, 4, 5]]
+    assert plain["dense"]["count"] == 2**40
+    assert plain["plain"][:2] == extra["plain"][:2]
+    assert plain["plain"][2][3].shape == (0, 2)
+    assert plain["key"] == extra["key"]
+    with pytest.raises(ValueError, match=r"has extra\['dense'\].mean where the given extra has extra\['x'\]"):
+        restore(tmp_path, extra={"x": 0})
+
+
+def test_hyperparameters_may_change_but_not_the_state_s_structure(saved, tmp_path):
+    assert len(restore(tmp_path, optimizer=optax.adam(1.0, b1=0.5))) == len(saved)
+    with pytest.raises(ValueError, match=r"count .* where the given one has .*sum_of_squares"):
+        restore(tmp_path, optimizer=optax.adagrad(0.1))
+
+
+def test_an_initializer_function_must_be_given_again(make_table, tmp_path):
+    make_table(optimizer=ADAM, initializer=jax.nn.initializers.ones).save(tmp_path)
+    with pytest.raises(ValueError, match="initializer="):
+        restore(tmp_path)
+    assert restore(tmp_path, initializer=jax.nn.initializers.ones).read(1).tolist() == [1] * 4
+
+
+DAMAGE = {
+    "truncated": lambda path: path.write_bytes(path.read_bytes()[:-3]),
+    "altered": lambda path: path.write_bytes(path.read_bytes()[:-1] + bytes([path.read_bytes()[-1] ^ 1])),
+    "missing": lambda path: path.unlink(),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize("pattern", ["checkpoint.json", "*shard-0.npy", "*extra.bin"])
+def test_a_damaged_file_is_refused_by_name(saved, tmp_path, pattern, damage):
+    (path,) = tmp_path.glob(pattern)
+    if damage == "altered" and pattern == "checkpoint.json":
+        path.write_text(path.read_text().replace('"step": 2', '"step": 3'))
+    else:
+        DAMAGE[damage](path)
+    with pytest.raises(ValueError, match=path.name):
+        restore(tmp_path)
+
+
+def test_a_save_that_stops_at_any_point_leaves_a_whole_checkpoint(
+    make_table, train, contents, tmp_path, monkeypatch
+):
+    """Copies the folder before each sync, rename and deletion, which is what a kill there would leave."""
+    table, folder = train(make_table(optimizer=ADAM), range(2)), tmp_path / "live"
+    table.save(folder, extra=2)
+    expected = {2: contents(table), 3: contents(train(table, [2]))}
+    snapshots = []
+
+    def watched(function):
+        def call(*arguments, **options):
+            snapshots.append(shutil.copytree(folder, tmp_path / str(len(snapshots))))
+            return function(*arguments, **options)
+
+        return call
+
+    with monkeypatch.context() as patch:
+        for name in ("fsync", "replace", "unlink"):
+            patch.setattr(os, name, watched(getattr(os, name)))
+        table.save(folder, extra=3)
+
+    steps = set()
+    for snapshot in snapshots:
+        restored = restore(snapshot)
+        np.testing.assert_array_equal(contents(restored), expected[restored.extra])
+        steps.add(restored.extra)
+        restored.save(snapshot)
+        assert len(list(snapshot.iterdir())) == len(list(folder.iterdir())) == 5
+    assert steps == {2, 3}
+
+
+def test_a_failed_save_leaves_the_folder_as_it_was(saved, tmp_path, monkeypatch):
+    (tmp_path / "notes.txt").write_text("mine")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(ValueError, match=r"extra\['f'\] is a function"):
+        saved.save(tmp_path, extra={"f": restore})
+
+    def full_disk(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        saved.save(tmp_path)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_another_program_s_manifest_is_not_overwritten(make_table, tmp_path):
+    (tmp_path / "checkpoint.json").write_text("{}")
+    with pytest.raises(ValueError, match="another folder"):
+        make_table().save(tmp_path)
+    assert (tmp_path / "checkpoint.json").read_text() == "{}"
+
+
+def test_a_later_format_asks_for_an_upgrade(saved, tmp_path):
+    manifest = tmp_path / "checkpoint.json"
+    manifest.write_text(manifest.read_text().replace('"version": 1', '"version": 2'))
+    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+        restore(tmp_path)
+
+
+def test_format_version_1_opens_whole(request, contents):
+    """The folder was written by the first release, and must never be written again."""
+    table = restore(request.path.parent / "checkpoint_v1", optimizer=optax.adam(0.5))
+    assert (table.step, table.extra["cursor"], table.extra["weights"].tolist()) == (1, 7, [1.5, 2.5])
+    assert jax.tree.map(np.ndarray.tolist, table.ids()) == {"": [-(2**63)], "user": [1, 2**40]}
+    user = contents(table)[contents(table)["id"] == 2**40][0]
+    assert (user["frequency"], user["version"]) == (2, 1)
+    np.testing.assert_allclose(
+        [user["row"], user["state_0"], user["state_1"]], [[0.5] * 2, [0.1] * 2, [0.001] * 2], rtol=1e-4
+    )
+    batch = table.lookup({"user": [2**40]})
+    table.update(batch, np.ones((128, 2)))
+    np.testing.assert_allclose(table.read({"user": 2**40})["user"], 0, atol=1e-4)

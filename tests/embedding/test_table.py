@@ -1,0 +1,273 @@
+import collections
+import signal
+import threading
+
+import jax
+import numpy as np
+import optax
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from jaxfront import embedding
+
+EXTREMES = [0, -1, 1, 2**63 - 1, -(2**63), 2**32, 2**32 + 1, 2**40 + 1]
+ID_LISTS = st.one_of(
+    st.lists(st.sampled_from(EXTREMES), max_size=12),
+    st.builds(lambda start, n: list(range(start, start + n)), st.integers(0, 300), st.integers(129, 200)),
+)
+ACTIONS = st.tuples(st.sampled_from(["lookup", "lookup", "update", "update", "peek", "write"]), ID_LISTS)
+
+
+@pytest.mark.parametrize("implementation", ["cpu", "xla"])
+@settings(max_examples=8)
+@given(actions=st.lists(ACTIONS, min_size=25, max_size=40))
+def test_any_sequence_of_calls_matches_a_dictionary(implementation, actions):
+    table = embedding.Table(
+        2, cache_rows=128, optimizer=optax.sgd(1.0), initializer=0, implementation=implementation
+    )
+    values, uses, versions, open_batches, step = {}, collections.Counter(), {}, [], 0
+    for number, (action, ids) in enumerate(actions):
+        if action == "write":
+            table.write(ids, np.repeat(number + np.arange(len(ids))[:, None], 2, axis=1))
+            values.update({id_: number + position for position, id_ in enumerate(ids)})
+        elif action == "update" and open_batches:
+            batch, ids = open_batches.pop(len(ids) % len(open_batches))
+            table.update(batch, np.ones(batch.rows.shape, np.float32))
+            step += 1
+            for id_ in set(ids):
+                values[id_], versions[id_] = values[id_] - 1, step
+        else:
+            batch = table.lookup(ids, insert=action != "peek")
+            assert np.asarray(batch.rows)[batch._positions, 1].tolist() == [values.get(id_, 0) for id_ in ids]
+            if action != "peek":
+                open_batches.append((batch, ids))
+                uses.update(ids)
+                values = dict.fromkeys(ids, 0) | values
+    assert len(table) == len(values)
+    assert table.ids().tolist() == sorted(values)
+    assert table.read(list(values))[:, 0].tolist() == list(values.values())
+    stored = {e["id"]: (e["frequency"], e["version"]) for block in table._entries() for e in block}
+    assert stored == {id_: (uses[id_], versions.get(id_, 0)) for id_ in values}
+
+
+def test_features_are_separate_id_spaces(make_table):
+    table = make_table()
+    table.write({"user": [7], "item": [7, 3]}, {"user": np.full((1, 4), 1), "item": np.full((2, 4), 2)})
+    table.write(7, np.full(4, 3))
+    rows = table.read(table.ids())
+    assert {name: array[:, 0].tolist() for name, array in rows.items()} == {
+        "": [3],
+        "item": [2, 2],
+        "user": [1],
+    }
+    assert table.ids("item").tolist() == [3, 7]
+    assert len(table) == 4
+
+
+def test_gather_mirrors_the_ids_with_zeros_where_masked(make_table, implementation):
+    table = make_table(implementation=implementation)
+    ids = {"bag": np.array([[5, 6, 99], [6, 98, 97]]), "one": np.int8(5), "none": np.zeros((0, 2), int)}
+    mask = ids["bag"] < 90
+    batch = table.lookup(ids, mask={"bag": mask})
+    gathered = jax.jit(lambda batch: batch.gather(batch.rows))(batch)
+    np.testing.assert_array_equal(gathered["bag"], table.read(ids)["bag"] * mask[..., None])
+    np.testing.assert_array_equal(gathered["one"], table.read(ids)["one"])
+    assert gathered["none"].shape == (0, 2, 4)
+    assert table.ids("bag").tolist() == [5, 6]
+    assert not np.asarray(batch.rows)[3:].any()
+
+
+def test_a_batch_keeps_the_rows_of_its_moment_and_survives_jit(make_table, implementation):
+    table = make_table(initializer=0, implementation=implementation)
+    ids = np.array([2**40, 1])
+    batch = jax.jit(lambda batch: batch)(table.lookup(ids))
+    table.write(ids, np.full((2, 4), 10))
+    assert not np.asarray(batch.rows).any()
+    table.update(batch, np.ones(batch.rows.shape))
+    assert (table.read(ids) == 9).all()
+
+
+def test_the_hit_rate_counts_each_batch_s_distinct_keys(make_table):
+    table = make_table(cache_rows=129)
+    assert (table.cache_rows, table.stats.hit_rate) == (256, 0)
+    table.lookup([1, 1, 1, 2])
+    table.lookup([1, 1, 3])
+    table.lookup([1, 2, 4], insert=False)
+    table.read([1, 5])
+    assert (table.stats.hits, table.stats.misses, table.stats.hit_rate, len(table)) == (1, 3, 0.25, 3)
+
+
+@pytest.mark.parametrize(("policy", "survives_a_scan", "follows_a_move"), [
+    ("lru", False, True), ("lfu", True, False), ("decay", True, True),
+])  # fmt: skip
+def test_each_policy_keeps_what_it_is_named_for(make_table, policy, survives_a_scan, follows_a_move):
+    table = make_table(policy=policy)
+
+    def hits(ids):
+        before = table.stats.hits
+        table.lookup(ids)
+        return table.stats.hits - before
+
+    for _ in range(100):
+        hits(np.arange(100))
+    for start in range(1000, 1140, 20):
+        hits(np.arange(start, start + 20))
+    assert (hits(np.arange(100)) == 100) == survives_a_scan
+    moved = [hits(np.arange(500, 600).reshape(5, 20)[step % 5]) for step in range(200)]
+    assert (sum(moved[-5:]) == 100) == follows_a_move
+
+
+def test_a_frequency_counts_past_32_bits(make_table, contents, implementation):
+    table = make_table(implementation=implementation)
+    keys = table.lookup(np.arange(200))._keys
+    for _ in range(3):
+        table._tiers.use(keys, np.where(keys[:, 2] != 0, 2**31, 0).astype(np.uint32))
+    assert set(contents(table)["frequency"].tolist()) == {1 + 3 * 2**31}
+
+
+def test_initial_rows_are_pinned_and_nearly_normal(make_table):
+    table = make_table(dim=64, seed=1)
+    assert table.read({"user": [-1]})["user"][0, :2].view(np.uint32).tolist() == [1034203008, 3140733296]
+    rows = table.read(np.arange(4000) << 32)
+    assert abs(rows.mean()) < 0.001
+    assert rows.std() == pytest.approx(0.1, rel=0.01)
+    assert np.abs(np.corrcoef(rows.T) - np.eye(64)).max() < 0.08
+    assert not np.array_equal(make_table(dim=64, seed=2).read([0]), rows[:1])
+    assert not np.array_equal(table.read({"user": [0]})["user"], rows[:1])
+
+
+def test_a_jax_initializer_gives_each_key_its_own_row(make_table):
+    table = make_table(initializer=jax.nn.initializers.uniform(2.0))
+    rows = table.read(np.arange(600))
+    assert 0 <= rows.min() < 0.1 < 1.9 < rows.max() < 2
+    assert len(np.unique(rows, axis=0)) == 600
+    batch = table.lookup([599, 3])
+    np.testing.assert_array_equal(batch.gather(batch.rows), rows[[599, 3]])
+
+
+def test_prefetch_serves_current_rows_and_a_break_leaves_no_trace(make_table, contents):
+    examples = [{"ids": np.arange(step * 50, step * 50 + 200), "step": step} for step in range(8)]
+    plain, prefetched = make_table(), make_table()
+    for batch, example in prefetched.prefetch(
+        examples, ids=lambda e: e["ids"], mask=lambda e: e["ids"] != 60
+    ):
+        expected = plain.lookup(example["ids"], mask=example["ids"] != 60)
+        np.testing.assert_array_equal(batch.rows, expected.rows)
+        plain.update(expected, expected.rows / 2)
+        prefetched.update(batch, batch.rows / 2)
+        if example["step"] == 3:
+            break
+    np.testing.assert_array_equal(contents(prefetched), contents(plain))
+    assert prefetched.stats == plain.stats
+    assert not any("prefetch" in thread.name for thread in threading.enumerate())
+
+
+def test_prefetch_yields_the_good_batches_before_an_error(make_table):
+    table = make_table()
+    batches = table.prefetch([[1], [2], [0.5], [3]])
+    assert all(isinstance(next(batches), embedding.Batch) for _ in range(2))
+    with pytest.raises(ValueError, match="float64"):
+        next(batches)
+    assert table.ids().tolist() == [1, 2]
+
+
+def test_ctrl_c_while_rows_are_between_tiers_loses_none(make_table, monkeypatch):
+    table = make_table(initializer=0)
+    batch = table.lookup(np.arange(128))
+    table.update(batch, -np.ones((128, 4)))
+    admit = table._tiers.cache.admit
+
+    def interrupted(*arguments):
+        admission = admit(*arguments)
+        signal.raise_signal(signal.SIGINT)
+        return admission
+
+    monkeypatch.setattr(table._tiers.cache, "admit", interrupted)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            table.lookup(np.arange(128, 256))
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert table.stats.evictions == 128
+    assert (table.read(np.arange(128)) == 1).all()
+
+
+def test_the_host_tier_grows_while_a_view_of_it_is_held(make_table):
+    table = make_table()
+    table.write([5], np.ones((1, 4)))
+    view = table._tiers.host.records
+    table.lookup(np.arange(10, 5000))
+    assert (len(view), len(table), table.read(5).tolist()) == (1, 4991, [1] * 4)
+
+
+BAD_CALLS = {
+    "has type float64": lambda table, batch: table.lookup({"a": [1], "b": [1.0]}),
+    "has type <U1": lambda table, batch: table.lookup(["a"]),
+    "past int64": lambda table, batch: table.lookup(np.array([2**63], np.uint64)),
+    "ragged": lambda table, batch: table.lookup([[1], [1, 2]]),
+    "not a string": lambda table, batch: table.lookup({3: [1]}),
+    r"Give bool\[2\]": lambda table, batch: table.lookup([1, 9], mask=[True]),
+    "has no ids": lambda table, batch: table.lookup({"a": [1]}, mask={"b": [True]}),
+    "outside jit": lambda table, batch: jax.jit(table.lookup)(np.arange(2)),
+    r"float32\[128, 4\]": lambda table, batch: table.update(batch, np.ones((2, 4), np.float32)),
+    "grads is int": lambda table, batch: table.update(batch, np.ones((128, 4), int)),
+    "twice": lambda table, batch: table.update([batch, batch], [batch.rows] * 2),
+    "as many gradients": lambda table, batch: table.update([batch], batch.rows),
+    "insert=False": lambda table, batch: table.update(table.lookup([1], insert=False), batch.rows),
+    r"rows\['b'\]": lambda table, batch: table.write(
+        {"a": [1], "b": [1]}, {"a": np.ones((1, 4)), "b": [[1]]}
+    ),
+    "padded rows": lambda table, batch: batch.gather(batch.rows[:2]),
+}
+
+
+def test_a_bad_call_names_its_cause_and_changes_nothing(make_table, contents):
+    table = make_table()
+    batch = table.lookup([1, 2])
+    before = contents(table)
+    for message, call in BAD_CALLS.items():
+        with pytest.raises(ValueError, match=message):
+            call(table, batch)
+    with pytest.raises(ValueError, match="another table"):
+        make_table().update(batch, batch.rows)
+    np.testing.assert_array_equal(contents(table), before)
+    table.update(batch, batch.rows)
+    with pytest.raises(ValueError, match="twice"):
+        table.update(batch, batch.rows)
+    assert table.step == 1
+
+
+@pytest.mark.parametrize(
+    ("option", "value"),
+    [
+        ("dim", 0),
+        ("cache_rows", 1.5),
+        ("seed", -1),
+        ("policy", "fifo"),
+        ("optimizer", optax.sgd),
+        ("initializer", "normal"),
+        ("initializer", jax.nn.initializers.glorot_normal()),
+        ("implementation", "pallas"),
+    ],
+)
+def test_a_bad_option_is_refused_by_name(make_table, option, value):
+    with pytest.raises(ValueError, match=option):
+        make_table(**{option: value})
+
+
+def test_the_xla_cache_is_updated_in_place():
+    from jaxfront.embedding import _xla_cache as cache
+
+    words = lambda *shape: jax.ShapeDtypeStruct(shape, np.uint32)  # noqa: E731
+    directory, records, tick = words(5, 8192, 128), words(8192 * 128, 64), cache.Tick(words(), words())
+    slots, field = jax.ShapeDtypeStruct((256,), np.int32), cache.Field(5, 8, "uint32")
+    for program in (
+        cache._lookup.lower(directory, records, words(256, 3), words(256), tick, 2),
+        cache._choose_victims.lower(directory, records, words(256, 3), tick),
+        cache._insert.lower(directory, records, slots, words(256, 3), words(256, 64), tick),
+        cache._write.lower(records, slots, [words(256, 8)], (field,)),
+    ):
+        memory = program.compile().memory_analysis()
+        assert memory.temp_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes < 2**22

@@ -1,0 +1,140 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+OPTIMIZERS = {
+    "sgd": optax.sgd(0.1),
+    "momentum": optax.sgd(0.1, momentum=0.9, nesterov=True),
+    "adagrad": optax.adagrad(0.1),
+    "adam": optax.adam(0.05),
+    "adamw_on_a_schedule": optax.adamw(optax.linear_schedule(0.0, 0.1, 8), weight_decay=0.1),
+    "bfloat16_state": optax.sgd(0.1, momentum=0.5, accumulator_dtype=jnp.bfloat16),
+    "state_that_starts_from_the_rows": optax.contrib.schedule_free(optax.sgd(0.1), 0.1),
+}
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_training_matches_dense_optax_with_untouched_rows_masked(make_table, implementation, name):
+    optimizer, ids = OPTIMIZERS[name], np.arange(700) * 2**33 - 2**40
+    random = np.random.default_rng(0)
+
+    def loss(vectors, targets):
+        return ((vectors - targets) ** 2).sum() / 2
+
+    @jax.jit
+    def dense_step(weights, state, picks, targets):
+        grads = jax.grad(lambda weights: loss(weights[picks], targets))(weights)
+        updates, new_state = optimizer.update(grads, state, weights)
+        touched = jnp.zeros((len(ids), 1), bool).at[picks].set(True)
+        return jax.tree.map(
+            lambda new, old: jnp.where(touched, new, old) if new.ndim else new,
+            (weights + updates, new_state),
+            (weights, state),
+        )
+
+    gradient = jax.jit(jax.grad(lambda rows, batch, targets: loss(batch.gather(rows), targets)))
+    with jax.numpy_dtype_promotion("standard"):  # Optax itself mixes types.
+        table = make_table(optimizer=optimizer, cache_rows=256, implementation=implementation)
+        weights = jnp.asarray(table.read(ids))
+        state = optimizer.init(weights)
+        for _ in range(10):
+            picks, targets = random.integers(0, 650, 400), random.normal(size=(400, 4)).astype(np.float32)
+            weights, state = dense_step(weights, state, picks, targets)
+            batch = table.lookup(ids[picks])
+            table.update(batch, gradient(batch.rows, batch, targets))
+    assert table.stats.evictions > 0
+    np.testing.assert_allclose(table.read(ids), weights, rtol=1e-5, atol=1e-6)
+
+
+def test_any_cache_size_policy_and_implementation_gives_the_same_bits(make_table, train, contents):
+    def result(**options):
+        table = train(make_table(dim=5, optimizer=optax.adam(0.05), **options), range(12))
+        return contents(table).tobytes(), table.stats
+
+    expected, roomy = result(cache_rows=8192)
+    assert roomy.evictions == 0
+    for cache_rows, policy in [(1, "decay"), (384, "lru"), (640, "lfu"), (640, "decay")]:
+        cpu, xla = (
+            result(cache_rows=cache_rows, policy=policy, implementation=name) for name in ("cpu", "xla")
+        )
+        assert cpu == xla
+        assert cpu[0] == expected
+        assert cpu[1].evictions > 0
+
+
+def test_a_batch_far_larger_than_the_cache_gets_every_row_and_update(make_table, implementation):
+    table = make_table(implementation=implementation)
+    ids = np.random.default_rng(0).permutation(20_000) * 7919
+    rows = np.arange(80_000, dtype=np.float32).reshape(-1, 4)
+    table.write(ids, rows)
+    batch = table.lookup(ids)
+    np.testing.assert_array_equal(batch.gather(batch.rows), rows)
+    table.update(batch, -batch.rows)
+    np.testing.assert_array_equal(table.read(ids), 2 * rows)
+
+
+def test_a_list_of_batches_makes_one_step(make_table, contents, implementation):
+    together, apart = (make_table(optimizer=optax.adam(0.1), implementation=implementation) for _ in range(2))
+    first, second = np.arange(200), np.arange(150, 500)
+
+    def gradient(batch):
+        return jax.grad(lambda rows: batch.gather(rows).sum())(batch.rows)
+
+    for _ in range(2):
+        batch = together.lookup(np.concatenate([first, second]))
+        together.update(batch, gradient(batch))
+        batches = [apart.lookup(first), apart.lookup(second)]
+        apart.update(batches, [gradient(batch) for batch in batches])
+    assert apart.step == 2
+    np.testing.assert_array_equal(contents(apart), contents(together))
+
+
+def test_steady_training_compiles_nothing(make_table, implementation, caplog):
+    table = make_table(dim=3, cache_rows=256, optimizer=optax.adam(0.1), implementation=implementation)
+    gradient = jax.jit(jax.grad(lambda rows, batch: batch.gather(rows).sum()))
+    random = np.random.default_rng(0)
+
+    def compilations(id_ranges):
+        caplog.clear()
+        with jax.log_compiles():
+            for id_range in id_ranges:
+                batch = table.lookup(random.integers(0, id_range, 1000), mask=random.random(1000) < 0.9)
+                table.update(batch, gradient(batch.rows, batch))
+        return sum("Compiling" in message for message in caplog.messages)
+
+    assert compilations([2]) > 0
+    assert compilations([2, 100, 10**9, 1, 300, 5000]) == 0
+
+
+def test_large_batches_are_padded_to_powers_of_two(make_table):
+    table = make_table()
+    sizes = {len(table.lookup(np.arange(40_000) % distinct).rows) for distinct in range(1, 40_000, 3001)}
+    assert sizes == {8192, 16_384, 32_768, 65_536}
+
+
+def test_x64_changes_no_bit(make_table, train, contents, implementation):
+    def result():
+        return contents(
+            train(make_table(optimizer=optax.adagrad(0.1), implementation=implementation), range(3))
+        )
+
+    with jax.enable_x64():
+        wide = result()
+    np.testing.assert_array_equal(wide, result())
+
+
+@pytest.mark.parametrize(
+    "coupled",
+    [
+        optax.chain(optax.clip_by_global_norm(1e6), optax.adam(optax.linear_schedule(0, 1e-9, 100))),
+        optax.lamb(0.1),
+        optax.adafactor(0.1),
+        optax.apply_if_finite(optax.sgd(0.1), 3),
+        optax.noisy_sgd(0.1, key=0),
+    ],
+)
+def test_an_optimizer_that_couples_rows_is_refused(make_table, coupled):
+    with jax.numpy_dtype_promotion("standard"), pytest.raises(ValueError, match="row by row"):
+        make_table(optimizer=coupled)
