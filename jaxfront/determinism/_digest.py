@@ -53,7 +53,7 @@ def row_digests(x: Array, row_shape: tuple[int, ...]) -> Lanes:
     words = element_words(x)
     if not row_shape:
         words = [word[..., None] for word in words]
-    return seal(fold(words, may_be_sharded=_rows_may_be_sharded(x)), _describe(str(x.dtype), row_shape))
+    return seal(fold(words, may_be_sharded=rows_may_be_sharded(x)), _describe(str(x.dtype), row_shape))
 
 
 def merge_digests(lanes: Lanes, dtype: str, shape: tuple[int, ...], keep: int) -> Lanes:
@@ -63,7 +63,7 @@ def merge_digests(lanes: Lanes, dtype: str, shape: tuple[int, ...], keep: int) -
     return lanes
 
 
-def _rows_may_be_sharded(x: Array) -> bool:
+def rows_may_be_sharded(x: Array) -> bool:
     """Picks the reduction, never the result. Under jit only explicit shardings can be seen."""
     if not on_device(x) or x.ndim == 0:
         return False

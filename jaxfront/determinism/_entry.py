@@ -36,8 +36,8 @@ class Entry:
 
     def is_ready(self) -> bool:
         """Whether `lines` would return without waiting for a device."""
-        arrays = (self.requests, self.positions, *(tensor.summary for tensor in self.tensors))
-        return all(array.is_ready() for array in arrays if isinstance(array, jax.Array))
+        arrays: list[Array] = [self.requests, self.positions, *(tensor.summary for tensor in self.tensors)]
+        return all(array.is_ready() for array in arrays if on_device(array))
 
     def lines(self) -> list[Line]:
         """The records, tensor by tensor."""

@@ -2,13 +2,14 @@
 
 import dataclasses
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxfront._errors import InputError
-from jaxfront.determinism._digest import merge_digests, row_digests
+from jaxfront.determinism._digest import merge_digests, row_digests, rows_may_be_sharded
 from jaxfront.determinism._hash import Array, namespace, on_device
 from jaxfront.determinism._leaves import as_array, element_words, is_key
 
@@ -92,29 +93,44 @@ def _first_maximum(values: Array) -> tuple[Array, Array]:
     """The maximum and the argmax of the last axis, by two reductions: on CPU they beat XLA's argmax."""
     xp = namespace(values)
     *leading, length = values.shape
-    if length > _MAX_INDEX:
-        raise InputError(f"An axis of {length} entries is too long for an int32 argmax; reshape or split it.")
     if length == 0:
         return xp.full(leading, -np.inf, np.float32), xp.zeros(leading, np.int32)
+    columns = _indices(xp, (length,), values.ndim)
     peak = values.max(axis=-1)
-    is_peak = (values == peak[..., None]) | (values != values)
-    return peak, xp.where(is_peak, _columns(values), _MAX_INDEX).min(axis=-1)
+    at_peak = xp.where(values == peak[..., None], columns, _MAX_INDEX)
+    at_nan = xp.where(values != values, columns, _MAX_INDEX)
+    if not on_device(values) or rows_may_be_sharded(values):
+        return peak, xp.minimum(at_peak, at_nan).min(axis=-1)
+    # Variadic for the same reason as the digest's sum: XLA then fuses it with its producers.
+    firsts = jax.lax.reduce((at_peak, at_nan), (_MAX_INDEX, _MAX_INDEX), _minima, (values.ndim - 1,))
+    return peak, jnp.minimum(*firsts)
 
 
-def _columns(x: Array) -> Array:
-    return namespace(x).arange(x.shape[-1], dtype=np.int32).reshape((1,) * (x.ndim - 1) + x.shape[-1:])
+def _minima(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
+    return jnp.minimum(a[0], b[0]), jnp.minimum(a[1], b[1])
+
+
+def _indices(xp: Any, shape: tuple[int, ...], ndim: int) -> Array:
+    """Numbers the elements of `shape` in row-major order, as the last axes of `ndim`."""
+    count = math.prod(shape)
+    if count > _MAX_INDEX:
+        raise InputError(f"A run of {count} entries is too long for an int32 argmax; reshape or split it.")
+    return xp.arange(count, dtype=np.int32).reshape((1,) * (ndim - len(shape)) + shape)
 
 
 def _summarise(tensor: Array | Fingerprint, keep: int) -> Array:
     rows = tensor if isinstance(tensor, Fingerprint) else _fingerprint(tensor, tensor.shape[keep:][-1:])
     xp = namespace(rows.digest)
     lanes = merge_digests((rows.digest[..., 0], rows.digest[..., 1]), rows.dtype, rows.shape, keep)
-    flat = (*rows.shape[:keep], math.prod(rows.sum.shape[keep:]))
+    # The axes are reduced where they are: a reshape would refuse some explicit shardings.
+    axes, row_counts = tuple(range(keep, rows.sum.ndim)), rows.sum.shape[keep:]
+    numbers = _indices(xp, row_counts, rows.sum.ndim)
     with np.errstate(over="ignore", invalid="ignore"):
-        total = rows.sum.reshape(flat).sum(axis=-1)
-        peak, row = _first_maximum(rows.max.reshape(flat))
-    places = rows.argmax.reshape(flat)
-    column = xp.where(_columns(places) == row[..., None], places, 0).sum(axis=-1, dtype=np.int32)
+        total = rows.sum.sum(axes)
+        peak = rows.max.max(axes, initial=-np.inf)
+    holds_peak = (rows.max == xp.expand_dims(peak, axes)) | xp.isnan(rows.max)
+    row = xp.where(holds_peak, numbers, _MAX_INDEX).min(axes, initial=max(numbers.size - 1, 0))
+    column = xp.where(numbers == xp.expand_dims(row, axes), rows.argmax, 0).sum(axes, np.int32)
     return xp.stack([figure.view(np.uint32) for figure in (*lanes, total, peak, row, column)], -1)
 
 

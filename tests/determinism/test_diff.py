@@ -1,0 +1,171 @@
+import dataclasses
+import hashlib
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from jaxfront._errors import InputError
+from jaxfront.determinism import Recorder, diff
+
+PINNED = Path(__file__).with_name("format_1.jsonl")
+LOGITS = np.random.default_rng(0).normal(size=(4, 3, 5)).astype(np.float32)
+
+
+def train(path, logits=LOGITS):
+    with Recorder(path) as log:
+        for step, batch in enumerate(logits):
+            log.record(step, {"loss": batch.sum(dtype=np.float64), "logits": batch})
+    return path
+
+
+def generate(path, logits, batches):
+    """Decodes `logits[request][position]`, one batch of requests after another."""
+    with Recorder(path) as log:
+        calls = [(batch, position) for batch in batches for position in range(len(logits[0]))]
+        for step, (batch, position) in enumerate(calls):
+            live = [request for request in batch if position < len(logits[request])]
+            rows = np.array([logits[request][position] for request in live])
+            log.record(step, {"logits": rows}, requests=live, positions=[position] * len(live))
+    return path
+
+
+def write_pinned_run(path):
+    logits = np.arange(12, dtype=np.float32).reshape(2, 2, 3)
+    with Recorder(path) as log:
+        log.record(0, {"logits": logits, "loss": np.float32("nan")})
+        log.record(1, {"logits": logits}, requests=["a", 7], positions=[[0, 1], [-1, 0]], stage="prefill")
+
+
+@pytest.fixture
+def a(tmp_path):
+    return train(tmp_path / "a")
+
+
+@pytest.fixture
+def b(tmp_path):
+    return tmp_path / "b"
+
+
+def test_a_rerun_is_identical(a, b):
+    assert dataclasses.astuple(diff(a, train(b))) == (True, None, 8, {})
+
+
+def test_one_ulp_is_found_at_its_first_step_and_in_logits_before_loss(a, b):
+    logits = LOGITS.copy()
+    logits[2:, 1, 1] = np.nextafter(logits[2:, 1, 1], np.float32(9))
+    result = diff(a, train(b, logits))
+    first = json.loads(json.dumps(dataclasses.asdict(result.first)))
+    assert (result.identical, result.records) == (False, 8)
+    assert (first["step"], first["tensor"], first["request"], first["position"]) == (2, "logits", None, None)
+
+
+@pytest.mark.parametrize(
+    ("logits", "words"),
+    [
+        (-LOGITS, f"argmax {LOGITS[0].argmax()} against {LOGITS[0].argmin()}"),
+        (LOGITS.astype(np.float16), "float32[3, 5] against float16[3, 5]"),
+    ],
+)
+def test_the_reason_says_how_the_records_differ(a, b, logits, words):
+    assert words in diff(a, train(b, logits)).first.reason
+
+
+def test_runs_that_were_batched_differently_compare(tmp_path):
+    alone = generate(tmp_path / "alone", LOGITS, [[0], [1], [2], [3]])
+    result = diff(alone, generate(tmp_path / "batched", LOGITS, [[3, 1], [2, 0]]))
+    assert (result.identical, result.records) == (True, 12)
+
+
+def test_a_request_s_divergence_comes_before_the_early_end_that_it_causes(tmp_path):
+    stopped = [*LOGITS[:3], [LOGITS[3, 0], -LOGITS[3, 1]]]
+    batched = generate(tmp_path / "batched", LOGITS, [[3, 2, 1, 0]])
+    alone = generate(tmp_path / "alone", stopped, [[0], [1], [2]])
+    assert (diff(alone, batched).first.request, diff(alone, batched).first.position) == (3, 0)
+    late = generate(tmp_path / "late", stopped, [[0], [1], [2, 3]])
+    for first in diff(late, batched).first, diff(batched, late).first:
+        assert (first.tensor, first.request, first.position) == ("logits", 3, 1)
+
+
+def test_repeats_of_a_name_are_paired_in_order(tmp_path):
+    for name, values in {"a": [1, 2], "b": [1, 2], "swapped": [2, 1], "fewer": [1]}.items():
+        with Recorder(tmp_path / name) as log:
+            for value in values:
+                log.record(0, value)
+    verdicts = [diff(tmp_path / "a", tmp_path / name).identical for name in ("b", "swapped", "fewer")]
+    assert verdicts == [True, False, False]
+
+
+def test_a_shorter_log_is_not_identical_in_either_order(a, b):
+    train(b, LOGITS[:3])
+    for result, log in (diff(a, b), "second"), (diff(b, a), "first"):
+        assert (result.identical, result.records, result.first.step) == (False, 6, 3)
+        assert f"missing from the {log} log, which is shorter" in result.first.reason
+
+
+def test_a_log_without_records_is_not_even_identical_to_itself(b):
+    train(b, [])
+    assert "empty" in diff(b, b).first.reason
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda data: b"", "is empty"),
+        (lambda data: data[:12], "torn in its header"),
+        (lambda data: data[: data.rindex(b'{"kind"')], "unfinished"),
+        (lambda data: data[:-1], "torn"),
+        (lambda data: data[:-150], "torn"),
+        (lambda data: data.replace(b'{"step":1', b"\xff", 1), "line 4 cannot be read"),
+        (lambda data: data.replace(b'"step":1', b'"step":[]', 1), "line 4 cannot be read"),
+        (lambda data: data.replace(b'"argmax":', b'"argmax":1', 1), "checksum"),
+        (lambda data: data + data, "after its end record"),
+    ],
+)
+def test_a_flawed_log_is_never_identical(a, b, spoil, words):
+    b.write_bytes(spoil(a.read_bytes()))
+    for result in diff(a, b), diff(b, a), diff(b, b):
+        assert not result.identical
+        assert words in result.first.reason
+
+
+def test_an_edited_digest_is_the_first_difference(a, b):
+    lines = [json.loads(line) for line in a.read_text().splitlines()]
+    lines[4]["digest"] = "0" * 16
+    b.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    assert (diff(a, b).first.step, diff(a, b).first.tensor) == (1, "loss")
+
+
+def test_figures_environments_and_unknown_additions_decide_nothing(a, b):
+    header, *records, end = [json.loads(line) for line in a.read_text().splitlines()]
+    version = header["environment"]["jax"]
+    header["environment"]["jax"] = "0.0"
+    lines = [header, {"kind": "new", "step": 0}, *({**record, "sum": 0, "new": 1} for record in records)]
+    body = "".join(json.dumps(line) + "\n" for line in lines)
+    b.write_text(body + json.dumps({**end, "sha256": hashlib.sha256(body.encode()).hexdigest()}) + "\n")
+    assert dataclasses.astuple(diff(a, b)) == (True, None, 8, {"jax": (version, "0.0")})
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (None, "cannot be read"),
+        (b"user,item\n", "not a fingerprint log"),
+        (b'{"step":0,"loss":1}\n', "not a fingerprint log"),
+        (b"\x93NUMPY", "not a fingerprint log"),
+        (b'{"format":"jaxfront.determinism","version":2}\n', "version 2"),
+    ],
+)
+def test_what_is_not_a_log_of_ours_is_bad_input(a, b, content, message):
+    if content is not None:
+        b.write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        diff(a, b)
+
+
+def test_format_1_is_still_read_and_written(b):
+    write_pinned_run(b)
+    result = diff(PINNED, b)
+    assert (result.identical, result.records) == (True, 5)
+    assert b.read_text().splitlines()[1:-1] == PINNED.read_text().splitlines()[1:-1]

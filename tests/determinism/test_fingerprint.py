@@ -1,0 +1,79 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxfront._errors import InputError
+from jaxfront.determinism import digest, fingerprint
+
+LOGITS = np.random.default_rng(0).normal(size=(6, 33)).astype(np.float32)
+PLACES = pytest.mark.parametrize("run", [fingerprint, jax.jit(fingerprint)], ids=["host", "device"])
+
+
+@PLACES
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int32", "bool", "complex64"])
+def test_figures_match_float64_numpy(run, dtype):
+    x = (LOGITS * 10).reshape(2, 3, 33).astype(jnp.dtype(dtype))
+    exact = abs(x).astype(np.float64) if dtype == "complex64" else x.astype(np.float64)
+    result = run(x)
+    assert (result.shape, result.dtype, result.digest.shape) == ((2, 3, 33), dtype, (2, 3, 2))
+    np.testing.assert_allclose(result.sum, exact.sum(-1), atol=1e-3)
+    np.testing.assert_allclose(result.max, exact.max(-1), rtol=1e-6)
+    np.testing.assert_array_equal(result.argmax, exact.argmax(-1))
+
+
+@PLACES
+def test_ties_nans_and_infinities_go_as_in_numpy(run):
+    x = np.array([[1, 3, 3], [9, np.nan, np.nan], [-np.inf] * 3, [-np.inf, np.inf, 0]], np.float32)
+    np.testing.assert_array_equal(run(x).argmax, x.argmax(-1))
+    np.testing.assert_array_equal(run(x).max, x.max(-1))
+
+
+@PLACES
+def test_a_scalar_is_one_row_and_a_row_may_be_empty(run):
+    loss = run(np.float32(2.5))
+    assert (loss.shape, loss.sum, loss.max, loss.argmax) == ((), 2.5, 2.5, 0)
+    assert loss.digest.tolist() == digest(np.float32(2.5)).tolist()
+    assert run(np.zeros((2, 0), np.float32)).max.tolist() == [-np.inf, -np.inf]
+
+
+@pytest.mark.parametrize("batch", [[4], [5, 4], [4, 4, 0, 1, 2, 3, 5]])
+def test_a_row_has_its_own_digest_in_any_batch(batch):
+    assert jax.jit(fingerprint)(LOGITS[batch]).digest.tolist() == [digest(LOGITS[i]).tolist() for i in batch]
+
+
+def test_stacked_and_sliced_fingerprints_know_their_shape():
+    for stacked in jax.vmap(fingerprint)(LOGITS), jax.lax.map(fingerprint, LOGITS):
+        assert stacked.shape == LOGITS.shape
+        assert stacked.digest.tolist() == fingerprint(LOGITS).digest.tolist()
+        assert jax.tree.map(lambda leaf: leaf[:2], stacked).shape == (2, 33)
+
+
+def test_it_can_be_an_auxiliary_output_of_grad():
+    gradient, result = jax.grad(lambda x: ((x * x).sum(), fingerprint(x)), has_aux=True)(LOGITS)
+    np.testing.assert_array_equal(gradient, 2 * LOGITS)
+    assert result.digest.tolist() == fingerprint(LOGITS).digest.tolist()
+
+
+def test_x64_changes_nothing():
+    expected = jax.jit(fingerprint)(LOGITS)
+    with jax.enable_x64(True):
+        for a, b in zip(*map(jax.tree.leaves, (jax.jit(fingerprint)(LOGITS), expected)), strict=True):
+            np.testing.assert_array_equal(a, b, strict=True)
+
+
+def test_a_row_too_long_for_its_argmax_is_refused():
+    with pytest.raises(InputError, match="too long"):
+        jax.eval_shape(fingerprint, jax.ShapeDtypeStruct((2**31,), np.int8))
+
+
+def test_sharding_changes_no_digest_and_sharded_rows_are_not_gathered(tmp_path):
+    script = Path(__file__).with_name("on_four_devices.py")
+    environment = {**os.environ, "JAX_PLATFORMS": "cpu", "PYTHONPATH": str(script.parents[2])}
+    done = subprocess.run([sys.executable, script, tmp_path], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
