@@ -50,7 +50,7 @@ def _best_rate(device: jax.Device, dtype: str) -> float:
     best = 0.0
     for size in _SIZES:
         flops = 2 * size**3
-        if best and time.perf_counter() + 3 * flops / best > deadline:
+        if best and time.perf_counter() + 4 * flops / best > deadline:
             break
         # Random entries, since a chip that multiplies zeros draws less power and clocks higher.
         matrix = jax.device_put(

@@ -26,44 +26,43 @@ _REMEDY = (
 
 class _Device(NamedTuple):
     kinds: str  # Exact `device_kind` strings, separated by semicolons.
-    sparse_factor: int | None  # The gain from 2:4 sparsity in tensor-core types; None if unknown.
-    teraflops: tuple[float | None, ...]  # Dense, per JAX device, in the order of _TYPES.
+    sparse_factor: int  # The gain from 2:4 sparsity in tensor-core types.
+    teraflops: tuple[float, ...]  # Dense, per JAX device, in the order of _TYPES.
 
 
-# A figure that no public table confirms is left out. float64 is the tensor-core rate where there is one,
-# since that is what a matrix product reaches. GeForce float16 and fp8 rates accumulate in float32.
-_ = None
+# 0 marks a figure that does not exist or that no public table confirms. float64 is the tensor-core rate where
+# there is one, since a matrix product reaches it. GeForce float16 and fp8 rates accumulate in float32.
 _DEVICES = (
-    _Device("Tesla V100-SXM2-16GB;Tesla V100-SXM2-32GB", 1, (7.8, 15.7, _, 125, _, _, _, _)),
-    _Device("Tesla V100-PCIE-16GB;Tesla V100-PCIE-32GB", 1, (7, 14, _, 112, _, _, _, _)),
-    _Device("Tesla V100S-PCIE-32GB", 1, (8.2, 16.4, _, 130, _, _, _, _)),
-    _Device("Tesla T4", 1, (_, 8.1, _, 65, _, _, 130, _)),
-    _Device("NVIDIA A10", 2, (_, 31.2, 62.5, 125, 125, _, 250, _)),
-    _Device("NVIDIA A100-SXM4-40GB;A100-SXM4-40GB", 2, (19.5, 19.5, 156, 312, 312, _, 624, _)),
-    _Device("NVIDIA A100-SXM4-80GB", 2, (19.5, 19.5, 156, 312, 312, _, 624, _)),
-    _Device("NVIDIA A100-PCIE-40GB;NVIDIA A100 80GB PCIe", 2, (19.5, 19.5, 156, 312, 312, _, 624, _)),
-    _Device("NVIDIA L4", 2, (_, 30.3, 60, 121, 121, 242, 242, _)),
-    _Device("NVIDIA L40", 2, (_, 90.5, 90.5, 181, 181, _, 362, _)),
-    _Device("NVIDIA L40S", 2, (_, 91.6, 183, 362, 362, 733, 733, _)),
-    _Device("NVIDIA GeForce RTX 3090", 2, (_, 35.6, 35.6, 71, 71, _, 284, _)),
-    _Device("NVIDIA GeForce RTX 4090", 2, (_, 82.6, 82.6, 165.2, 165.2, 330.3, 660.6, _)),
-    _Device("NVIDIA GeForce RTX 5090", 2, (_, 104.8, _, 209.5, 209.5, _, 838, 1676)),
-    _Device("NVIDIA H100 80GB HBM3", 2, (67, 67, 494.5, 989.5, 989.5, 1979, 1979, _)),
-    _Device("NVIDIA H100 PCIe", 2, (51, 51.2, 378, 756, 756, 1513, 1513, _)),
-    _Device("NVIDIA H100 NVL", 2, (_, 60, 417.5, 835.5, 835.5, _, 1670.5, _)),
-    _Device("NVIDIA H200", 2, (67, 67, 494.5, 989.5, 989.5, 1979, 1979, _)),
-    _Device("NVIDIA H200 NVL", 2, (_, 60, _, _, _, _, _, _)),
-    _Device("NVIDIA GH200 480GB;NVIDIA GH200 120GB", 2, (_, 67, 494.5, 989.5, 989.5, 1979, 1979, _)),
-    _Device("NVIDIA GH200 96GB HBM3;NVIDIA GH200 144G HBM3e", 2, (_, 67, 494.5, 989.5, 989.5, 1979, 1979, _)),
-    _Device("NVIDIA H20", _, (1, 44, 74, 148, 148, _, 296, _)),
-    _Device("NVIDIA B200", 2, (_, _, 1125, 2250, 2250, 4500, 4500, 9000)),
+    _Device("Tesla V100-SXM2-16GB;Tesla V100-SXM2-32GB", 1, (7.8, 15.7, 0, 125, 0, 0, 0, 0)),
+    _Device("Tesla V100-PCIE-16GB;Tesla V100-PCIE-32GB", 1, (7, 14, 0, 112, 0, 0, 0, 0)),
+    _Device("Tesla V100S-PCIE-32GB", 1, (8.2, 16.4, 0, 130, 0, 0, 0, 0)),
+    _Device("Tesla T4", 1, (0, 8.1, 0, 65, 0, 0, 130, 0)),
+    _Device("NVIDIA A10", 2, (0, 31.2, 62.5, 125, 125, 0, 250, 0)),
+    _Device("NVIDIA A100-SXM4-40GB;A100-SXM4-40GB", 2, (19.5, 19.5, 156, 312, 312, 0, 624, 0)),
+    _Device("NVIDIA A100-SXM4-80GB", 2, (19.5, 19.5, 156, 312, 312, 0, 624, 0)),
+    _Device("NVIDIA A100-PCIE-40GB;NVIDIA A100 80GB PCIe", 2, (19.5, 19.5, 156, 312, 312, 0, 624, 0)),
+    _Device("NVIDIA L4", 2, (0, 30.3, 60, 121, 121, 242, 242, 0)),
+    _Device("NVIDIA L40", 2, (0, 90.5, 90.5, 181, 181, 0, 362, 0)),
+    _Device("NVIDIA L40S", 2, (0, 91.6, 183, 362, 362, 733, 733, 0)),
+    _Device("NVIDIA GeForce RTX 3090", 2, (0, 35.6, 35.6, 71, 71, 0, 284, 0)),
+    _Device("NVIDIA GeForce RTX 4090", 2, (0, 82.6, 82.6, 165.2, 165.2, 330.3, 660.6, 0)),
+    _Device("NVIDIA GeForce RTX 5090", 2, (0, 104.8, 0, 209.5, 209.5, 0, 838, 1676)),
+    _Device("NVIDIA H100 80GB HBM3", 2, (67, 67, 494.5, 989.5, 989.5, 1979, 1979, 0)),
+    _Device("NVIDIA H100 PCIe", 2, (51, 51.2, 378, 756, 756, 1513, 1513, 0)),
+    _Device("NVIDIA H100 NVL", 2, (0, 60, 417.5, 835.5, 835.5, 0, 1670.5, 0)),
+    _Device("NVIDIA H200", 2, (67, 67, 494.5, 989.5, 989.5, 1979, 1979, 0)),
+    _Device("NVIDIA H200 NVL", 2, (0, 60, 0, 0, 0, 0, 0, 0)),
+    _Device("NVIDIA GH200 480GB;NVIDIA GH200 120GB", 2, (0, 67, 494.5, 989.5, 989.5, 1979, 1979, 0)),
+    _Device("NVIDIA GH200 96GB HBM3;NVIDIA GH200 144G HBM3e", 2, (0, 67, 494.5, 989.5, 989.5, 1979, 1979, 0)),
+    _Device("NVIDIA H20", 0, (1, 44, 74, 148, 148, 0, 296, 0)),
+    _Device("NVIDIA B200", 2, (0, 0, 1125, 2250, 2250, 4500, 4500, 9000)),
     _Device("NVIDIA GB200", 2, (40, 80, 1250, 2500, 2500, 5000, 5000, 10000)),
-    _Device("AMD Instinct MI300X", _, (_, 163.4, 653.7, 1307.4, 1307.4, _, _, _)),
-    _Device("TPU v4", 1, (_, _, _, _, 275, _, 275, _)),
-    _Device("TPU v5 lite;TPU v5e", 1, (_, _, _, _, 197, _, 394, _)),
-    _Device("TPU v5;TPU v5p", 1, (_, _, _, _, 459, _, 918, _)),
-    _Device("TPU v6 lite;TPU v6e", 1, (_, _, _, _, 918, 918, 1836, _)),
-    _Device("TPU7x;TPU7", 1, (_, _, _, _, 1153.5, 2307, _, _)),  # Half a chip is one device.
+    _Device("AMD Instinct MI300X", 0, (0, 163.4, 653.7, 1307.4, 1307.4, 0, 0, 0)),
+    _Device("TPU v4", 1, (0, 0, 0, 0, 275, 0, 275, 0)),
+    _Device("TPU v5 lite;TPU v5e", 1, (0, 0, 0, 0, 197, 0, 394, 0)),
+    _Device("TPU v5;TPU v5p", 1, (0, 0, 0, 0, 459, 0, 918, 0)),
+    _Device("TPU v6 lite;TPU v6e", 1, (0, 0, 0, 0, 918, 918, 1836, 0)),
+    _Device("TPU7x;TPU7", 1, (0, 0, 0, 0, 1153.5, 2307, 0, 0)),  # Half a chip is one device.
 )
 _BY_KIND = {kind: device for device in _DEVICES for kind in device.kinds.split(";")}
 
@@ -95,7 +94,7 @@ def peak_flops(device_kind: str, dtype: jax.typing.DTypeLike, sparse: bool = Fal
     if name not in peaks:
         raise InputError(f"No {name} peak is known for {device_kind!r}, only {', '.join(peaks)}; {_REMEDY}.")
     factor = _BY_KIND[device_kind].sparse_factor if sparse and name not in ("float64", "float32") else 1
-    if factor is None:
+    if not factor:
         raise InputError(f"No sparse peak is known for {device_kind!r}; use sparse=False and scale that.")
     return peaks[name] * factor
 
@@ -105,7 +104,7 @@ def dense_peaks(device_kind: str) -> dict[str, float]:
     if device_kind not in _BY_KIND:
         return {}
     cells = zip(_TYPES, _BY_KIND[device_kind].teraflops, strict=True)
-    return {name: teraflops * 1e12 for name, teraflops in cells if teraflops is not None}
+    return {name: teraflops * 1e12 for name, teraflops in cells if teraflops}
 
 
 def type_name(dtype: jax.typing.DTypeLike) -> str:

@@ -1,0 +1,159 @@
+"""FLOP counts against values derived by hand."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import pytest
+from jax import lax
+from jax.experimental import pallas as pl
+from jax.sharding import AbstractMesh, AxisType
+from jax.sharding import PartitionSpec as P
+
+from jaxfront._errors import InputError
+from jaxfront.cost import count_flops
+
+
+def array(*shape, dtype="float32"):
+    return jax.ShapeDtypeStruct(shape, dtype)
+
+
+W, X = array(16, 16), array(8, 16)
+LAYER = 2 * 8 * 16 * 16
+
+
+def layer(w, x):
+    return jnp.tanh(x @ w)
+
+
+def with_gradients(fn):
+    return jax.value_and_grad(lambda w, x: fn(w, x).sum(), argnums=(0, 1))
+
+
+def test_a_product_is_two_flops_for_each_multiply_add():
+    count = count_flops(layer, W, X)
+    assert (count.matmul, count.hardware, count.uncounted, count.branches_differ) == (LAYER, LAYER, (), False)
+    assert count_flops(jnp.tanh, X).matmul == 0
+
+
+def test_batch_axes_count_once_and_huge_counts_are_exact():
+    scores = functools.partial(jnp.einsum, "bqhd,bkhd->bhqk")
+    q, k = array(1001, 100_003, 97, 129), array(1001, 100_019, 97, 129)
+    assert count_flops(scores, q, k).matmul == 2 * 1001 * 97 * 100_003 * 100_019 * 129
+
+
+def test_nested_jit_vmap_and_gradients():
+    assert count_flops(jax.jit(jax.vmap(jax.jit(layer), (None, 0))), W, array(5, 8, 16)).matmul == 5 * LAYER
+    assert count_flops(with_gradients(jax.jit(layer)), W, X).matmul == 3 * LAYER
+
+
+def test_arguments_that_are_not_arrays_stay_static():
+    @functools.partial(jax.jit, static_argnames=("depth", "name"))
+    def model(params, x, depth, name):
+        return functools.reduce(lambda x, _: layer(params[name], x), range(depth), x)
+
+    assert count_flops(model, {"w": jnp.ones((16, 16), jnp.float32)}, X, 3, name="w").matmul == 3 * LAYER
+
+
+def test_custom_derivatives_count_what_they_run():
+    forward = jax.custom_jvp(layer)
+    forward.defjvp(lambda primals, tangents: (layer(*primals), tangents[1]))
+    backward = jax.custom_vjp(layer)
+    backward.defvjp(lambda w, x: (layer(w, x), w), lambda w, g: (w, g @ w))
+    counts = [count_flops(fn, W, X).matmul for fn in (forward, backward, with_gradients(backward))]
+    assert counts == [LAYER, LAYER, 2 * LAYER]
+
+
+def stack(block):
+    return lambda ws, x: lax.scan(lambda x, w: (block(w, x), None), x, ws)[0]
+
+
+def test_scans_count_their_length_times():
+    assert count_flops(stack(stack(layer)), array(3, 7, 16, 16), X).matmul == 21 * LAYER
+    assert count_flops(lambda w, x: lax.fori_loop(0, 5, lambda _, x: x @ w, x), W, X).matmul == 5 * LAYER
+
+
+@pytest.mark.parametrize(("policy", "passes"), [(None, 4), (jax.checkpoint_policies.dots_saveable, 3)])
+def test_recomputation_is_hardware_work_but_not_model_work(policy, passes):
+    model = stack(jax.checkpoint(jax.jit(layer), policy=policy))
+    count = count_flops(with_gradients(model), array(7, 16, 16), X)
+    assert (count.matmul, count.hardware) == (3 * 7 * LAYER, passes * 7 * LAYER)
+    assert count_flops(model, array(7, 16, 16), X).matmul == 7 * LAYER
+
+
+def test_a_cond_counts_its_dearest_branch_and_says_so():
+    def choose(other):
+        return count_flops(lambda w, x: lax.cond(x[0, 0] > 0, layer, other, w, x), W, X)
+
+    uneven, even = choose(lambda w, x: x @ w @ w), choose(lambda w, x: x @ w)
+    assert (uneven.matmul, uneven.branches_differ) == (2 * LAYER, True)
+    assert (even.matmul, even.branches_differ) == (LAYER, False)
+
+
+@pytest.mark.parametrize(
+    ("convolve", "channels", "multiply_adds"),
+    [
+        (functools.partial(lax.conv_general_dilated, window_strides=(1, 1), padding="SAME"), 4, 12 * 12 * 4),
+        (functools.partial(lax.conv_general_dilated, window_strides=(1, 1), padding="VALID"), 4, 10 * 10 * 4),
+        (functools.partial(lax.conv_general_dilated, window_strides=(2, 2), padding="SAME"), 4, 6 * 6 * 4),
+        (
+            functools.partial(
+                lax.conv_general_dilated, window_strides=(1, 1), padding="SAME", feature_group_count=2
+            ),
+            2,
+            12 * 12 * 2,
+        ),
+        (functools.partial(lax.conv_transpose, strides=(2, 2), padding="SAME"), 4, 12 * 12 * 4),
+    ],
+    ids=["same", "valid", "strided", "grouped", "transposed"],
+)
+def test_a_convolution_and_each_of_its_gradients_cost_the_same(convolve, channels, multiply_adds):
+    def conv(kernel, image):
+        return convolve(image, kernel, dimension_numbers=("NHWC", "HWIO", "NHWC"))
+
+    arguments = array(3, 3, channels, 6), array(5, 12, 12, 4)
+    expected = 2 * 5 * 6 * 3 * 3 * multiply_adds
+    assert count_flops(conv, *arguments).matmul == expected
+    assert count_flops(with_gradients(conv), *arguments).matmul == 3 * expected
+
+
+def test_a_ragged_product_sends_each_row_to_one_expert():
+    def experts(w, x):
+        return lax.ragged_dot(x, w, jnp.array([2, 5, 1], jnp.int32))
+
+    assert count_flops(experts, array(3, 16, 16), X).matmul == LAYER
+    assert count_flops(with_gradients(experts), array(3, 16, 16), X).matmul == 3 * LAYER
+
+
+@pytest.mark.parametrize(
+    ("columns", "check_vma", "copies"), [("model", True, 1), ("model", False, 1), (None, True, 4)]
+)
+def test_shard_map_counts_all_devices_and_replicas_only_as_hardware(columns, check_vma, copies):
+    mesh = AbstractMesh((2, 4), ("data", "model"), axis_types=(AxisType.Auto,) * 2)
+    specs = {"in_specs": (P(None, columns), P("data")), "out_specs": P("data", columns)}
+    count = count_flops(jax.shard_map(layer, mesh=mesh, check_vma=check_vma, **specs), W, X)
+    assert (count.matmul, count.hardware) == (LAYER, copies * LAYER)
+
+
+def copy_kernel(source, target):
+    target[...] = source[...]
+
+
+@pytest.mark.parametrize(
+    ("opaque", "names"),
+    [
+        (lambda w: lax.while_loop(lambda w: w[0, 0] < 9, lambda w: w @ w, w), ("while",)),
+        (lambda w: lax.while_loop(lambda w: w[0, 0] < 9, lambda w: w + 1, w), ()),
+        (lambda w: jax.pure_callback(abs, W, w), ("pure_callback",)),
+        (lambda w: pl.pallas_call(copy_kernel, out_shape=W)(w), ("pallas_call",)),
+        (lambda w: jnp.linalg.solve(w, w), ("lu", "triangular_solve")),
+    ],
+)
+def test_what_cannot_be_counted_is_named(opaque, names):
+    count = count_flops(lambda w, x: layer(jax.jit(opaque)(w), x), W, X)
+    assert (count.matmul, count.uncounted) == (LAYER, names)
+
+
+def test_a_result_in_place_of_the_function_is_refused():
+    with pytest.raises(InputError, match="give the function"):
+        count_flops(jnp.ones(3))

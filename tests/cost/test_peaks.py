@@ -1,0 +1,94 @@
+import csv
+import itertools
+import os
+import types
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+from jaxfront._errors import InputError
+from jaxfront.cost import _measure, peak_flops
+from jaxfront.cost._measure import Peak, device_peak
+from jaxfront.cost._peaks import _BY_KIND, dense_peaks
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype", "teraflops"),
+    [
+        ("NVIDIA H100 80GB HBM3", "bfloat16", 989.5),
+        ("NVIDIA H200", jnp.bfloat16, 989.5),
+        ("NVIDIA H100 NVL", "bf16", 835.5),
+        ("NVIDIA H20", "bfloat16", 148),
+        ("NVIDIA H200", jnp.float8_e4m3fn, 1979),
+        ("NVIDIA L4", "float16", 121),
+        ("NVIDIA L40S", "float16", 362),
+        ("NVIDIA A100-SXM4-80GB", jnp.dtype("float32"), 19.5),
+        ("NVIDIA A100-SXM4-80GB", "tf32", 156),
+        ("TPU v4", "bfloat16", 275),
+    ],
+)
+def test_peaks_are_the_published_dense_figures(kind, dtype, teraflops):
+    assert peak_flops(kind, dtype) == pytest.approx(teraflops * 1e12)
+
+
+def test_every_peak_is_in_the_public_table():
+    if "JAXFRONT_TEST_DATA" not in os.environ:
+        pytest.skip("JAXFRONT_TEST_DATA is not set")
+    with Path(os.environ["JAXFRONT_TEST_DATA"], "device_peaks.csv").open() as file:
+        rows = {kind: row for row in csv.DictReader(file) for kind in row["device_kinds"].split(";")}
+    columns = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
+    for kind, device in _BY_KIND.items():
+        row = {**rows[kind], "float64": rows[kind]["fp64_tensor"] or rows[kind]["fp64"]}
+        assert device.sparse_factor in (0, int(row["sparse_factor"]))
+        for name, flops in dense_peaks(kind).items():
+            assert flops == pytest.approx(float(row[columns.get(name, name)]) * 1e12), (kind, name)
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype", "factor"),
+    [("NVIDIA H200", "bfloat16", 2), ("NVIDIA H200", "float32", 1), ("Tesla T4", "float16", 1)],
+)
+def test_sparsity_helps_only_tensor_cores_that_have_it(kind, dtype, factor):
+    assert peak_flops(kind, dtype, sparse=True) == factor * peak_flops(kind, dtype)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("cpu", "float32"),
+        ("H100", "bfloat16"),
+        ("NVIDIA H20-3e", "bfloat16"),
+        ("NVIDIA A10G", "bfloat16"),
+        ("Tesla T4", "bfloat16"),
+        ("NVIDIA H200", "complex64"),
+        ("NVIDIA H200", None),
+        ("NVIDIA H200", 16),
+    ],
+)
+def test_nothing_is_guessed_and_the_error_says_what_to_do(arguments):
+    with pytest.raises(InputError, match=r"datasheet.*measure"):
+        peak_flops(*arguments)
+
+
+def test_an_unconfirmed_sparse_peak_is_refused():
+    with pytest.raises(InputError, match="sparse"):
+        peak_flops("AMD Instinct MI300X", "bfloat16", sparse=True)
+
+
+def test_a_published_peak_is_not_measured():
+    assert device_peak(types.SimpleNamespace(device_kind="NVIDIA H200")) == Peak(67e12, "published")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_measured_peak_is_the_work_done_over_the_time_it_took(monkeypatch, dtype):
+    # By this clock every product takes 1/8 s, so there is time for only the first size.
+    clock = types.SimpleNamespace(perf_counter=itertools.count(step=0.125).__next__)
+    monkeypatch.setattr(_measure, "time", clock)
+    assert device_peak(jax.devices("cpu")[0], dtype) == Peak(2 * 256**3 / 0.125, "measured")
+
+
+def test_a_type_that_the_device_may_only_emulate_is_not_measured():
+    with pytest.raises(InputError, match="can be measured"):
+        device_peak(jax.devices("cpu")[0], "tf32")
