@@ -1,6 +1,5 @@
 """The file under a recorder: its lock, its header, resuming, and its end record."""
 
-import fcntl
 import os
 from pathlib import Path
 from typing import BinaryIO
@@ -11,6 +10,7 @@ from jaxfront._errors import InputError
 from jaxfront.determinism._environment import describe_environment
 from jaxfront.determinism._format import Line, LogReader, Tally, encode, header, is_record
 from jaxfront.io._atomic import sync_folder
+from jaxfront.io._lock import lock
 
 
 class LogFile:
@@ -24,8 +24,9 @@ class LogFile:
         self._path = path
         self._tally = Tally()
         environment = describe_environment()
-        self._file = _open_locked(path, resume_at)
+        self._file = _open(path, resume_at)
         try:
+            lock(self._file, path)
             if resume_at:
                 self._resume(resume_at, environment)
             else:
@@ -97,22 +98,13 @@ class LogFile:
         )
 
 
-def _open_locked(path: Path, resume_at: int | None) -> BinaryIO:
+def _open(path: Path, resume_at: int | None) -> BinaryIO:
     if resume_at and not path.exists():
         raise InputError(
             f"{path} does not exist, so it cannot resume at step {resume_at}; start from step 0."
         )
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        file = os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b")
+        return os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b")
     except OSError as error:
         raise InputError(f"{path} cannot be written ({error.strerror}); give another path.") from error
-    try:
-        # The system releases this lock when the process dies, so a kill leaves nothing to clean up.
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        file.close()
-        if isinstance(error, BlockingIOError):
-            raise InputError(f"{path} is open in another Recorder; give each writer its own path.") from None
-        raise InputError(f"{path} cannot be locked ({error.strerror}); use another file system.") from error
-    return file

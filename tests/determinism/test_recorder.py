@@ -163,7 +163,7 @@ def test_a_file_is_never_overwritten_or_shared(path):
     data = run(path)
     with pytest.raises(InputError, match="exists already"):
         Recorder(path)
-    with Recorder(path, resume_at=4), pytest.raises(InputError, match="another Recorder"):
+    with Recorder(path, resume_at=4), pytest.raises(InputError, match="another writer"):
         Recorder(path, resume_at=0)
     assert path.read_bytes() == data
     path.write_text("notes")

@@ -1,0 +1,88 @@
+"""Picks a command, and turns its outcome or its error into output and an exit status."""
+
+import io
+import json
+import os
+import sys
+import traceback
+import warnings
+from collections.abc import Sequence
+
+from jaxfront._errors import InputError
+from jaxfront.cli import _diff, _train, _verify
+from jaxfront.cli._command import Command
+from jaxfront.runs import _flags
+from jaxfront.runs._progress import say
+
+_COMMANDS = {command.name: command for command in (_train.COMMAND, _verify.COMMAND, _diff.COMMAND)}
+_HELP_FLAGS = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
+_BAD_INPUT, _FAILURE, _INTERRUPTED = 2, 3, 130
+
+
+def _overview() -> str:
+    commands = "\n".join(f"  {command.name:<8} {command.purpose}" for command in _COMMANDS.values())
+    return (
+        f"Usage: jaxfront COMMAND [FLAGS]\n\n{commands}\n\nSee jaxfront COMMAND --help.\n"
+        "Exit status: 0 done, 1 the runs differ, 2 bad input, 3 an internal failure."
+    )
+
+
+def _usage(command: Command) -> str:
+    return " ".join(["jaxfront", command.name, *command.arguments, "[FLAGS]"])
+
+
+def _help(command: Command) -> str:
+    return (
+        f"Usage: {_usage(command)}\n\n{command.purpose}\n\nExample:\n  {command.example}\n\nFlags:\n"
+        f"{_flags.describe(command.flags)}\n  {'--flagfile':<19} Read flags from a file, one to a line."
+    )
+
+
+def _ask_for_repeatable_gpu_ops() -> None:
+    """On a GPU, XLA otherwise adds floats with atomics and picks kernels by timing them."""
+    flag, given = "--xla_gpu_exclude_nondeterministic_ops", os.environ.get("XLA_FLAGS", "")
+    if flag not in given:
+        os.environ["XLA_FLAGS"] = f"{given} {flag}=true".strip()
+
+
+def _run(arguments: Sequence[str]) -> int:
+    if not arguments or arguments[0] in {*_HELP_FLAGS, "help"}:
+        print(_overview(), file=sys.stdout if arguments else sys.stderr)
+        return 0 if arguments else _BAD_INPUT
+    if arguments[0] not in _COMMANDS:
+        raise InputError(f"{arguments[0]!r} is not a command. Start with one of {', '.join(_COMMANDS)}.")
+    command = _COMMANDS[arguments[0]]
+    if _HELP_FLAGS.intersection(arguments):
+        print(_help(command))
+        return 0
+    flags, positional = _flags.parse(command.flags, arguments[1:])
+    if len(positional) != len(command.arguments):
+        wanted = " and ".join(command.arguments) or "only flags"
+        raise InputError(f"{command.name} takes {wanted}, and got {positional}. Usage: {_usage(command)}")
+    _ask_for_repeatable_gpu_ops()
+    outcome = command.run(flags, *positional)
+    print(json.dumps(outcome.results, allow_nan=False) if flags.json else outcome.summary)
+    return outcome.status
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(
+            errors="backslashreplace"
+        )  # An item's name may not fit the terminal's encoding.
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+        try:
+            return _run(sys.argv[1:] if arguments is None else arguments)
+        except InputError as error:
+            say(f"jaxfront: {' '.join(str(error).splitlines())}")
+            return _BAD_INPUT
+        except KeyboardInterrupt:
+            say("jaxfront: Interrupted. The same command resumes a run from its last checkpoint.")
+            return _INTERRUPTED
+        except (OSError, MemoryError) as error:
+            say(f"jaxfront: {error or 'Out of memory'}")
+            return _BAD_INPUT if isinstance(error, PermissionError) else _FAILURE
+        except Exception:
+            traceback.print_exc()
+            return _FAILURE

@@ -1,0 +1,51 @@
+"""The training loop's clock, and `metrics.jsonl`."""
+
+import contextlib
+import dataclasses
+import itertools
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from jaxfront.io._atomic import atomic_write
+
+
+@dataclasses.dataclass
+class Totals:
+    """Sums over a whole run, which its checkpoints carry across a resume."""
+
+    hits: int = 0
+    misses: int = 0
+    timed_steps: int = 0
+    timed_seconds: float = 0.0
+
+
+class MetricsFile:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    def append(self, **metrics: Any) -> None:
+        self._file.write(json.dumps(metrics, allow_nan=False).encode() + b"\n")
+        self._file.flush()
+
+    def sync(self) -> None:
+        os.fsync(self._file.fileno())
+
+
+def _is_before(line: bytes, step: int) -> bool:
+    try:
+        return line.endswith(b"\n") and json.loads(line)["step"] < step
+    except (ValueError, KeyError, TypeError):
+        return False
+
+
+@contextlib.contextmanager
+def metrics_file(path: Path, *, resume_at: int) -> Iterator[MetricsFile]:
+    """Opens `path` for the steps from `resume_at` on, dropping what a killed run wrote about them."""
+    if path.exists():
+        with path.open("rb") as old, atomic_write(path) as new:
+            new.writelines(itertools.takewhile(lambda line: _is_before(line, resume_at), old))
+    with path.open("ab") as file:
+        yield MetricsFile(file)

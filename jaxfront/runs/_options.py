@@ -1,0 +1,89 @@
+"""The main job's options."""
+
+import dataclasses
+import math
+import os
+from typing import Self
+
+from jaxfront._cache_layout import POLICIES, WAYS
+from jaxfront._errors import InputError
+from jaxfront.runs._flags import Role, option
+
+_DEFAULT_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 12, 3000, 30_000
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainOptions:
+    data: str | None = option(
+        None,
+        Role.INPUT,
+        "A CSV, TSV or Parquet file with a row for each (user, item) interaction. Default: which function "
+        "of Python's standard library uses which identifier.",
+    )
+    user_column: str | None = option(None, Role.INPUT, "A name, or a position from 1. Default: a usual name.")
+    item_column: str | None = option(None, Role.INPUT, "A name, or a position from 1. Default: a usual name.")
+    delimiter: str | None = option(None, Role.INPUT, "What separates columns, or 'tab'. Default: detected.")
+    encoding: str | None = option(None, Role.INPUT, "The text's encoding. Default: detected.")
+    header: bool | None = option(None, Role.INPUT, "Whether a row names the columns. Default: detected.")
+
+    steps: int | None = option(
+        None,
+        Role.LENGTH,
+        f"Training steps. Default: {_DEFAULT_EPOCHS} passes over the data, within {_FEWEST_STEPS} to "
+        f"{_MOST_STEPS} steps.",
+        lower_bound=1,
+    )
+    seed: int = option(0, Role.RESULT, "Decides all that is random.", lower_bound=0, upper_bound=2**32 - 1)
+    dim: int = option(64, Role.RESULT, "The length of an embedding.", lower_bound=1)
+    batch_size: int = option(512, Role.RESULT, "Pairs a step.", lower_bound=1)
+    negatives: int = option(256, Role.RESULT, "Sampled items that a step's pairs share.", lower_bound=1)
+    learning_rate: float = option(0.1, Role.RESULT, "Adagrad's, for the embeddings.", lower_bound=0)
+    l2: float = option(0.06, Role.RESULT, "The penalty on each pair's two embeddings.", lower_bound=0)
+    eval_pairs: int = option(
+        20_000, Role.RESULT, "A tenth of the pairs is held out, but at most this many.", lower_bound=0
+    )
+    clusters: int | None = option(
+        None,
+        Role.RESULT,
+        "Clusters of items. Default: 64, but at most a quarter of the items.",
+        lower_bound=1,
+    )
+    implementation: str | None = option(
+        None, Role.RESULT, "'cpu' or 'xla', for the cache and KMeans. Default: the fastest here."
+    )
+
+    cache_rows: int | None = option(
+        None, Role.TUNING, "Rows in the cache. Default: a quarter of the ids, rounded down.", lower_bound=1
+    )
+    policy: str = option("decay", Role.TUNING, "The cache's eviction policy.", enum_values=list(POLICIES))
+    chunk_rows: int = option(4096, Role.TUNING, "Items that KMeans reads at a time.", lower_bound=1)
+    checkpoint_every: int = option(
+        1000, Role.TUNING, "Steps between checkpoints, or 0 for only the last.", lower_bound=0
+    )
+
+    def __post_init__(self) -> None:
+        for name in ("learning_rate", "l2"):
+            if not math.isfinite(getattr(self, name)):
+                raise InputError(f"--{name} is {getattr(self, name)}. Give a finite number.")
+        if self.data == "":
+            raise InputError("--data is empty. Give a file, or leave the flag out for the built-in data.")
+        if self.data is None:
+            for name in ("user_column", "item_column", "delimiter", "encoding", "header"):
+                if getattr(self, name) is not None:
+                    raise InputError(f"--{name} describes a file, and there is none. Give --data too.")
+
+    def settled(self, *, users: int, items: int, train_pairs: int) -> Self:
+        """Fills in the defaults that depend on the data, and spells the rest as a flagfile needs them."""
+        if self.clusters is not None and self.clusters > items:
+            raise InputError(f"--clusters is {self.clusters}, but there are only {items} items. Give fewer.")
+        steps = math.ceil(_DEFAULT_EPOCHS * train_pairs / self.batch_size)
+        return dataclasses.replace(
+            self,
+            data=self.data and os.path.abspath(self.data),
+            user_column=self.user_column and self.user_column.strip(),
+            item_column=self.item_column and self.item_column.strip(),
+            delimiter=self.delimiter and {"\t": "tab", " ": "space"}.get(self.delimiter, self.delimiter),
+            steps=self.steps or min(max(steps, _FEWEST_STEPS), _MOST_STEPS),
+            clusters=self.clusters or min(max(items // 4, 1), 64),
+            cache_rows=self.cache_rows or max((users + items) // 4 // WAYS, 1) * WAYS,
+        )

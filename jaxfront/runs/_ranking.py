@@ -1,0 +1,101 @@
+"""Held-out AUC and recall: each pair's item is ranked against every item that its user never touched."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxfront import embedding
+from jaxfront.models._recommender import Recommender
+from jaxfront.runs._pairs import Pairs
+from jaxfront.runs._progress import progress
+from jaxfront.runs._step import Diverged
+
+TOP = 20
+_BLOCK_PAIRS, _BLOCK_ITEMS = 512, 4096
+
+
+class Quality(NamedTuple):
+    """Means over the held-out pairs. A tie counts as its expectation under a random order."""
+
+    auc: float
+    recall: float
+
+
+def _quality(above: np.ndarray, tied: np.ndarray, rivals: np.ndarray) -> Quality:
+    return Quality(
+        auc=float(np.mean(1 - (above + tied / 2) / rivals)),
+        recall=float(np.mean(np.clip((TOP - above) / (tied + 1), 0, 1))),
+    )
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _count_rivals(
+    model: Recommender, variables: Any, users: jax.Array, true: Any, others: Any, is_rival: jax.Array
+) -> jax.Array:
+    """How many of a block's items score above and as each pair's own, for the model and for popularity,
+    and how many scores are not finite.
+
+    `true` and `others` are items' rows, log frequencies and counts.
+    """
+    bound = model.bind(variables)
+    queries = bound.tower(users)
+    own, scores = bound.paired(queries, *true[:2]), bound.scores(queries, *others[:2])
+    contests = [(scores, own[:, None]), (others[2][None], true[2][:, None])]
+    outcomes = [outcome for theirs, ours in contests for outcome in (theirs > ours, theirs == ours)]
+    # A NaN is above nothing, so it would pass for a perfect ranking.
+    outcomes.append(~jnp.isfinite(scores + own[:, None]))
+    return jnp.stack([(outcome & is_rival).sum(1, dtype=jnp.int32) for outcome in outcomes])
+
+
+def _rival_mask(codes: np.ndarray, users: np.ndarray, start: int, stop: int, width: int) -> np.ndarray:
+    """Whether each user never touched each item from `start` on. `codes` are the sorted pairs."""
+    is_rival = np.zeros((len(users), width), bool)
+    is_rival[:, : stop - start] = True
+    origins = users.astype(np.int64) << 32 | start
+    first, last = np.searchsorted(codes, [origins, origins + (stop - start)])
+    rows = np.repeat(np.arange(len(users)), last - first)
+    touched = np.arange(len(rows)) + (last - np.cumsum(last - first))[rows]
+    is_rival[rows, codes[touched] - origins[rows]] = False
+    return is_rival
+
+
+def evaluate(
+    table: embedding.Table, model: Recommender, variables: Any, pairs: Pairs
+) -> tuple[Quality, Quality] | None:
+    """Returns the model's quality and the popularity baseline's, or None if no pair can be ranked.
+
+    The items stream past in blocks, so neither they nor the scores are ever whole on the device.
+    """
+    item_total = len(pairs.item_counts)
+    rivals = item_total - np.bincount(pairs.users)[pairs.users[pairs.held_out]]
+    held_out, rivals = pairs.held_out[rivals > 0], rivals[rivals > 0]
+    if not len(held_out):
+        return None
+
+    def described(items: np.ndarray) -> Any:
+        rows, counts = table.read({"item": items})["item"], pairs.item_counts[items].astype(np.int32)
+        return jax.device_put((rows, pairs.log_frequencies(items), counts))
+
+    blocks = [
+        (users, jax.device_put(table.read({"user": users})["user"]), described(pairs.items[block]))
+        for block in np.pad(held_out, (0, -len(held_out) % _BLOCK_PAIRS), "edge").reshape(-1, _BLOCK_PAIRS)
+        for users in [pairs.users[block]]
+    ]
+    codes = pairs.users.astype(np.int64) << 32 | pairs.items
+    width = min(_BLOCK_ITEMS, item_total)
+    counts = np.zeros((len(blocks), 5, _BLOCK_PAIRS), np.int64)
+    with progress("evaluate", total=item_total, unit="item") as bar:
+        for start in range(0, item_total, width):
+            stop = min(start + width, item_total)
+            others = described(np.minimum(start + np.arange(width), stop - 1))
+            for total, (users, user_rows, true) in zip(counts, blocks, strict=True):
+                is_rival = _rival_mask(codes, users, start, stop, width)
+                total += np.asarray(_count_rivals(model, variables, user_rows, true, others, is_rival))
+            bar.update(stop - start)
+    above, tied, popular_above, popular_tied, not_finite = np.hstack(list(counts))[:, : len(held_out)]
+    if not_finite.any():
+        raise Diverged("some scores are not finite")
+    return _quality(above, tied, rivals), _quality(popular_above, popular_tied, rivals)

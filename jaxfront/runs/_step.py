@@ -1,0 +1,76 @@
+"""The main job's training step, as a pure function."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxfront import determinism, embedding
+from jaxfront._errors import InputError
+from jaxfront.models._recommender import Recommender, sampled_softmax_loss
+from jaxfront.runs._options import TrainOptions
+from jaxfront.runs._pairs import Example
+
+# Every pair of every step moves the dense weights, which therefore take smaller steps than a row does.
+_DENSE_RATE_SHARE = 0.1
+
+
+class Diverged(InputError):
+    def __init__(self, symptom: str) -> None:
+        super().__init__(
+            f"Training diverged: {symptom}. Give a lower --learning_rate or --l2, and another --workdir."
+        )
+
+
+class Dense(NamedTuple):
+    """All that is trained outside the table."""
+
+    variables: Any
+    optimizer_state: Any
+
+
+class Step:
+    """Call it on `(dense, batch, example)` for the new `Dense`, the rows' gradient and the fingerprints."""
+
+    def __init__(self, options: TrainOptions) -> None:
+        self.model = Recommender(options.dim)
+        self._optimizer = optax.adagrad(options.learning_rate * _DENSE_RATE_SHARE)
+        self._l2 = options.l2
+
+    def initial(self) -> Dense:
+        row = jnp.zeros((1, self.model.dim), jnp.float32)
+        variables = self.model.init(jax.random.key(0), row, method="tower")  # No initial value is random.
+        return Dense(variables, self._optimizer.init(variables))
+
+    def _loss(
+        self, variables: Any, rows: jax.Array, batch: embedding.Batch, example: Example
+    ) -> tuple[jax.Array, jax.Array]:
+        """Summed over the batch, so that a row's gradient does not shrink as the batch grows."""
+        vectors, n = batch.gather(rows), len(example.users)
+        model = self.model.bind(variables)
+        queries, items, log_frequencies = (
+            model.tower(vectors["user"]),
+            vectors["item"],
+            example.log_frequencies,
+        )
+        true = model.paired(queries, items[:n], log_frequencies[:n])
+        sampled = model.scores(queries, items[n:], log_frequencies[n:])
+        logits = jnp.column_stack([true, sampled])
+        is_hit = example.items[:n, None] == example.items[None, n:]
+        # On the users' rows instead of their queries, the tower would learn to scale its way round it.
+        penalty = self._l2 * (jnp.sum(queries**2) + jnp.sum(items[:n] ** 2))
+        return sampled_softmax_loss(logits, example.log_expected_draws, is_hit).sum() + penalty, logits
+
+    def __call__(
+        self, dense: Dense, batch: embedding.Batch, example: Example
+    ) -> tuple[Dense, jax.Array, dict[str, determinism.Fingerprint]]:
+        (loss, logits), (dense_grads, row_grads) = jax.value_and_grad(self._loss, (0, 1), has_aux=True)(
+            dense.variables, batch.rows, batch, example
+        )
+        updates, state = self._optimizer.update(dense_grads, dense.optimizer_state)
+        prints = {
+            "logits": determinism.fingerprint(logits),
+            "loss": determinism.fingerprint(loss / len(logits)),
+        }
+        return Dense(optax.apply_updates(dense.variables, updates), state), row_grads, prints

@@ -1,0 +1,111 @@
+"""The training loop, with its checkpoints and timing."""
+
+import dataclasses
+import math
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+
+from jaxfront import cost, determinism, embedding
+from jaxfront.io._checkpoint import MANIFEST
+from jaxfront.runs._metrics import MetricsFile, Totals
+from jaxfront.runs._options import TrainOptions
+from jaxfront.runs._pairs import Example, Pairs, Sampler
+from jaxfront.runs._progress import progress
+from jaxfront.runs._step import Diverged, Step
+
+# The loop waits for the device, reads the clock and writes a line of metrics once in this many steps.
+_WINDOW_STEPS = 10
+
+
+def _ids(example: Example) -> dict[str, np.ndarray]:
+    return {"user": example.users, "item": example.items}
+
+
+class Trainer:
+    """Holds a run's state, from the checkpoint in `checkpoint` if there is one. Steps count from 0."""
+
+    def __init__(self, options: TrainOptions, pairs: Pairs, checkpoint: Path) -> None:
+        self._options, self._checkpoint = options, checkpoint
+        self._sample = Sampler(
+            pairs, batch_size=options.batch_size, negatives=options.negatives, seed=options.seed
+        )
+        self._step = Step(options)
+        self.model, self.dense, self.totals = self._step.model, self._step.initial(), Totals()
+        settings: dict[str, Any] = {
+            "cache_rows": options.cache_rows,
+            "optimizer": optax.adagrad(options.learning_rate),
+            "policy": options.policy,
+            "implementation": options.implementation,
+        }
+        if (checkpoint / MANIFEST).exists():
+            self.table = embedding.Table.restore(checkpoint, extra=self._extra(), **settings)
+            self.dense = jax.device_put(self.table.extra["dense"])
+            self.totals = Totals(**self.table.extra["totals"])
+        else:
+            self.table = embedding.Table(options.dim, seed=options.seed, **settings)
+
+    def _extra(self) -> dict[str, Any]:
+        return {"dense": self.dense, "totals": dataclasses.asdict(self.totals)}
+
+    def flops_per_step(self) -> int:
+        example = self._sample(0)
+        batch = self.table.lookup(_ids(example), insert=False)
+        return cost.count_flops(self._step, self.dense, batch, example).matmul
+
+    def train(self, steps: int, log: determinism.Recorder, metrics: MetricsFile) -> None:
+        """Trains until the table has had `steps` updates, and ends on a checkpoint."""
+        table, every, first = self.table, self._options.checkpoint_every, self.table.step
+        jitted = jax.jit(self._step)
+        examples = table.prefetch(map(self._sample, range(first, steps)), ids=_ids)
+        with progress("train", initial=first, total=steps, unit="step") as bar:
+            window = _Window(table)
+            for step, (batch, example) in enumerate(examples, first):
+                self.dense, grads, fingerprints = jitted(self.dense, batch, example)
+                table.update(batch, grads)
+                log.record(step, fingerprints)
+                done = step + 1
+                is_checkpoint = done == steps or (every > 0 and done % every == 0)
+                if not (is_checkpoint or step == first or done % _WINDOW_STEPS == 0):
+                    continue
+                loss = fingerprints["loss"].sum.item()
+                if not math.isfinite(loss):
+                    raise Diverged(f"the loss is {loss} at step {step}")
+                # A process's first step is the one that compiles, so it is not timed.
+                rates = window.close(self.totals, self._options.batch_size, is_timed=step != first)
+                metrics.append(step=step, loss=loss, **rates)
+                bar.set_postfix(loss=f"{loss:.3f}", hit_rate=f"{table.stats.hit_rate:.2f}", refresh=False)
+                bar.update(done - bar.n)
+                if is_checkpoint:
+                    # The logs must reach the disk first: a resume can drop their lines, but not redo them.
+                    log.flush()
+                    metrics.sync()
+                    table.save(self._checkpoint, extra=self._extra())
+                window = _Window(table)
+
+
+class _Window:
+    """Some consecutive steps, with no checkpoint among them."""
+
+    def __init__(self, table: embedding.Table) -> None:
+        self._table, self._step, self._stats = table, table.step, table.stats
+        self._start = time.perf_counter()
+
+    def close(self, totals: Totals, batch_size: int, *, is_timed: bool) -> dict[str, float | None]:
+        """Adds the window to `totals`, and returns its own rates."""
+        seconds, steps = time.perf_counter() - self._start, self._table.step - self._step
+        hits, misses = (
+            self._table.stats.hits - self._stats.hits,
+            self._table.stats.misses - self._stats.misses,
+        )
+        totals.hits += hits
+        totals.misses += misses
+        if is_timed:
+            totals.timed_steps += steps
+            totals.timed_seconds += seconds
+        rate = steps * batch_size / seconds if is_timed else None
+        return {"hit_rate": hits / (hits + misses), "samples_per_second": rate}

@@ -1,0 +1,60 @@
+import contextlib
+import io
+import json
+import os
+import types
+
+import numpy as np
+import pytest
+
+from jaxfront.cli._main import main
+from jaxfront.cost._measure import Peak
+from jaxfront.runs import _train
+
+
+def run(*arguments):
+    """Runs the command in this process. Measuring the peak, which takes a second, is left to one test."""
+    out, err = io.StringIO(), io.StringIO()
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+    ):
+        patch.setenv("XLA_FLAGS", os.environ.get("XLA_FLAGS", ""))
+        patch.setattr(_train, "device_peak", lambda device, dtype: Peak(1e11, "measured"))
+        status = main([str(argument) for argument in arguments])
+    results = json.loads(out.getvalue()) if "--json" in arguments and status < 2 else None
+    return types.SimpleNamespace(status=status, out=out.getvalue(), err=err.getvalue(), results=results)
+
+
+@pytest.fixture(scope="session")
+def jaxfront():
+    return run
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    """600 users, each of whom keeps to one of four groups of 30 items."""
+    random = np.random.default_rng(0)
+    rows = [
+        f"{user - 300},g{user % 4} é{item:03}" for user in range(600) for item in random.integers(30, size=12)
+    ]
+    path = tmp_path_factory.mktemp("data") / "clicks.csv"
+    path.write_text("\n".join(["user,item", *rows]), encoding="utf-8")
+    return path
+
+
+@pytest.fixture(scope="session")
+def small(data):
+    """The flags of a run that takes a moment."""
+    flags = "--steps=150 --dim=8 --batch_size=256 --negatives=32 --clusters=4 --checkpoint_every=50"
+    return [f"--data={data}", *flags.split()]
+
+
+@pytest.fixture(scope="session")
+def finished(small, tmp_path_factory):
+    """A finished run, which tests must not change."""
+    workdir = tmp_path_factory.mktemp("finished")
+    outcome = run("train", f"--workdir={workdir}", *small, "--json")
+    assert outcome.status == 0, outcome.err
+    return types.SimpleNamespace(workdir=workdir, results=outcome.results)

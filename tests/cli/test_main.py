@@ -1,0 +1,58 @@
+import subprocess
+import sys
+
+import pytest
+
+from jaxfront.runs import _train
+
+BAD_COMMANDS = [
+    ("train --data=absent.csv", "absent.csv"),
+    ("train --data=empty.csv", "empty"),
+    ("train --data=good.csv --item_column=title", "title"),
+    ("train --data=good.csv --clusters=3", "--clusters is 3"),
+    ("train --data=good.csv --workdir=good.csv", "cannot be a folder"),
+    ("train --data=good.csv --implementation=pallas", "Pallas"),
+    ("train --user_column=a", "--data"),
+    ("train --step=3", "step"),
+    ("train --steps=0", "--steps=0"),
+    ("train --steps=many", "--steps=many"),
+    ("train --l2=nan", "--l2"),
+    ("train --policy=fifo", "lru"),
+    ("train --flagfile=absent.txt", "absent.txt"),
+    ("train good.csv", "only flags"),
+    ("fit", "not a command"),
+    ("verify", "WORKDIR"),
+    ("verify .", "not a workdir"),
+    ("diff good.csv", "A and B"),
+    ("diff . .", "fingerprints.jsonl"),
+    ("diff good.csv good.csv", "good.csv"),
+]
+
+
+@pytest.mark.parametrize(("command", "cause"), BAD_COMMANDS)
+def test_bad_input_gets_one_line_and_status_2(jaxfront, tmp_path, monkeypatch, command, cause):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "empty.csv").touch()
+    (tmp_path / "good.csv").write_text("user,item\n1,2\n")
+    outcome = jaxfront(*command.split())
+    (line,) = outcome.err.splitlines()
+    assert (outcome.status, outcome.out) == (2, "")
+    assert cause in line
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_a_fault_of_ours_gets_status_3(jaxfront, monkeypatch):
+    monkeypatch.setattr(_train, "read_data", lambda options: int("a bug"))
+    outcome = jaxfront("train")
+    assert outcome.status == 3
+    assert "Traceback" in outcome.err
+
+
+@pytest.mark.parametrize("command", [[], ["train"], ["verify"], ["diff"]])
+def test_help_imports_nothing_heavy(command):
+    arguments = [sys.executable, "-X", "importtime", "-m", "jaxfront", *command, "--help"]
+    outcome = subprocess.run(arguments, capture_output=True, text=True, check=True)
+    assert outcome.stdout.startswith("Usage: jaxfront")
+    imported = {line.rpartition("|")[2].strip() for line in outcome.stderr.splitlines()}
+    assert "absl.flags" in imported
+    assert not imported & {"jax", "numpy", "numba", "pyarrow"}

@@ -1,0 +1,188 @@
+import csv
+import json
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from jaxfront.io._lock import sole_writer
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_the_clusters_are_the_planted_groups_under_their_own_names(finished):
+    with (finished.workdir / "clusters.csv").open(encoding="utf-8", newline="") as file:
+        clusters = {row["item"]: row["cluster"] for row in csv.DictReader(file)}
+    assert set(clusters) == {f"g{group} é{item:03}" for group in range(4) for item in range(30)}
+    assert (
+        len({(name[:2], cluster) for name, cluster in clusters.items()}) == len(set(clusters.values())) == 4
+    )
+    for shown in finished.results["example_clusters"]:
+        assert {clusters[name] for name in shown["items"]} == {str(shown["cluster"])}
+
+
+def test_the_results_follow_from_the_sizes(finished):
+    results = finished.results
+    assert (results["ids"], results["cache_rows"], results["rows"]) == (720, 128, 7200)
+    assert results["auc"] > 0.85 > 0.6 > results["popularity_auc"]
+    # The tower, the true items and the negatives: each product once forward and twice backward.
+    assert results["flops_per_step"] == 3 * 2 * 256 * 8 * (8 + 1 + 32)
+    steps_per_second = results["samples_per_second"] / 256
+    assert results["mfu"] == pytest.approx(steps_per_second * results["flops_per_step"] / 1e11)
+
+
+def test_every_step_is_fingerprinted_and_the_first_is_not_timed(finished):
+    def lines(name):
+        return [json.loads(line) for line in (finished.workdir / name).read_text().splitlines()]
+
+    records = [(line["step"], line["tensor"]) for line in lines("fingerprints.jsonl") if "tensor" in line]
+    each_step = [(step, tensor) for step in range(150) for tensor in ("logits", "loss")]
+    assert records == each_step + [(150, name) for name in ("table", "dense", "centroids", "labels")]
+    first, *timed = metrics = lines("metrics.jsonl")
+    assert (first["samples_per_second"], first["hit_rate"]) == (None, 0)
+    assert first["loss"] > timed[-1]["loss"]
+    seconds = sum(
+        (b["step"] - a["step"]) * 256 / b["samples_per_second"] for a, b in zip(metrics, timed, strict=False)
+    )
+    assert finished.results["samples_per_second"] == pytest.approx(149 * 256 / seconds)
+
+
+def test_tuning_flags_and_the_file_s_format_change_no_bit(jaxfront, finished, data, tmp_path):
+    import pyarrow.csv
+    import pyarrow.parquet
+
+    pyarrow.parquet.write_table(pyarrow.csv.read_csv(data), tmp_path / "clicks.parquet")
+    tuning = ["--cache_rows=512", "--policy=lru", "--chunk_rows=7", "--checkpoint_every=0"]
+    flags = [f"--flagfile={finished.workdir / 'flags.txt'}", f"--data={tmp_path / 'clicks.parquet'}", *tuning]
+    tuned = jaxfront("train", f"--workdir={tmp_path}", *flags, "--json")
+    assert tuned.results["hit_rate"] > finished.results["hit_rate"]
+    assert jaxfront("diff", finished.workdir, tmp_path).status == 0
+
+
+def test_the_xla_implementation_trains_the_same_table(jaxfront, finished, small, tmp_path):
+    results = jaxfront("train", f"--workdir={tmp_path}", *small, "--implementation=xla", "--json").results
+    assert (results["implementation"], finished.results["implementation"]) == ("xla", "cpu")
+    assert results["table_digest"] == finished.results["table_digest"]
+
+
+def test_more_steps_carry_a_finished_run_on(jaxfront, finished, small, tmp_path):
+    assert jaxfront("train", f"--workdir={tmp_path}", *small, "--steps=1", "--json").results["mfu"] is None
+    longer = jaxfront("train", f"--workdir={tmp_path}", *small, "--cache_rows=300")
+    assert "Resuming from step 1\n" in longer.err
+    assert finished.results["table_digest"] in longer.out
+    assert "measured peak" in longer.out
+    assert jaxfront("diff", finished.workdir, tmp_path).status == 0
+    assert "--steps=150\n" in (tmp_path / "flags.txt").read_text()
+
+
+def test_a_finished_run_is_reported_and_left_alone(jaxfront, finished, small):
+    before = contents(finished.workdir)
+    again = jaxfront("train", f"--workdir={finished.workdir}", *small, "--cache_rows=1000", "--json")
+    assert again.results == finished.results
+    assert contents(finished.workdir) == before
+
+
+# Runs the command, and kills it just before the given rename: the moment at which a file would commit.
+KILLED_RUN = """
+import os, signal, sys
+from jaxfront.cli._main import main
+name, count, replace = sys.argv[1], int(sys.argv[2]), os.replace
+def fatal_replace(source, target):
+    global count
+    count -= os.path.basename(target) == name
+    if count == 0:
+        os.kill(os.getpid(), signal.SIGKILL)
+    replace(source, target)
+os.replace = fatal_replace
+main(sys.argv[3:])
+"""
+
+
+def test_a_run_killed_again_and_again_ends_on_the_same_bits(jaxfront, finished, small, tmp_path):
+    command = ["train", f"--workdir={tmp_path}", *small]
+    for name, count in [
+        ("flags.txt", 1),
+        ("checkpoint.json", 1),
+        ("checkpoint.json", 2),
+        ("results.json", 1),
+    ]:
+        killed = subprocess.run(
+            [sys.executable, "-c", KILLED_RUN, name, str(count), *command], capture_output=True
+        )
+        assert killed.returncode == -signal.SIGKILL, killed.stderr
+        assert "not finished" in jaxfront("verify", tmp_path).err
+        for log in ("metrics.jsonl", "fingerprints.jsonl"):
+            if name == "checkpoint.json":
+                with (tmp_path / log).open("ab") as file:
+                    file.write(b'{"step": 1')
+    assert b"Resuming from step 50\n" in killed.stderr
+    assert jaxfront(*command, "--json").results["table_digest"] == finished.results["table_digest"]
+    assert jaxfront("diff", finished.workdir, tmp_path).status == 0
+
+    def losses(workdir):
+        lines = map(json.loads, (workdir / "metrics.jsonl").read_text().splitlines())
+        return [(line["step"], line["loss"]) for line in lines if line["step"] % 10 == 9]
+
+    assert losses(tmp_path) == losses(finished.workdir)
+    assert (tmp_path / "clusters.csv").read_bytes() == (finished.workdir / "clusters.csv").read_bytes()
+    assert len(contents(tmp_path)) == len(contents(finished.workdir))
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--seed=1", "--l2=0"], "--seed was 0 and is 1, --l2 was 0.06 and is 0.0"),
+        (["--steps=149"], "--steps was 150 and is 149"),
+        (["--user_column=item", "--item_column=user"], '--user_column was unset and is "item"'),
+    ],
+)
+def test_flags_that_would_change_the_result_are_refused_by_name(jaxfront, finished, small, flags, message):
+    before = contents(finished.workdir)
+    refused = jaxfront("train", f"--workdir={finished.workdir}", *small, *flags)
+    assert refused.status == 2
+    assert message in refused.err
+    assert contents(finished.workdir) == before
+
+
+def test_an_edited_flagfile_or_data_file_does_not_resume(jaxfront, small, data, tmp_path):
+    copy, workdir = shutil.copy(data, tmp_path), tmp_path / "run"
+    assert jaxfront("train", f"--workdir={workdir}", *small, f"--data={copy}", "--steps=1").status == 0
+    flagfile = workdir / "flags.txt"
+    flagfile.write_text(flagfile.read_text().replace("--seed=0", "--seed=1"))
+    assert "--seed was 0" in jaxfront("train", f"--workdir={workdir}", f"--flagfile={flagfile}").err
+    with open(copy, "a") as file:
+        file.write("\n1,new")
+    assert "other data" in jaxfront("train", f"--workdir={workdir}", *small, f"--data={copy}").err
+    assert "Give the original with --data" in jaxfront("verify", workdir).err
+
+
+def test_two_processes_never_write_one_workdir(jaxfront, small, tmp_path):
+    with sole_writer(tmp_path):
+        refused = jaxfront("train", f"--workdir={tmp_path}", *small)
+    assert refused.status == 2
+    assert "another writer" in refused.err
+
+
+def test_a_stranger_s_files_are_not_overwritten(jaxfront, small, tmp_path):
+    (tmp_path / "results.json").write_text("mine")
+    assert "would be overwritten" in jaxfront("train", f"--workdir={tmp_path}", *small).err
+    assert (tmp_path / "results.json").read_text() == "mine"
+
+
+def test_a_file_too_small_to_hold_anything_out_still_trains(jaxfront, tmp_path):
+    (tmp_path / "one.tsv").write_text("user\titem\n007\t=x\n")
+    flags = [f"--data={tmp_path / 'one.tsv'}", "--delimiter=\t", "--steps=2", "--dim=8"]
+    outcome = jaxfront("train", f"--workdir={tmp_path}", *flags)
+    assert outcome.status == 0
+    assert "not measured" in outcome.out
+    assert "--delimiter=tab\n" in (tmp_path / "flags.txt").read_text()
+
+
+def test_divergence_is_an_error_and_not_a_perfect_score(jaxfront, small, tmp_path):
+    outcome = jaxfront("train", f"--workdir={tmp_path}", *small, "--learning_rate=1e30", "--steps=1")
+    assert outcome.status == 2
+    assert "--learning_rate" in outcome.err

@@ -1,0 +1,57 @@
+import shutil
+import tempfile
+
+import pytest
+
+
+@pytest.fixture
+def copy(finished, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    return shutil.copytree(finished.workdir, tmp_path / "copy")
+
+
+def edit(path, old, new):
+    text = path.read_text(encoding="utf-8")
+    assert old in text
+    path.write_text(text.replace(old, new, 1), encoding="utf-8")
+
+
+def test_a_rerun_is_identical_and_leaves_nothing_behind(jaxfront, copy, data, tmp_path):
+    outcome = jaxfront("verify", copy, f"--data={shutil.copy(data, copy)}")
+    assert (outcome.status, outcome.out) == (
+        0,
+        "The rerun is identical: all 304 fingerprints agree bit for bit.\n",
+    )
+    assert list(tmp_path.iterdir()) == [copy]
+
+
+def test_a_slightly_other_rate_is_caught_at_the_first_step_that_it_reaches(jaxfront, copy, tmp_path):
+    edit(copy / "flags.txt", "--learning_rate=0.1", "--learning_rate=0.10001")
+    outcome = jaxfront("verify", copy, "--json")
+    first = outcome.results["first"]
+    assert (outcome.status, outcome.results["identical"], first["step"], first["tensor"]) == (
+        1,
+        False,
+        1,
+        "logits",
+    )
+
+    (rerun,) = tmp_path.glob("jaxfront-verify-*")
+    compared = jaxfront("diff", copy, rerun / "fingerprints.jsonl")
+    assert compared.status == 1
+    assert compared.out.startswith("The runs differ: 'logits' differs at step 1")
+
+
+def test_altered_clusters_are_caught(jaxfront, copy):
+    edit(copy / "clusters.csv", "g0", "g1")
+    outcome = jaxfront("verify", copy)
+    assert outcome.status == 1
+    assert "clusters.csv is not the rerun's" in outcome.out
+
+
+def test_a_damaged_checkpoint_is_named(jaxfront, copy):
+    (shard,) = (copy / "checkpoint").glob("*.npy")
+    shard.write_bytes(shard.read_bytes()[:-1])
+    outcome = jaxfront("verify", copy)
+    assert outcome.status == 2
+    assert shard.name in outcome.err
