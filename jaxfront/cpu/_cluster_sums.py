@@ -3,11 +3,11 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from jaxfront.cpu._jit import kernel
-from jaxfront.cpu._points import widen
-from jaxfront.cpu._simd import address, advance
+from jaxfront.cpu._points import LANES, widen
+from jaxfront.cpu._simd import address, advance, convert, load, prefetch, splat, store, trunc
+
+_AHEAD = 4
 
 
 @kernel
@@ -28,21 +28,6 @@ def extend_ranges(rows: Any, cosine: bool, point: Any, smallest: Any, largest: A
 
 
 @kernel
-def _add_point(
-    point: Any, columns: int, sign: float, scales: Any, base: float, limbs: int, sums: Any
-) -> None:
-    """Adds the digits of `sign * point` to `sums` [limbs, columns], using `point` up."""
-    for j in range(columns):
-        point[j] *= sign * scales[j]
-    for limb in range(limbs):
-        digits = advance(sums, limb * columns)
-        for j in range(columns):
-            digit = np.int32(point[j])
-            digits[j] += digit
-            point[j] = (point[j] - digit) * base
-
-
-@kernel
 def move_rows(
     rows: Any,
     cosine: bool,
@@ -51,15 +36,24 @@ def move_rows(
     signs: Any,
     scales: Any,
     base: float,
-    point: Any,
+    scratch: Any,
     sums: Any,
 ) -> None:
-    """Adds `signs[i]` times row `entries[i]` to `sums[clusters[i]]`, for every i.
+    """Adds `signs[i]` times the digits of row `entries[i]` to `sums[clusters[i]]`, for every i.
 
-    Threads share `sums` [k, limbs, d] without a race by taking disjoint sets of clusters.
+    `sums` is [k, limbs, width]. Threads share it without a race by taking disjoint sets of clusters.
     """
-    _, limbs, columns = sums.shape
+    columns, point = rows.shape[1], address(scratch)
+    _, limbs, width = sums.shape
     for i in range(len(entries)):
-        widen(advance(address(rows), entries[i] * columns), columns, cosine, address(point), point.shape[1])
-        target = advance(address(sums), clusters[i] * limbs * columns)
-        _add_point(address(point), columns, signs[i], address(scales), base, limbs, target)
+        if i + _AHEAD < len(entries):
+            for j in range(0, columns, 64 // rows.itemsize):
+                prefetch(address(rows), entries[i + _AHEAD] * columns + j)
+        widen(advance(address(rows), entries[i] * columns), columns, cosine, point, width)
+        target = advance(address(sums), clusters[i] * limbs * width)
+        for j in range(0, width, LANES):
+            rest = load(point, j, LANES) * load(address(scales), j, LANES) * splat(signs[i], LANES)
+            for at in range(j, limbs * width, width):
+                digits = trunc(rest)
+                store(target, at, load(target, at, LANES) + convert(digits, target))
+                rest = (rest - digits) * splat(base, LANES)

@@ -52,7 +52,7 @@ from jaxfront.cpu._simd import (
 _TILE = 6
 _PANEL = REGISTER_LANES * REGISTERS // 8
 # A block of rows meets a slab of centroids at a time, so that its bounds stay in cache for any k.
-_BLOCK = 8 * _TILE
+_BLOCK = 4 * _TILE
 _SLAB = 1024
 _STRIDE = _SLAB + 16  # Rows a power of two apart would share cache sets.
 
@@ -157,7 +157,7 @@ def _settle(
     distance: Any,
 ) -> int:
     """Improves one row's `label` and `distance` with centroids [start, stop). Returns the number tried."""
-    lowest = load(bounds, 0, _PANEL)
+    lowest = load(bounds, 0, _PANEL)  # The least bound of each lane: most lanes need no second look.
     for j in range(_PANEL, stop - start, _PANEL):
         lowest = minimum(lowest, load(bounds, j, _PANEL))
     # The first round takes the most promising centroid, which makes the second round's threshold tight.
@@ -167,18 +167,18 @@ def _settle(
         return 0
     measured = 0
     for _ in range(2):
-        for j in range(0, stop - start, _PANEL):
-            candidates = at_most(load(bounds, j, _PANEL), splat(limit, _PANEL))
-            while candidates:
-                at = j + lowest_bit(candidates)
-                candidates &= candidates - 1
-                if bounds[at] <= threshold:
+        lanes = at_most(lowest, splat(limit, _PANEL))
+        while lanes:
+            for at in range(lowest_bit(lanes), stop - start, _PANEL):
+                if bounds[at] <= limit:
                     bounds[at] = math.inf
                     measured += 1
                     found = squared_distance(point, advance(centroids, (start + at) * width), width)
                     if found < distance[0] or (found == distance[0] and start + at < label[0]):
                         label[0], distance[0] = start + at, found
                         threshold = _threshold(found, scale, square)
+                        limit = threshold if threshold < limit else limit
+            lanes &= lanes - 1
         limit = threshold
     return measured
 
@@ -224,7 +224,7 @@ def _search(
                 panel = advance(address(panels), first * (used + 1))
                 term = advance(address(panel_terms), first * _TERMS)
                 for r in range(0, count, _TILE):
-                    for _ in range(8):  # The next block arrives from memory behind the arithmetic.
+                    for _ in range(6):  # The next block arrives from memory behind the arithmetic.
                         if ahead < end:
                             prefetch(address(rows), ahead)
                             ahead += 64 // rows.itemsize

@@ -12,6 +12,8 @@ from jaxfront.cpu._jit import kernel
 from jaxfront.cpu._simd import address, advance, load, multiply_add, splat, total
 
 LANES = 16
+_HALF = LANES // 2
+_BLOCK = 48
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
@@ -67,9 +69,20 @@ def widen_rows(rows: np.ndarray, cosine: bool, points: np.ndarray) -> None:
 def distances_to_picks(points: np.ndarray, picks: np.ndarray, start: int, stop: int, out: np.ndarray) -> None:
     """`out[t, i]` becomes the squared distance of points `picks[t]` and `i`, for i in [start, stop).
 
-    Calls on disjoint ranges write disjoint columns.
+    Four picks at a time, wrapping round, stay in L1 while a block of points passes by. Calls on disjoint
+    ranges write disjoint columns.
     """
-    first, width = address(points), points.shape[1]
-    for i in range(start, stop):
-        for t in range(picks.shape[0]):
-            out[t, i] = squared_distance(advance(first, i * width), advance(first, picks[t] * width), width)
+    values, width, count = address(points), points.shape[1], len(picks)
+    for block in range(start, stop, _BLOCK):
+        for t0 in range(0, count, 4):
+            t1, t2, t3 = (t0 + 1) % count, (t0 + 2) % count, (t0 + 3) % count
+            at0, at1, at2, at3 = picks[t0] * width, picks[t1] * width, picks[t2] * width, picks[t3] * width
+            for i in range(block, stop if stop < block + _BLOCK else block + _BLOCK):
+                s0 = s1 = s2 = s3 = splat(0.0, _HALF)
+                for j in range(0, width, _HALF):
+                    x = load(values, i * width + j, _HALF)
+                    g0, g1 = x - load(values, at0 + j, _HALF), x - load(values, at1 + j, _HALF)
+                    g2, g3 = x - load(values, at2 + j, _HALF), x - load(values, at3 + j, _HALF)
+                    s0, s1 = multiply_add(s0, g0, g0), multiply_add(s1, g1, g1)
+                    s2, s3 = multiply_add(s2, g2, g2), multiply_add(s3, g3, g3)
+                out[t0, i], out[t1, i], out[t2, i], out[t3, i] = total(s0), total(s1), total(s2), total(s3)

@@ -17,6 +17,9 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 _I32 = ir.IntType(32)
 
+# At import, since a kernel from Numba's cache is assembled again whenever a new caller links it in.
+binding.initialize_native_asmparser()
+
 
 def _target_has(*names: str) -> bool:
     """Asks Numba's target, not the hardware, so that NUMBA_CPU_FEATURES is obeyed."""
@@ -36,7 +39,7 @@ REGISTERS = 32 if _AVX512 or binding.get_process_triple().startswith(("aarch64",
 
 
 class Vector(types.Type):
-    """The Numba type of `lanes` values of `dtype`. Has `+`, `-` and `*` for floats."""
+    """The Numba type of `lanes` values of `dtype`. Has `+`, `-` and `*`."""
 
     def __init__(self, dtype: Any, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
@@ -51,13 +54,17 @@ class _VectorModel(models.PrimitiveModel):
 
 
 def _define_operator(function: Callable[..., Any], instruction: str) -> None:
+    def generate(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        prefix = "f" if isinstance(signature.return_type.dtype, types.Float) else ""
+        return getattr(b, prefix + instruction)(*args)
+
     type_callable(function)(lambda _: lambda a, b: a if isinstance(a, Vector) and a == b else None)
-    lower_builtin(function, Vector, Vector)(lambda _, b, __, args: getattr(b, instruction)(*args))
+    lower_builtin(function, Vector, Vector)(generate)
 
 
-_define_operator(operator.add, "fadd")
-_define_operator(operator.sub, "fsub")
-_define_operator(operator.mul, "fmul")
+_define_operator(operator.add, "add")
+_define_operator(operator.sub, "sub")
+_define_operator(operator.mul, "mul")
 
 
 def _call(b: Any, name: str, *args: Any) -> Any:
@@ -99,7 +106,7 @@ def _reduction(emit: Callable[..., Any]) -> Any:
 
 
 minimum, maximum = _lanewise(_lesser), _lanewise(_greater)
-absolute, rint = _unary("fabs"), _unary("rint")
+absolute, rint, trunc = _unary("fabs"), _unary("rint"), _unary("trunc")
 least, greatest = _reduction(_lesser), _reduction(_greater)
 total = _reduction(lambda b, x, y: b.fadd(x, y))
 
@@ -156,7 +163,10 @@ def splat(_: Any, value: Any, lanes: Any) -> Any:
 
 @intrinsic
 def convert(_: Any, vector: Any, pointer: Any) -> Any:
-    """`vector` in the type that `pointer` points to: float64 to anything, or int32 to float32."""
+    """`vector` in the type that `pointer` points to: int32 to float32, or float64 to anything.
+
+    Integers go through int32, since before AVX-512 there is no vector conversion to int64.
+    """
     result = Vector(pointer.dtype, vector.lanes)
 
     def generate(context: Any, b: Any, signature: Any, args: Any) -> Any:
@@ -164,7 +174,8 @@ def convert(_: Any, vector: Any, pointer: Any) -> Any:
         if result == vector:
             return args[0]
         if isinstance(result.dtype, types.Integer):
-            return b.trunc(b.fptosi(args[0], ir.VectorType(_I32, vector.lanes)), kind)
+            resize = b.sext if result.dtype.bitwidth > 32 else b.trunc
+            return resize(b.fptosi(args[0], ir.VectorType(_I32, vector.lanes)), kind)
         return (b.sitofp if isinstance(vector.dtype, types.Integer) else b.fptrunc)(args[0], kind)
 
     return result(vector, pointer), generate
@@ -178,9 +189,8 @@ def multiply_add(_: Any, addend: Any, x: Any, y: Any) -> Any:
         if isinstance(addend.dtype, types.Float):
             return _call(b, "fmuladd", args[1], args[2], args[0])
         # Assembly, because the signature of LLVM's intrinsic differs between its versions.
-        binding.initialize_native_asmparser()
         wide = _AVX512 and _target_has("avx512vnni")
-        lanes, prefix, operands = (16, "", "=v,0,v,v") if wide else (8, "$(vex$) ", "=x,0,x,x")
+        lanes, prefix, operands = (16, "", "=v,0,v,v") if wide else (8, "{vex} ", "=x,0,x,x")
         register = ir.VectorType(_I32, lanes)
         kind = ir.FunctionType(register, [register] * 3)
         parts = []

@@ -39,7 +39,8 @@ def assign(
     if not len(rows):
         return jnp.zeros(0, jnp.int32), jnp.zeros(0, dtype)
     with jax.enable_x64(True):
-        return _assign(rows, centres, cosine, dtype)
+        labels, distances = _search(rows, centres, cosine, dtype)
+    return labels, _differentiable(cosine, distances, labels, rows.astype(dtype), centres.astype(dtype))
 
 
 def _operand(name: str, values: Any) -> Any:
@@ -50,10 +51,25 @@ def _operand(name: str, values: Any) -> Any:
 
 
 @functools.partial(jax.jit, static_argnames=("cosine", "dtype"))
-def _assign(rows: jax.Array, centroids: jax.Array, cosine: bool, dtype: Any) -> tuple[jax.Array, jax.Array]:
-    points = _xla.points(centroids, cosine)
-    labels, found = _xla.nearest(jax.lax.stop_gradient(rows), jax.lax.stop_gradient(points), cosine)
-    # The search has no derivative, so the distances are measured again where they have one.
-    distances = jnp.square(_xla.points(rows, cosine) - points[labels]).sum(1)
-    usable = ~jnp.isnan(found) & jnp.isfinite(points).all()
-    return labels, jnp.where(usable, distances, jnp.nan).astype(dtype)
+def _search(rows: jax.Array, centroids: jax.Array, cosine: bool, dtype: Any) -> tuple[jax.Array, jax.Array]:
+    points = _xla.points(jax.lax.stop_gradient(centroids), cosine)
+    labels, distances = _xla.nearest(jax.lax.stop_gradient(rows), points, cosine)
+    return labels, jnp.where(jnp.isfinite(points).all(), distances, jnp.nan).astype(dtype)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _differentiable(
+    cosine: bool, distances: jax.Array, labels: jax.Array, rows: jax.Array, centroids: jax.Array
+) -> jax.Array:
+    """`distances`, with the derivative of the plain formula, since the search has none."""
+    return distances
+
+
+@_differentiable.defjvp
+def _derivative(cosine: bool, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    def plain(rows: jax.Array, centroids: jax.Array) -> jax.Array:
+        if cosine:
+            rows, centroids = (a / jnp.linalg.norm(a, axis=1, keepdims=True) for a in (rows, centroids))
+        return jnp.square(rows - centroids[primals[1]]).sum(1)
+
+    return _differentiable(cosine, *primals), jax.jvp(plain, primals[2:], tangents[2:])[1]

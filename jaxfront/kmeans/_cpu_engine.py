@@ -103,21 +103,24 @@ class CpuEngine:
 
 class _Sums:
     def __init__(self, team: Team, cosine: bool, k: int, number_format: FixedPoint) -> None:
-        self._team, self._cosine, self._format = team, cosine, number_format
-        self._sums = _points.aligned_zeros((k, number_format.limbs, len(number_format.scales)), np.int64)
+        self._team, self._cosine, self._base = team, cosine, number_format.base
+        self._columns = len(number_format.scales)
+        self._scales = _points.blank_points(1, self._columns)[0]
+        self._scales[: self._columns] = number_format.scales
+        self._sums = _points.aligned_zeros((k, number_format.limbs, len(self._scales)), np.int64)
 
     def add(self, chunk: np.ndarray, entries: np.ndarray, clusters: np.ndarray, signs: np.ndarray) -> None:
-        shares = min(self._team.size, 1 + len(entries) // _LEAST_TASK_ROWS)
-        owners = clusters % shares
+        # In order of cluster, each sum is fetched once, and cutting between clusters gives it one writer.
+        order = np.argsort(clusters.astype(np.min_scalar_type(len(self._sums))), kind="stable")
+        moves = entries[order], clusters[order], signs[order]
+        share = max(_LEAST_TASK_ROWS, -(-len(order) // self._team.size))
+        cuts = [*np.searchsorted(moves[1], moves[1][::share]), len(order)]
 
-        def work(_: int, share: int) -> None:
-            mine = np.flatnonzero(owners == share)
-            moves = entries[mine], clusters[mine], signs[mine]
-            point = _points.blank_points(1, chunk.shape[1])
-            scales, base = self._format.scales, self._format.base
-            _cluster_sums.move_rows(chunk, self._cosine, *moves, scales, base, point, self._sums)
+        def work(_: int, span: slice) -> None:
+            mine, scratch = (part[span] for part in moves), _points.blank_points(1, self._columns)
+            _cluster_sums.move_rows(chunk, self._cosine, *mine, self._scales, self._base, scratch, self._sums)
 
-        self._team.run(work, range(shares))
+        self._team.run(work, map(slice, cuts, cuts[1:]))
 
     def read(self) -> np.ndarray:
-        return self._sums
+        return self._sums[:, :, : self._columns]

@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 
-_MOST_LIMBS = 12
+_MOST_LIMBS = 13
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,7 +11,7 @@ from jaxfront.kmeans._predict import label_chunks
 from jaxfront.kmeans._random import largest, uniform
 
 _RANDOM_ROWS_DRAW, _SAMPLE_DRAW, _FIRST_GREEDY_DRAW = range(3)
-_LEAST_SAMPLE_ROWS, _SAMPLE_ROWS_PER_CLUSTER = 4096, 16
+_LEAST_SAMPLE_ROWS, _SAMPLE_ROWS_PER_CLUSTER = 8192, 16
 
 
 def random_rows(chunks: Chunks, k: int, seed: int) -> np.ndarray:
@@ -22,13 +22,14 @@ def random_rows(chunks: Chunks, k: int, seed: int) -> np.ndarray:
 def kmeans_plus_plus(chunks: Chunks, engine: Engine, k: int, seed: int) -> np.ndarray:
     """Greedy k-means++ (Arthur and Vassilvitskii, 2007) on a weighted sample of the rows.
 
-    Each step draws 2 + ln k rows in proportion to their squared distance from the centroids so far, and
-    keeps the one that lowers the inertia most. Once no row is off a centroid, the first one is repeated.
+    Each step draws rows in proportion to their squared distance from the centroids so far, and keeps the one
+    that lowers the inertia most. It draws twice the usual 2 + ln k, which wins back what sampling loses on
+    well-separated clusters. Once no row is off a centroid, the first one is repeated.
     """
     rows, weights = _sample(chunks, engine, k, seed)
     sample = chunks.take(rows)
     measure = engine.pairwise(sample)
-    trials = 2 + int(math.log(k))
+    trials = 2 * (2 + int(math.log(k)))
 
     def draw(step: int, odds: np.ndarray, count: int) -> np.ndarray:
         """A race of exponential clocks, which each row wins in proportion to its odds."""
@@ -40,10 +41,10 @@ def kmeans_plus_plus(chunks: Chunks, engine: Engine, k: int, seed: int) -> np.nd
         if not closest.any():
             break
         picks = draw(step, weights * closest, trials)
-        distances = np.minimum(measure(picks), closest)
+        distances = measure(picks)
         # Gains rather than totals, in which a far row that no pick helps would swamp the differences.
-        best = ((closest - distances) * weights).sum(1).argmax()
-        chosen[step], closest = picks[best], distances[best]
+        best = np.argmax([(np.maximum(closest - row, 0) * weights).sum() for row in distances])
+        chosen[step], closest = picks[best], np.minimum(closest, distances[best])
     return sample[chosen]
 
 

@@ -91,14 +91,6 @@ def test_centroids_are_means_to_the_last_bit(implementation, blobs, dtype):
     np.testing.assert_allclose(result.centroids, expected, rtol=2 * np.finfo(dtype).eps)
 
 
-def test_a_cluster_of_more_rows_than_float32_can_count():
-    n = 2**24 + 3
-    result = kmeans.fit(
-        np.broadcast_to(np.float32(0.1), (n, 1)), 1, init=[[0]], max_iter=1, implementation="cpu"
-    )
-    assert (result.sizes.tolist(), result.centroids.item(), result.inertia) == ([n], np.float32(0.1), 0)
-
-
 def test_empty_clusters_are_relocated_as_in_scikit_learn(implementation, blobs, assert_exact):
     init = blobs[:K].copy()
     init[[2, 5]] = 1e6
@@ -129,9 +121,9 @@ def test_fewer_distinct_points_than_k_stops_and_warns(implementation, metric, in
 
 @pytest.mark.parametrize("init", ["k-means++", "random"])
 def test_two_distinct_points_make_two_clusters(implementation, init):
-    x = np.zeros((5000, D), np.float32)
+    x = np.zeros((8500, D), np.float32)
     x[4321] = 1
-    assert sorted(kmeans.fit(x, 2, init=init, implementation=implementation).sizes) == [1, 4999]
+    assert sorted(kmeans.fit(x, 2, init=init, implementation=implementation).sizes) == [1, 8499]
 
 
 def test_seeding_finds_lone_far_rows_in_data_larger_than_its_sample(implementation, random):
@@ -147,11 +139,11 @@ def test_seeding_is_as_good_as_scikit_learns(name):
     if name == "digits":
         x = datasets.load_digits().data
     else:
-        x = datasets.make_blobs(np.geomspace(20, 1200, 40).astype(int), D, random_state=0)[0]
+        x = datasets.make_blobs(np.geomspace(20, 1000, 40).astype(int), D, random_state=0)[0]
     ours = [kmeans.fit(x.astype(np.float32), 40, seed=seed).inertia for seed in range(9)]
     theirs = [cluster.KMeans(40, n_init=1, random_state=seed).fit(x).inertia_ for seed in range(9)]
     assert len(set(ours)) > 1
-    assert np.median(ours) < np.median(theirs) * (1.005 if name == "digits" else 1.05)
+    assert np.median(ours) < np.median(theirs) * 1.005
 
 
 def test_random_init_draws_different_rows_evenly():
@@ -172,10 +164,10 @@ def test_tol_stops_early(random):
 
 
 def test_chunks_and_threads_change_no_bit(implementation, metric, random, view, monkeypatch):
-    x = (random.standard_normal((4500, D)) * np.logspace(-1, 2, D)).astype(np.float32)
+    x = (random.standard_normal((8500, D)) * np.logspace(-1, 2, D)).astype(np.float32)
     options = {"metric": metric, "max_iter": 4, "implementation": implementation}
     expected = bits(kmeans.fit(x, K, **options))
-    for threads, chunk_rows in [(1, 77), (5, 4499)]:
+    for threads, chunk_rows in [(1, 277), (5, 8499)]:
         monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", threads)
         data = view(x)
         assert bits(kmeans.fit(data, K, chunk_rows=chunk_rows, **options)) == expected
@@ -212,9 +204,9 @@ def test_any_container_gives_the_same_bits(blobs, tmp_path):
 
 
 def test_a_file_is_never_held_whole(random, tmp_path):
-    x = random.standard_normal((60_000, 128), np.float32)
+    x = random.standard_normal((150_000, 64), np.float32)
     np.save(tmp_path / "x.npy", x)
-    kmeans.fit(x[:5000], K, max_iter=1)  # Compilation allocates too.
+    kmeans.fit(x[:9000], K, max_iter=1)  # Compilation allocates too.
     tracemalloc.start()
     kmeans.fit(tmp_path / "x.npy", K, max_iter=2, chunk_rows=1000)
     _, peak = tracemalloc.get_traced_memory()

@@ -2,9 +2,9 @@
 
 import os
 import pathlib
-import platform
 import subprocess
 import sys
+from concurrent import futures
 
 import numpy as np
 import pytest
@@ -13,7 +13,14 @@ from jaxfront import kmeans
 from jaxfront.cpu._simd import HAS_VNNI
 
 CPU_INFO = pathlib.Path("/proc/cpuinfo")
-FLAGS = CPU_INFO.read_text().split() if CPU_INFO.exists() else []
+FLAGS = set(CPU_INFO.read_text().split() if CPU_INFO.exists() else [])
+
+# Numba's CPU name and features, the hardware flags that they need, and the kernel that they should get.
+MASKS = {
+    "baseline": ("generic", "", set(), "portable"),
+    "avx2": ("haswell", "+avx,+avx2,+fma", {"avx2"}, "portable"),
+    "avx-vnni": ("haswell", "+avx,+avx2,+fma,+avxvnni", {"avx_vnni"}, "vnni"),
+}
 
 FIT = """
 import sys, numpy as np
@@ -34,26 +41,27 @@ def python(code, *arguments, **variables):
     return done.stdout.strip()
 
 
-@pytest.mark.parametrize(
-    ("name", "features", "needs", "kernel"),
-    [
-        ("generic", "", None, "portable"),
-        ("haswell", "+avx,+avx2,+fma", "avx2", "portable"),
-        ("haswell", "+avx,+avx2,+fma,+avxvnni", "avx_vnni", "vnni"),
-    ],
-)
-def test_masked_features_choose_the_kernel(name, features, needs, kernel, random, assert_exact, tmp_path):
-    if needs and needs not in FLAGS:
-        pytest.skip(f"{platform.machine()} CPU without {needs}")
+def test_masked_features_choose_the_kernel_and_change_no_label(random, assert_exact, tmp_path):
     x = random.standard_normal((1000, 37), np.float32) + np.float32(1e4)
     np.save(tmp_path / "x.npy", x)
-    paths = tmp_path / "x.npy", tmp_path / "result.npz"
-    assert python(FIT, *paths, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features) == kernel
-    with np.load(paths[1]) as masked:
-        assert_exact(x, masked["centroids"], masked["labels"])
-        np.testing.assert_array_equal(
-            masked["centroids"], kmeans.fit(x, 70, init=x[:70], max_iter=3).centroids
-        )
+
+    def fit_masked(mask):
+        name, features, _, _ = MASKS[mask]
+        variables = {
+            "NUMBA_CPU_NAME": name,
+            "NUMBA_CPU_FEATURES": features,
+            "NUMBA_CACHE_DIR": str(tmp_path / mask),
+        }
+        return python(FIT, tmp_path / "x.npy", tmp_path / f"{mask}.npz", **variables)
+
+    runnable = {mask: kernel for mask, (_, _, needs, kernel) in MASKS.items() if needs <= FLAGS}
+    with futures.ThreadPoolExecutor() as pool:
+        assert list(pool.map(fit_masked, runnable)) == list(runnable.values())
+    native = kmeans.fit(x, 70, init=x[:70], max_iter=3)
+    for mask in runnable:
+        with np.load(tmp_path / f"{mask}.npz") as masked:
+            assert_exact(x, masked["centroids"], masked["labels"])
+            np.testing.assert_array_equal(masked["centroids"], native.centroids)
 
 
 @pytest.mark.skipif(not HAS_VNNI, reason="CPU without VNNI")

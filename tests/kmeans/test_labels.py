@@ -112,13 +112,17 @@ def test_assign_works_under_jit_and_vmap(x64, random, assert_exact):
     assert_exact(x[1] + 1e4, centroids + 1e4, np.asarray(labels)[1], np.asarray(distances)[1])
 
 
-def test_assign_has_the_gradient_of_the_distance_to_the_nearest(random):
-    x, centroids = random.standard_normal((40, 4), np.float32), random.standard_normal((6, 4), np.float32)
-    by_x, by_centroids = jax.grad(jax.jit(lambda *both: kmeans.assign(*both)[1].sum()), (0, 1))(x, centroids)
-    labels = np.square(x[:, None] - centroids[None]).sum(2).argmin(1)
-    expected = 2 * (x - centroids[labels])
-    np.testing.assert_allclose(by_x, expected, rtol=1e-5)
-    np.testing.assert_allclose(by_centroids, -np.eye(6)[labels].T @ expected, atol=1e-5)
+def test_assign_has_the_gradient_of_the_distance_to_the_nearest(metric, random, assert_exact):
+    both = random.standard_normal((40, 4), np.float32), random.standard_normal((6, 4), np.float32)
+    loss = jax.jit(lambda x, centroids: kmeans.assign(x, centroids, metric=metric)[1].sum())
+    steps = [1e-6 * random.standard_normal(a.shape) for a in both]
+    found = sum(np.vdot(g, step) for g, step in zip(jax.grad(loss, (0, 1))(*both), steps, strict=True))
+    labels = kmeans.predict(*both, metric=metric)
+    after, before = (
+        assert_exact(both[0] + sign * steps[0], both[1] + sign * steps[1], labels, metric=metric).sum()
+        for sign in (1, -1)
+    )
+    assert found == pytest.approx((after - before) / 2, rel=1e-4)
 
 
 def test_assign_marks_bad_rows_with_nan(random):
