@@ -98,6 +98,13 @@ def test_rounding_errors_that_all_point_one_way_do_not_hide_the_nearest(label, a
     assert (np.asarray(labels) == 1).all()
 
 
+def test_a_row_is_exact_without_help_from_harder_rows_beside_it(label, random, assert_exact):
+    # A tile of rows is searched until its hardest row is settled, which would hide a bound that is too tight.
+    rows = HARD["two far groups"](random.standard_normal((30 + K, D))).astype(np.float32)
+    found = [label(np.tile(row, (N, 1)), rows[30:])[0][0] for row in rows[:30]]
+    assert_exact(rows[:30], rows[30:], found)
+
+
 def test_no_rows_give_no_labels(label):
     labels, distances = label(np.zeros((0, D), np.float32), np.ones((K, D), np.float32))
     assert labels.shape == distances.shape == (0,)
