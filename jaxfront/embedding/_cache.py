@@ -11,6 +11,8 @@ from jaxfront._cache_layout import Tick
 # Rows cross between the tiers in blocks of at most this many, which bounds the buffers on both sides.
 BLOCK_ROWS = 4096
 
+Array = jax.Array | np.ndarray
+
 
 class Field(NamedTuple):
     """Some neighbouring words of a record, and the 32-bit type that they hold."""
@@ -47,10 +49,10 @@ class Cache(Protocol):
     def admit(self, keys: np.ndarray, records: np.ndarray, tick: Tick, block_rows: int) -> Admission:
         """Caches what it can of up to `block_rows` distinct absent keys."""
 
-    def read(self, slots: np.ndarray, fields: Sequence[Field], patch: Patch) -> list[jax.Array]:
+    def read(self, slots: np.ndarray, fields: Sequence[Field], patch: Patch) -> Sequence[Array]:
         """Returns each field as `[len(slots), width]`: zeros where there is neither slot nor patch."""
 
-    def write(self, slots: np.ndarray, fields: Sequence[Field], values: Sequence[jax.Array]) -> None:
+    def write(self, slots: np.ndarray, fields: Sequence[Field], values: Sequence[Array]) -> None:
         """Stores each field's values in the distinct slots."""
 
     def contents(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 
-import jax
 import numpy as np
 
 from jaxfront._cache_layout import FEATURE, KEY_WORDS, PLANES, SCORE, SCORE_WORD, WAYS, Tick
 from jaxfront.cpu import _cache as ops
 from jaxfront.cpu._records import add_frequencies, gather, scatter
-from jaxfront.embedding._cache import Admission, Field, Patch
+from jaxfront.embedding._cache import Admission, Array, Field, Patch
 
 
 class CpuCache:
@@ -35,15 +34,15 @@ class CpuCache:
         scatter(self._records, slots, 0, records)
         return Admission(slots, victims[left, :KEY_WORDS], victim_records)
 
-    def read(self, slots: np.ndarray, fields: Sequence[Field], patch: Patch) -> list[jax.Array]:
+    def read(self, slots: np.ndarray, fields: Sequence[Field], patch: Patch) -> Sequence[Array]:
         values = []
         for start, width, dtype in fields:
             words = gather(self._records, slots, start, width)
             words[patch.positions] = patch.records[:, start : start + width]
             values.append(words.view(dtype))
-        return jax.device_put(values)
+        return values
 
-    def write(self, slots: np.ndarray, fields: Sequence[Field], values: Sequence[jax.Array]) -> None:
+    def write(self, slots: np.ndarray, fields: Sequence[Field], values: Sequence[Array]) -> None:
         for field, array in zip(fields, [np.asarray(array) for array in values], strict=True):
             scatter(self._records, slots, field.start, array)
 

@@ -145,7 +145,7 @@ class Table:
             else:
                 slots, ticket = self._tiers.cache.find(distinct.keys), Tickets.READ_ONLY
             (rows,) = self._tiers.read(distinct.keys, slots, [self._optimizer.row_field])
-        return Batch(rows, request.mirror(distinct.positions), distinct.keys, ticket)
+        return Batch(jax.device_put(rows), request.mirror(distinct.positions), distinct.keys, ticket)
 
     def prefetch(
         self,
@@ -229,7 +229,7 @@ class Table:
                 keys, _, positions = deduplicate(request.keys[start : start + _ROWS_AT_ONCE])
                 last = np.full(len(keys), start)
                 np.maximum.at(last, positions, start + np.arange(len(positions)))
-                block = jax.device_put(flat[last].astype(np.float32))
+                block = flat[last].astype(np.float32)
                 self._tiers.write(keys, self._tiers.cache.find(keys), [self._optimizer.row_field], [block])
 
     def _flat_rows(self, request: Request, rows: dict[str, Any]) -> np.ndarray:

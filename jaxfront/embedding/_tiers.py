@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 
-import jax
 import numpy as np
 
 from jaxfront import _cache_layout as layout
@@ -11,7 +10,7 @@ from jaxfront._cache_layout import FEATURE, FREQUENCY_WORD, ROW_WORD, SCORE_WORD
 from jaxfront._dispatch import Implementation
 from jaxfront.cpu._cache import scores_after
 from jaxfront.cpu._records import add_frequencies, gather, scatter
-from jaxfront.embedding._cache import BLOCK_ROWS, Cache, Field, Patch
+from jaxfront.embedding._cache import BLOCK_ROWS, Array, Cache, Field, Patch
 from jaxfront.embedding._cpu_cache import CpuCache
 from jaxfront.embedding._host import HostTier
 from jaxfront.embedding._xla_cache import XlaCache
@@ -105,7 +104,7 @@ class Tiers:
             slots[block] = self._admit(places, counts[block], tick, block_rows)
         return slots
 
-    def read(self, keys: np.ndarray, slots: np.ndarray, fields: Sequence[Field]) -> list[jax.Array]:
+    def read(self, keys: np.ndarray, slots: np.ndarray, fields: Sequence[Field]) -> Sequence[Array]:
         """Returns the keys' current fields, or their initial ones, and changes nothing."""
         positions = _uncached(keys, slots)
         places = self.host.find(keys[positions])
@@ -116,7 +115,7 @@ class Tiers:
         return self.cache.read(slots, fields, Patch(positions, records))
 
     def write(
-        self, keys: np.ndarray, slots: np.ndarray, fields: Sequence[Field], values: Sequence[jax.Array]
+        self, keys: np.ndarray, slots: np.ndarray, fields: Sequence[Field], values: Sequence[Array]
     ) -> None:
         """Stores fields of distinct keys wherever they live, adding unseen keys to the host."""
         positions = _uncached(keys, slots)

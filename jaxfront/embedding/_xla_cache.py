@@ -10,7 +10,7 @@ from jax import lax
 
 from jaxfront._cache_layout import FEATURE, FREQUENCY_WORD, KEY_WORDS, PLANES, SCORE, SCORE_WORD, WAYS, Tick
 from jaxfront.embedding import _reference as ops
-from jaxfront.embedding._cache import BLOCK_ROWS, Admission, Field, Patch
+from jaxfront.embedding._cache import BLOCK_ROWS, Admission, Array, Field, Patch
 
 _find = jax.jit(ops.find)
 
@@ -131,7 +131,7 @@ class XlaCache:
         left = victim_keys[:, FEATURE] != 0
         return Admission(slots[: len(keys)].astype(np.int64), victim_keys[left], victim_records[left])
 
-    def read(self, slots: np.ndarray, fields: Sequence[Field], patch: Patch) -> list[jax.Array]:
+    def read(self, slots: np.ndarray, fields: Sequence[Field], patch: Patch) -> Sequence[Array]:
         fields = tuple(fields)
         values = _read(self._records, slots.astype(np.int32), fields)
         block_rows = min(len(slots), BLOCK_ROWS)
@@ -141,7 +141,7 @@ class XlaCache:
             values = _patch(values, positions, _padded(patch.records[block], block_rows), fields)
         return values
 
-    def write(self, slots: np.ndarray, fields: Sequence[Field], values: Sequence[jax.Array]) -> None:
+    def write(self, slots: np.ndarray, fields: Sequence[Field], values: Sequence[Array]) -> None:
         self._records = _write(self._records, slots.astype(np.int32), values, tuple(fields))
 
     def contents(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
