@@ -3,7 +3,7 @@
 Everything is uint32, so that it crosses to a device without `jax_enable_x64`.
 
 - **Keys** are `[n, 3]`: the id's `LOW` and `HIGH` halves and the `FEATURE`'s tag. Tag 0 is no key:
-  padding in a batch, or an empty slot.
+  padding in a batch, or an empty slot, whose other planes are zero too.
 - **The directory** is `[PLANES, buckets, WAYS]`: each slot's key, its `SCORE`, and the `STAMP` of the last
   lookup that used it. A bucket of one plane is one GPU register vector. A key may live only in bucket
   `mix(mix(mix(tag) ^ high) ^ low) % buckets`, and slot `bucket * WAYS + way` indexes the records.
@@ -42,6 +42,8 @@ EMPTY_PRIORITY, IN_USE_PRIORITY = -(2**31), 2**31 - 1
 LRU, LFU, DECAY = range(3)
 POLICIES = {"lru": LRU, "lfu": LFU, "decay": DECAY}
 MOST_USES = 2**31 - 2
+# Longer half-lives gain a little where popularity is steady, and lose badly where the hot set moves.
+HALF_LIFE_IN_CAPACITIES = 2
 
 # DECAY is in fixed point, so that every implementation gets the same bits. With f in [0, 1]:
 # 2**-f is about 1 - f * (EXP_LINEAR - EXP_SQUARE * f), and log2(1 + f) about f + LOG_BOW * f * (1 - f).

@@ -8,15 +8,12 @@ import numpy as np
 from jaxfront import _cache_layout as layout
 from jaxfront._cache_layout import FEATURE, FREQUENCY_WORD, ROW_WORD, SCORE_WORD, WAYS, Tick
 from jaxfront._dispatch import Implementation
-from jaxfront.cpu._cache import scores_after
+from jaxfront.cpu._cache import scores_after, tick_at
 from jaxfront.cpu._records import add_frequencies, gather, scatter
 from jaxfront.embedding._cache import BLOCK_ROWS, Array, Cache, Field, Patch
 from jaxfront.embedding._cpu_cache import CpuCache
 from jaxfront.embedding._host import HostTier
 from jaxfront.embedding._xla_cache import XlaCache
-
-# Longer half-lives gain a little where popularity is steady, and lose badly where the hot set moves.
-_HALF_LIFE_IN_CAPACITIES = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,9 +56,7 @@ class Tiers:
     def _next_tick(self, requests: int) -> Tick:
         self._lookups += 1
         self._requests += requests
-        half_lives = self._requests * layout.ONE // (_HALF_LIFE_IN_CAPACITIES * self.cache_rows)
-        now = {layout.LRU: self._lookups, layout.LFU: 0, layout.DECAY: half_lives + 1}[self._policy]
-        return Tick(self._lookups % 2**32, now % 2**32)
+        return tick_at(self._policy, self._lookups, self._requests, self.cache_rows)
 
     def _new_records(self, keys: np.ndarray) -> np.ndarray:
         records = np.zeros((len(keys), self._width), np.uint32)

@@ -1,5 +1,6 @@
 """One suite for every implementation of the cache's ops, against a model made of Python lists."""
 
+import itertools
 import math
 
 import jax
@@ -149,3 +150,49 @@ def test_scores_have_the_same_bits_in_every_implementation(policy):
     scores = scores.clip(0, layout.MOST_USES) if policy == layout.LFU else scores
     counts = (2 ** random.uniform(0, 31.9, len(scores))).astype(np.uint32)
     np.testing.assert_array_equal(*(ops.scores_after(policy, scores, counts, now) for ops in (Cpu, Xla)))
+
+
+@pytest.mark.parametrize("now", [0, 5000, 2**31, 2**32 - 3])
+def test_awkward_directories_give_the_same_bits_in_every_implementation(now):
+    """Holes anywhere, shared low halves, tied and extreme scores, and slots that are already in use."""
+    random = np.random.default_rng(now)
+    pool = np.array(list(itertools.product(range(20), range(20), (1, 2, 3))), np.uint32)
+    extremes = [0, 1, *((now + 2**31 + step) % 2**32 for step in (-2, -1, 0, 1))]
+    directory = np.zeros((PLANES, 3, WAYS), np.uint32)
+    kernels.evict(directory, random.permutation(pool), np.ones(len(pool), np.uint32), Tick(1, now))
+    for stamp in range(2, 42):
+        tick, shape = Tick(stamp, now), directory.shape[1:]
+        scores = [random.integers(now - 40, now + 40, shape) % 2**32, random.choice(extremes, shape)]
+        directory[layout.SCORE] = np.where(random.random(shape) < random.choice([0, 0.02, 1]), *scores[::-1])
+        if stamp % 5 == 0:
+            directory[layout.SCORE] = random.choice(extremes[2:4], shape)
+        directory[layout.STAMP, random.random(shape) < random.choice([0, 0.1, 0.97])] = stamp
+        directory[:, random.random(shape) < random.choice([0, 0, 0.05])] = 0
+        directory[:, directory[layout.FEATURE] == 0] = 0
+        keys = random.permutation(pool)[:300]
+        keys[random.random(300) < random.choice([0.05, 0.95]), layout.FEATURE] = 0
+        counts = random.integers(1, 9, 300).astype(np.uint32)
+
+        outcomes = []
+        for ops in Cpu, Xla:
+            after, slots = ops.lookup(directory.copy(), keys, counts, tick, layout.DECAY)
+            absent = keys * (np.asarray(slots) < 0)[:, None]
+            outcomes.append((slots, *ops.evict(after, absent, counts + np.uint32(now), tick)))
+        for ours, theirs in zip(*outcomes, strict=True):
+            np.testing.assert_array_equal(ours, theirs)
+        directory = outcomes[0][1]
+
+
+def test_keys_need_not_be_contiguous():
+    keys = np.arange(1, 301, dtype=np.uint32).reshape(100, 3)
+    directory = np.zeros((PLANES, 5, WAYS), np.uint32)
+    slots, _ = kernels.evict(directory, keys, np.ones(100, np.uint32), Tick(1, 0))
+    np.testing.assert_array_equal(kernels.find(directory, np.asfortranarray(keys)[::2]), slots[::2])
+
+
+def test_the_clock_is_exact_after_any_number_of_requests():
+    for requests in 0, 999, 10**9 + 7, 2**62:
+        half_lives = requests * layout.ONE // (layout.HALF_LIFE_IN_CAPACITIES * 384)
+        assert kernels.tick_at(layout.DECAY, 2**32 + 7, requests, 384) == (7, (half_lives + 1) % 2**32)
+    assert kernels.tick_at(layout.LRU, 2**32 + 7, 99, 384) == (7, 7)
+    assert kernels.tick_at(layout.LFU, 7, 99, 384) == (7, 0)
