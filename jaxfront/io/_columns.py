@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,9 @@ from jaxfront._errors import InputError
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_LISTED_COLUMNS = 20
+INDEX_NAME = re.compile(r"|index|rownames|unnamed\d+|indexlevel\d+")
+"""The `name_key` of the row labels that pandas, R and spreadsheets add."""
+_MOST_LISTED = 20
 _SHOWN_CHARACTERS = 40
 
 
@@ -32,12 +35,16 @@ class Tabular:
         width: The number of columns.
         blocks: Streams the columns at the given indices, once. Cells of a text file stay text.
         notes: What was skipped or inferred. Reading blocks may add to it.
+        delimiter: What separates the cells, if this is text.
+        types: The columns' types, if it is not.
     """
 
     names: Sequence[str] | None
     width: int
     blocks: Callable[[Sequence[int]], Iterator[Block]]
     notes: list[str]
+    delimiter: str | None = None
+    types: Sequence[pa.DataType] | None = None
 
     def find(self, column: str | int, flag: str) -> int:
         """Returns the index of the column with this name or, failing that, this 1-based position."""
@@ -68,11 +75,15 @@ class Tabular:
 
     def listing(self, indices: Sequence[int]) -> str:
         """Returns these columns' positions and names for a message."""
-        listed = indices[:_LISTED_COLUMNS]
-        rest = f" and {len(indices) - len(listed)} more" if len(indices) > len(listed) else ""
         if self.names is None:
-            return ", ".join(str(i + 1) for i in listed) + f"{rest} (positions, as there is no header)"
-        return ", ".join(f"{i + 1} {shown(self.names[i])}" for i in listed) + rest
+            return listed([str(i + 1) for i in indices]) + " (positions, as there is no header)"
+        return listed([f"{i + 1} {shown(self.names[i])}" for i in indices])
+
+
+def listed(items: Sequence[str]) -> str:
+    """Returns the first of `items`, and how many more there are, for a message."""
+    rest = f" and {len(items) - _MOST_LISTED} more" if len(items) > _MOST_LISTED else ""
+    return ", ".join(items[:_MOST_LISTED]) + rest
 
 
 def name_key(name: str) -> str:

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING
 from jaxfront._errors import InputError
 from jaxfront.io._columns import Block, Tabular, shown
 from jaxfront.io._decoding import count_lines
-from jaxfront.io._layout import Layout, infer_layout
+from jaxfront.io._layout import Layout, choose_delimiter, infer_layout
+from jaxfront.io._number_layout import squeezed
 from jaxfront.io._records import Record, is_blank
 
 if TYPE_CHECKING:
@@ -31,17 +32,30 @@ def open_delimited(
     delimiter: str | None,
     header: bool | None,
     known_names: Collection[str],
+    numbers: bool,
     notes: list[str],
 ) -> Tabular:
     """Returns the table in the text that `chunks` make up."""
     chunks = itertools.chain(chunks, ["\n"])  # The last row may lack its line end.
+    head = _head(chunks)
+    delimiter = choose_delimiter(head, delimiter, known_names=known_names, numbers=numbers)
+    if numbers and delimiter == " ":
+        chunks = squeezed(itertools.chain([head], chunks))
+        head = _head(chunks)
+    layout = infer_layout(
+        head, delimiter, header=header, known_names=known_names, numbers=numbers, notes=notes
+    )
+    body = itertools.chain([head[layout.start :]], chunks)
+    line = 1 + count_lines(head[: layout.start])
+    blocks = functools.partial(_blocks, body, line, layout, notes)
+    return Tabular(layout.names, layout.width, blocks, notes, delimiter=delimiter)
+
+
+def _head(chunks: Iterator[str]) -> str:
     head = ""
     while len(head) < _HEAD_CHARACTERS and (chunk := next(chunks, None)) is not None:
         head += chunk
-    layout = infer_layout(head, delimiter=delimiter, header=header, known_names=known_names, notes=notes)
-    body = itertools.chain([head[layout.start :]], chunks)
-    line = 1 + count_lines(head[: layout.start])
-    return Tabular(layout.names, layout.width, functools.partial(_blocks, body, line, layout, notes), notes)
+    return head
 
 
 def _blocks(

@@ -5,13 +5,12 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import os
-import re
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxfront._errors import InputError
-from jaxfront.io._columns import Tabular, name_key
+from jaxfront.io._columns import INDEX_NAME, Tabular, name_key
 from jaxfront.io._tabular import open_tabular
 from jaxfront.io._vocabulary import Vocabulary
 
@@ -24,8 +23,6 @@ _USUAL_NAMES = {
     "--user_column": {"uid", *_USER_WORDS, *(word + "id" for word in _USER_WORDS)},
     "--item_column": {"iid", "asin", "isbn", "sku", *_ITEM_WORDS, *(word + "id" for word in _ITEM_WORDS)},
 }
-# The `name_key` of the row labels that pandas, R and spreadsheets add.
-_INDEX_NAME = re.compile(r"|index|rownames|unnamed\d+|indexlevel\d+")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -124,7 +121,7 @@ def _choose_columns(table: Tabular, asked: dict[str, str | int | None]) -> list[
 
     open_flags = [flag for flag in asked if flag not in chosen]
     taken = set(chosen.values())
-    left = [i for i in range(table.width) if i not in taken and not (keys and _INDEX_NAME.fullmatch(keys[i]))]
+    left = [i for i in range(table.width) if i not in taken and not (keys and INDEX_NAME.fullmatch(keys[i]))]
     if open_flags and len(left) != len(open_flags):
         raise InputError(
             f"the columns to use are not clear; set {' and '.join(open_flags)} from these: "

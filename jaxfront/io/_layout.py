@@ -9,6 +9,7 @@ from collections.abc import Collection, Sequence
 from jaxfront._errors import InputError
 from jaxfront.io._columns import name_key, shown
 from jaxfront.io._decoding import count_lines
+from jaxfront.io._number_layout import is_value, numbers_are_names, only_clean_delimiter, squeezed
 from jaxfront.io._records import Grammar, Record, is_blank
 
 _DELIMITERS = (",", "\t", ";", "::", "|")
@@ -30,16 +31,28 @@ class Layout:
     start: int
 
 
+def choose_delimiter(head: str, asked: str | None, *, known_names: Collection[str], numbers: bool) -> str:
+    """Returns the delimiter that was `asked` for, or else that of the file that starts with `head`."""
+    if asked is not None:
+        return _checked(asked)
+    return (numbers and _delimiter_of_numbers(head)) or _infer_delimiter(head, _keys(known_names))
+
+
 def infer_layout(
-    head: str, *, delimiter: str | None, header: bool | None, known_names: Collection[str], notes: list[str]
+    head: str,
+    delimiter: str,
+    *,
+    header: bool | None,
+    known_names: Collection[str],
+    numbers: bool,
+    notes: list[str],
 ) -> Layout:
     """Returns the layout of the file that starts with `head`, or refuses if it could have two.
 
-    `known_names` are column names that the caller expects; they help to tell a header from data.
+    `known_names` are column names that the caller expects; they help to tell a header from data. So
+    does `numbers`, which says that most cells are numbers.
     """
-    known = {name_key(name) for name in known_names} - {""}
-    delimiter = _infer_delimiter(head, known) if delimiter is None else _checked(delimiter)
-    grammar = Grammar(delimiter)
+    known, grammar = _keys(known_names), Grammar(delimiter)
     rows = _sample(head, grammar)
     if not rows:
         if head.strip(f' \t\r\n"{delimiter}'):
@@ -57,7 +70,11 @@ def infer_layout(
         top = None
     if top is None:
         top = _first_full_row(rows)
-        if header is None:
+        if numbers:  # No known name marks the header, which may differ from the rows by a last delimiter.
+            top = min(top, _first_full_row(list(map(_without_last_blank, rows))))
+        if header is None and numbers:
+            header = _heads_numbers(rows[top:], notes, line=_line(head, rows[top]))
+        elif header is None:
             header = _is_header(rows[top:], known, line=_line(head, rows[top]))
             if not header:
                 notes.append("Read the first row as data, not as column names; --header says otherwise.")
@@ -65,14 +82,20 @@ def infer_layout(
         grammar = Grammar(delimiter, padded=True)
         notes.append(f"Ignored the spaces round unquoted cells, as line {_line(head, rows[top])} has them.")
     first = next(grammar.records(head[rows[top].start : rows[top].end]), rows[top]).cells
-    if header is False:
+    if header is False and not (numbers and _is_title_of_numbers(rows[:top], delimiter, len(first))):
         return Layout(grammar, None, len(first), 0)
     if top:
         notes.append(
-            f"Skipped the title above the header on line {_line(head, rows[top])}: "
-            f"{shown(head[: rows[top].start].strip())}."
+            f"Skipped the title above the {'rows' if header is False else 'header'} on line "
+            f"{_line(head, rows[top])}: {shown(head[: rows[top].start].strip())}."
         )
+    if header is False:
+        return Layout(grammar, None, len(first), rows[top].start)
     return Layout(grammar, first, len(first), rows[top].end)
+
+
+def _keys(names: Collection[str]) -> set[str]:
+    return {name_key(name) for name in names} - {""}
 
 
 def _checked(delimiter: str) -> str:
@@ -111,6 +134,18 @@ def _infer_delimiter(head: str, known: Collection[str]) -> str:
     return best
 
 
+def _delimiter_of_numbers(head: str) -> str | None:
+    """Numbers may hold commas and may have only spaces between them, so the rows' widths are not enough."""
+    tables = {}
+    for delimiter in (*_DELIMITERS, " "):
+        text = "".join(squeezed([head])) if delimiter == " " else head
+        rows = _sample(text, Grammar(delimiter)) if delimiter in text else []
+        width, count = _usual_width(rows)
+        if count and 2 * count >= len(rows):
+            tables[delimiter] = [row.cells for row in rows if len(row.cells) == width]
+    return only_clean_delimiter(tables)
+
+
 def _named_row(rows: Sequence[Record], known: Collection[str]) -> int | None:
     """Finds a row with two known names. One alone could be an id, or a word of a title."""
     for index, row in enumerate(rows[: _TITLE_ROWS + 1]):
@@ -129,6 +164,17 @@ def _first_full_row(rows: Sequence[Record]) -> int:
     return next((i for i, row in enumerate(rows[: _TITLE_ROWS + 1]) if _is_full(row, width)), 0)
 
 
+def _without_last_blank(row: Record) -> Record:
+    return row if row.cells[-1].strip() else row._replace(cells=row.cells[:-1])
+
+
+def _is_title_of_numbers(rows: Sequence[Record], delimiter: str, width: int) -> bool:
+    """Whether `rows` can be neither data, nor the name of one column that has decimal commas."""
+    if all(row.cells[0].startswith("#") for row in rows):
+        return True
+    return (delimiter, width) != (",", 2) and not any(is_value(cell) for row in rows for cell in row.cells)
+
+
 def _digits(cell: str) -> int:
     return _NUMERIC if _NUMBER.fullmatch(cell) else _MIXED if any(map(str.isdigit, cell)) else _WORD
 
@@ -145,8 +191,32 @@ def _is_header(rows: Sequence[Record], known: Collection[str], line: int) -> boo
         elif first in beneath or _digits(first) != _WORD:
             votes.add(False)
     if len(votes) != 1:
-        raise InputError(
-            f"line {line} ({shown(', '.join(rows[0].cells))}) could be column names or data; "
-            "say which with --header or --noheader."
-        )
+        raise _names_or_data(rows[0], line)
     return votes.pop()
+
+
+def _heads_numbers(rows: Sequence[Record], notes: list[str], line: int) -> bool:
+    """Whether the first row is a header, going by the columns that have numbers beneath it."""
+    cells = [row.cells for row in rows]
+    if (numbered := numbers_are_names(cells)) is None:
+        raise _names_or_data(rows[0], line)
+    if numbered:
+        notes.append(f"Read line {line} as the columns' numbers, not as data; --noheader says otherwise.")
+        return True
+    columns = itertools.zip_longest(*cells, fillvalue="")
+    tops = [
+        first
+        for first, *beneath in columns
+        if first.strip() and 2 * sum(map(is_value, beneath)) >= len(beneath)
+    ]
+    votes = {not is_value(top) and any(map(str.isalpha, top)) for top in tops}
+    if len(votes) > 1:
+        raise _names_or_data(rows[0], line)
+    return False not in votes
+
+
+def _names_or_data(row: Record, line: int) -> InputError:
+    return InputError(
+        f"line {line} ({shown(', '.join(row.cells))}) could be column names or data; "
+        "say which with --header or --noheader."
+    )

@@ -1,13 +1,20 @@
 """Matrices that are read a range of rows at a time."""
 
 import contextlib
+import dataclasses
 import os
-from collections.abc import Iterator
+import re
+import warnings
+from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
-import numpy as np
-
 from jaxfront._errors import InputError
+from jaxfront.io._matrix_files import open_stored
+from jaxfront.io._matrix_rows import Reading, check_matrix, real_dtype
+
+__all__ = ["Matrix", "MatrixLike", "open_matrix", "real_dtype"]
+
+_FLAG = re.compile(rf"(?<= )--({'|'.join(field.name for field in dataclasses.fields(Reading))})\b=?")
 
 
 class Matrix(Protocol):
@@ -25,87 +32,54 @@ class Matrix(Protocol):
 MatrixLike = Matrix | str | os.PathLike[str]
 
 
-class NpyFile:
-    """A 2-D `.npy` file, read with `pread`: unlike a memory map, that leaves nothing resident."""
-
-    def __init__(self, file: Any) -> None:
-        self._file = file
-        try:
-            old = np.lib.format.read_magic(file) == (1, 0)
-            read_header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-            self.shape, self._by_column, self.dtype = read_header(file)
-        except ValueError as error:
-            raise InputError(
-                f"{file.name} is not a .npy file, or its header is damaged; write it with numpy.save."
-            ) from error
-        _check(file.name, self)
-        self._offset = file.tell()
-        if (
-            os.fstat(file.fileno()).st_size
-            < self._offset + self.shape[0] * self.shape[1] * self.dtype.itemsize
-        ):
-            raise self._truncated()
-
-    def __getitem__(self, rows: slice, /) -> np.ndarray:
-        n, columns = self.shape
-        start, stop, _ = rows.indices(n)
-        if not self._by_column:
-            return self._fill(np.empty((stop - start, columns), self.dtype), start * columns)
-        transposed = np.empty((columns, stop - start), self.dtype)
-        for j, column in enumerate(transposed):
-            self._fill(column, j * n + start)
-        return transposed.T
-
-    def _fill(self, out: np.ndarray, first_element: int) -> np.ndarray:
-        rest = out.reshape(-1).view(np.uint8).data
-        at = self._offset + first_element * self.dtype.itemsize
-        while rest.nbytes:
-            nbytes = os.preadv(self._file.fileno(), [rest[: 2**30]], at)
-            if not nbytes:
-                raise self._truncated()
-            rest, at = rest[nbytes:], at + nbytes
-        return out
-
-    def _truncated(self) -> InputError:
-        return InputError(
-            f"{self._file.name} is truncated: it has {os.fstat(self._file.fileno()).st_size:,} bytes, "
-            f"too few for the {self.shape} {self.dtype} values that its header promises. Write it again."
-        )
-
-
 @contextlib.contextmanager
-def open_matrix(data: MatrixLike) -> Iterator[Matrix]:
-    """`data` as a matrix of real numbers with at least one column. A path is opened, and closed after."""
+def open_matrix(
+    data: MatrixLike,
+    *,
+    select: str | Sequence[str] | None = None,
+    delimiter: str | None = None,
+    encoding: str | None = None,
+    header: bool | None = None,
+    decimal: str | None = None,
+) -> Iterator[Matrix]:
+    """Opens a file as a matrix with `shape`, `dtype` and `[start:stop]`, for the length of a `with` block.
+
+        with kmeans.open_matrix("model.safetensors", select="wte.weight") as rows:
+            result = kmeans.fit(rows, 1024)
+
+    `fit` and `predict` open a plain path themselves. Call this to give options, or to decode Parquet or text
+    once for several calls. It warns of what it leaves out or guesses.
+
+    Args:
+      data: A file, a folder of shards, a pattern with `*`, or a saved table. An array passes through.
+      select: A safetensors file's tensor, a table's features, or columns by name, by position from 1 or as
+        `first:last`. Several are a list, or are joined by commas.
+      delimiter, encoding, header, decimal: How text is written, if not as inferred. `decimal` is "." or ",".
+    """
+    reading = Reading(select, delimiter, encoding, header, decimal)
     if not isinstance(data, str | os.PathLike):
         if not all(hasattr(data, name) for name in ("shape", "dtype", "__getitem__")):
             raise InputError(
-                f"data is a {type(data).__name__}; give a .npy path, or an array or anything else with "
+                f"data is a {type(data).__name__}; give a path, or an array or anything else with "
                 "shape, dtype and row slicing."
             )
-        _check("data", data)
+        if reading != Reading():
+            raise InputError("data is not a path, and the options describe a file; leave them out.")
+        check_matrix("data", data.shape, data.dtype)
         yield data
         return
     with contextlib.ExitStack() as stack:
+        notes: list[str] = []
         try:
-            file = stack.enter_context(open(os.fspath(data), "rb"))
-        except OSError as error:
-            raise InputError(
-                f"Cannot read {data}: {error.strerror}. Give the path of a .npy file."
-            ) from error
-        yield NpyFile(file)
+            matrix = stack.enter_context(open_stored(data, reading, notes))
+        except InputError as error:
+            raise InputError(_with_keywords(str(error))) from None
+        for note in notes:
+            warnings.warn(_with_keywords(f"{data}: {note}"), stacklevel=3)
+        yield matrix
 
 
-def real_dtype(name: str, dtype: Any) -> np.dtype:
-    """`dtype` as NumPy's, if it holds real numbers that float64 can stand for."""
-    with contextlib.suppress(TypeError):
-        if np.can_cast(np.dtype(dtype), np.float64):
-            return np.dtype(dtype)
-    raise InputError(f"{name} has dtype {dtype}; give NumPy floats or integers of at most 64 bits.")
-
-
-def _check(name: str, matrix: Matrix) -> None:
-    if len(matrix.shape) != 2 or matrix.shape[0] < 0 or matrix.shape[1] < 1:
-        raise InputError(
-            f"{name} has shape {tuple(matrix.shape)}; give [rows, columns], with a column or more."
-        )
-    real_dtype(name, matrix.dtype)
+def _with_keywords(message: str) -> str:
+    """The readers name the command's flags, where a Python caller has keywords."""
+    message = message.replace(" --header or --noheader", " --header=True or False")
+    return _FLAG.sub(r"open_matrix's \1=", message)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import pyarrow.parquet as pq
 
 BLOCK_ROWS = 1 << 18
+_BLOCK_VALUES = 1 << 21
 
 
 def open_parquet(file: BinaryIO, notes: list[str]) -> Tabular:
@@ -23,26 +24,41 @@ def open_parquet(file: BinaryIO, notes: list[str]) -> Tabular:
     if not file.seekable():
         raise InputError("Parquet cannot be read from a pipe; save it as a file first.")
     with _refusing_damage():
-        # A buffer, so that a row group of any size is read piece by piece.
-        parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
-        names = parquet.schema_arrow.names
-    return Tabular(names, len(names), functools.partial(_blocks, parquet, names), notes)
+        # A buffer, so that a row group of any size is read piece by piece. Each column gets its own.
+        parquet = pq.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True)
+        names, types = parquet.schema_arrow.names, parquet.schema_arrow.types
+    return Tabular(names, len(names), functools.partial(_blocks, parquet, names), notes, types=types)
 
 
 def _blocks(parquet: pq.ParquetFile, names: list[str], indices: Sequence[int]) -> Iterator[Block]:
     wanted = list(dict.fromkeys(names[i] for i in indices))
+    twins_before = [names[:i].count(names[i]) for i in indices]
     rows = 0
     with _refusing_damage():
-        for batch in parquet.iter_batches(BLOCK_ROWS, columns=wanted, use_threads=False):
+        for batch in parquet.iter_batches(_block_rows(parquet, wanted), columns=wanted, use_threads=False):
             batch.validate(full=True)
             # Asking for a name gives every column that has it.
-            found = [batch.schema.get_all_field_indices(names[i])[names[:i].count(names[i])] for i in indices]
+            found = [
+                batch.schema.get_all_field_indices(names[i])[n]
+                for i, n in zip(indices, twins_before, strict=True)
+            ]
             yield Block([batch.column(i) for i in found], functools.partial(_locate, rows))
             rows += batch.num_rows
     if rows != parquet.metadata.num_rows:
         raise InputError(
             f"it claims {parquet.metadata.num_rows:,} rows and holds {rows:,}; copy or write it again."
         )
+
+
+def _block_rows(parquet: pq.ParquetFile, names: Sequence[str]) -> int:
+    """Fewer for wide rows, going by the first row group that has any."""
+    groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+    if (group := next((group for group in groups if group.num_rows), None)) is None:
+        return BLOCK_ROWS
+    prefixes = tuple(f"{name}." for name in names)
+    leaves = map(group.column, range(group.num_columns))
+    values = sum(leaf.num_values for leaf in leaves if f"{leaf.path_in_schema}.".startswith(prefixes))
+    return min(BLOCK_ROWS, max(1, _BLOCK_VALUES * group.num_rows // max(values, 1)))
 
 
 def _locate(rows_before: int, row: int) -> str:

@@ -36,11 +36,13 @@ def open_tabular(
     encoding: str | None = None,
     header: bool | None = None,
     known_names: Collection[str] = (),
+    numbers: bool = False,
 ) -> Iterator[Tabular]:
     """Opens delimited text, gzipped or not, or Parquet. The content decides which, never the name.
 
     Options left as None are inferred, with help from `known_names`, the column names that the caller
-    expects. An `InputError` raised while the file is open, by the caller too, gets the path put before it.
+    expects, and from `numbers`, which says that most cells are numbers. An `InputError` raised while the file
+    is open, by the caller too, gets the path put before it.
     """
     name = os.fspath(path)
     name = name if name and name.isprintable() else repr(name)
@@ -58,7 +60,12 @@ def open_tabular(
                         raise InputError(f"this is {problem}.")
                 chunks = text_chunks(stream, encoding, notes)
                 yield open_delimited(
-                    chunks, delimiter=delimiter, header=header, known_names=known_names, notes=notes
+                    chunks,
+                    delimiter=delimiter,
+                    header=header,
+                    known_names=known_names,
+                    numbers=numbers,
+                    notes=notes,
                 )
     except InputError as error:
         raise InputError(f"{name}: {error}") from None

@@ -1,0 +1,104 @@
+"""Finds the files behind a path, and the reader for each."""
+
+import contextlib
+import glob
+import os
+import re
+from collections.abc import Iterator
+
+from jaxfront._errors import InputError
+from jaxfront.io._columns import listed
+from jaxfront.io._matrix_binary import OPENERS, binary_opener, suffix_of
+from jaxfront.io._matrix_rows import Reading, Stacked, StoredMatrix
+from jaxfront.io._matrix_tabular import decoded_tables
+
+_TABULAR_SUFFIXES = (".parquet", ".pq", ".csv", ".tsv")
+_OTHER_FORMATS = (
+    (rb"(?s)PK\x03\x04.{26}[^\0]*\.npy", "a .npz archive; unzip it, and give one of its .npy files"),
+    (rb"(?s)PK\x03\x04.{26}[^\0]*data\.pkl|\x80[\x02-\x05]", "a pickle; save it as .npy or safetensors"),
+    (rb"\x89HDF", "HDF5; save it as .npy or, from Python, give an h5py dataset as the data"),
+)
+_ONE_OF = re.compile(r"\d+-of-(\d+)\.")
+
+
+@contextlib.contextmanager
+def open_stored(path: str | os.PathLike[str], reading: Reading, notes: list[str]) -> Iterator[StoredMatrix]:
+    """Opens a file, a folder of shards or a pattern. `notes` gets what was left out or guessed."""
+    found: list[str] = []
+    with contextlib.ExitStack() as stack:
+        try:
+            paths = _shard_paths(os.fspath(path), notes)
+            shards: dict[str, StoredMatrix] = {}
+            for shard in filter(os.path.isfile, paths):  # Looking into a pipe would use up its start.
+                file = stack.enter_context(open(shard, "rb"))
+                start = os.pread(file.fileno(), 512, 0)
+                if opener := binary_opener(shard, start):
+                    shards[shard] = opener(file, reading, found)
+                else:
+                    _refuse_other_formats(shard, start)
+                if len(paths) > 1:
+                    file.close()
+            if tables := [shard for shard in paths if shard not in shards]:
+                for shard in tables:
+                    os.stat(shard)
+                shards |= stack.enter_context(decoded_tables(tables, reading, found))
+        except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
+            raise InputError(f"Cannot read {error.filename}: {error.strerror}. Check the path.") from error
+        notes += dict.fromkeys(found)
+        ordered = {shard: shards[shard] for shard in paths if shard in shards}
+        yield Stacked(ordered) if len(ordered) > 1 else ordered.popitem()[1]
+
+
+def _refuse_other_formats(name: str, start: bytes) -> None:
+    for signature, problem in _OTHER_FORMATS:
+        if re.match(signature, start):
+            raise InputError(f"{name} is {problem}.")
+    if name.lower().endswith(".gz") and suffix_of(name[:-3]) in OPENERS:
+        raise InputError(
+            f"{name} is compressed, and its rows are read in place; unpack it with gunzip first."
+        )
+
+
+def _shard_paths(name: str, notes: list[str]) -> list[str]:
+    if os.path.isdir(name):
+        paths = _files_of_folder(name, notes)
+    elif "*" in name and not os.path.exists(name):
+        pattern = glob.escape(name).replace("[*]", "*")
+        if not (paths := [path for path in glob.glob(pattern, recursive=True) if not os.path.isdir(path)]):
+            raise InputError(f"No file matches {name}. Check the pattern.")
+    else:
+        return [name]
+    return sorted(set(paths), key=_natural_order)
+
+
+def _files_of_folder(folder: str, notes: list[str]) -> list[str]:
+    # Spark and its kin keep their own records under names that start like this.
+    names = sorted(name for name in os.listdir(folder) if not name.startswith((".", "_")))
+    kinds = {name: suffix_of(name.lower().removesuffix(".gz")) for name in names}
+    shards = [name for name in names if kinds[name] in (*OPENERS, *_TABULAR_SUFFIXES)]
+    suffixes = sorted({kinds[name] for name in shards})
+    if not shards:
+        raise InputError(
+            f"{folder} has no shards: no name in it ends in {', '.join([*OPENERS, *_TABULAR_SUFFIXES])}. "
+            f"Give a file, or a pattern such as '{os.path.join(folder, '*', 'part-*')}'."
+        )
+    if len(suffixes) > 1:
+        raise InputError(
+            f"{folder} has files of several kinds ({', '.join(suffixes)}); pick the shards with a pattern "
+            f"such as '{os.path.join(folder, '*' + suffixes[0])}'."
+        )
+    totals = [int(match[1]) for name in shards if (match := _ONE_OF.search(name))]
+    if totals and len(totals) < max(totals):
+        raise InputError(
+            f"{folder} has {len(totals)} of the {max(totals)} shards that their names promise; add the rest, "
+            f"or take these alone with the pattern '{os.path.join(folder, '*' + suffixes[0])}'."
+        )
+    if others := sorted(set(names) - set(shards)):
+        notes.append(f"Left out what is no {suffixes[0]} file: {listed(list(map(repr, others)))}.")
+    return [os.path.join(folder, name) for name in shards]
+
+
+def _natural_order(path: str) -> tuple[list[str | int], str]:
+    """Puts `part-2` before `part-10`."""
+    parts = re.split(r"([0-9]+)", path)
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], path
