@@ -46,7 +46,9 @@ def open_stored(path: str | os.PathLike[str], reading: Reading, notes: list[str]
             raise InputError(f"Cannot read {error.filename}: {error.strerror}. Check the path.") from error
         notes += dict.fromkeys(found)
         ordered = {shard: shards[shard] for shard in paths if shard in shards}
-        yield Stacked(ordered) if len(ordered) > 1 else ordered.popitem()[1]
+        matrix = Stacked(ordered) if len(ordered) > 1 else ordered.popitem()[1]
+        matrix.name = os.fspath(path)
+        yield matrix
 
 
 def _refuse_other_formats(name: str, start: bytes) -> None:

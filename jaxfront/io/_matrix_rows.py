@@ -99,6 +99,7 @@ class StoredMatrix(abc.ABC):
 
     shape: tuple[int, int]
     dtype: np.dtype
+    name: str  # The path that the user gave, for errors about rows.
 
     @abc.abstractmethod
     def read_into(self, start: int, out: np.ndarray) -> None:
