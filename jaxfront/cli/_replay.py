@@ -1,0 +1,128 @@
+"""`jaxfront replay`."""
+
+import dataclasses
+import re
+from typing import Any
+
+from jaxfront._cache_layout import POLICIES, WAYS
+from jaxfront._errors import InputError
+from jaxfront.cli._command import Command, Outcome, OutputFlags
+from jaxfront.runs._flags import Role, option
+from jaxfront.runs._progress import say
+
+_INTEGER_TYPES = [f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u")]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Flags(OutputFlags):
+    trace: str | None = option(
+        None,
+        Role.INPUT,
+        "The ids in the order of their use: text, CSV, Parquet, .npy or raw integers. It may be compressed "
+        "with gzip, xz, bzip2 or zstd.",
+    )
+    cache_rows: str | None = option(
+        None,
+        Role.RESULT,
+        f"Sizes, with commas between them, each rounded up to a multiple of {WAYS}. Default: five powers of "
+        "two, up to half of the distinct ids.",
+    )
+    policy: str = option("decay,lru,lfu", Role.RESULT, "Eviction policies, with commas between them.")
+    batch_size: int = option(1, Role.RESULT, "Requests in one lookup.", lower_bound=1)
+    max_requests: int | None = option(
+        None, Role.INPUT, "Replay only the start of the trace. Default: all of it.", lower_bound=1
+    )
+
+    id_column: str | None = option(None, Role.INPUT, "A name, or a position from 1. Default: a usual name.")
+    delimiter: str | None = option(None, Role.INPUT, "Between a text's columns, or 'tab'. Default: detected.")
+    encoding: str | None = option(None, Role.INPUT, "Of a text. Default: detected.")
+    header: bool | None = option(None, Role.INPUT, "Whether a text names its columns. Default: detected.")
+
+    dtype: str | None = option(
+        None, Role.INPUT, "Of raw integers. Default: detected.", enum_values=_INTEGER_TYPES
+    )
+    byte_order: str | None = option(
+        None, Role.INPUT, "Of raw integers. Default: detected.", enum_values=["little", "big"]
+    )
+
+
+def _sizes(text: str) -> list[int]:
+    parts = [part.strip() for part in text.split(",")]
+    if not all(re.fullmatch(r"[1-9](_?[0-9]){0,17}", part) for part in parts):
+        raise InputError(
+            f"--cache_rows={text!r} is not a list of sizes. Give whole numbers above 0, with commas only "
+            "between them, such as 8192,65536."
+        )
+    if re.fullmatch(r"[0-9]{1,2}(,[0-9]{3})+", text.strip()):
+        say(f"Read --cache_rows={text} as {len(parts)} sizes. Write one size without commas.")
+    return [int(part) for part in parts]
+
+
+def _policies(text: str) -> list[str]:
+    names = [name.strip().lower() for name in text.split(",")]
+    if unknown := [name for name in names if name not in POLICIES]:
+        raise InputError(
+            f"--policy names {unknown[0]!r}. Give some of {', '.join(POLICIES)}, with commas between them; "
+            "the optimum is always shown."
+        )
+    return names
+
+
+def _summary(results: dict[str, Any]) -> str:
+    rates: dict[int, dict[str, float]] = {}
+    for row in results["results"]:
+        rates.setdefault(row["cache_rows"], {})[row["policy"]] = row["hit_rate"]
+    for row in results["results"]:
+        rates[row["cache_rows"]]["optimum"] = row["optimal_hit_rate"]
+    return "\n".join(
+        [
+            f"Trace     {results['trace']}",
+            f"          {results['requests']:,} requests for {results['ids']:,} distinct ids, "
+            f"in batches of {results['batch_size']:,}",
+            f"Hit rate  of each batch's distinct ids, from a cold start; "
+            f"{results['unlimited_hit_rate']:.4f} with room for every id",
+            "",
+            f"{'cache rows':>13}" + "".join(f"{name:>9}" for name in rates[results["cache_rows"]]),
+            *(f"{size:>13,}" + "".join(f"{r:9.4f}" for r in row.values()) for size, row in rates.items()),
+        ]
+    )
+
+
+def _run(flags: Flags) -> Outcome:
+    if not flags.trace:
+        raise InputError("--trace is missing. Give a file of ids, such as --trace=ids.csv.")
+    sizes = None if flags.cache_rows is None else _sizes(flags.cache_rows)
+    policies = _policies(flags.policy)
+
+    from jaxfront.io._trace import TraceFormat, read_trace
+    from jaxfront.runs._replay import default_sizes, replay
+
+    form = TraceFormat(**{name: getattr(flags, name) for name in TraceFormat._fields})
+    trace = read_trace(flags.trace, form, flags.max_requests)
+    for note in trace.notes:
+        say(note)
+    found = replay(trace, sizes or default_sizes(len(trace.ids)), policies, flags.batch_size)
+    rows = [
+        {**dataclasses.asdict(one), "hit_rate": one.hit_rate, "optimal_hit_rate": one.optimal_hit_rate}
+        for one in found
+    ]
+    results = {
+        "trace": trace.source,
+        "requests": len(trace.requests),
+        "ids": len(trace.ids),
+        "batch_size": flags.batch_size,
+        "unlimited_hit_rate": 1 - len(trace.ids) / (found[0].hits + found[0].misses),
+        **rows[0],
+        "results": rows,
+    }
+    return Outcome(results, _summary(results))
+
+
+COMMAND = Command(
+    "replay",
+    (),
+    "Run a trace of ids through the table's cache, and give the hit rate by size and policy.",
+    "jaxfront replay --trace=ids.csv --cache_rows=8192,65536 --policy=decay,lru --batch_size=4096",
+    Flags,
+    _run,
+)
