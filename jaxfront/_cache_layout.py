@@ -7,8 +7,7 @@ Everything is uint32, so that it crosses to a device without `jax_enable_x64`.
 - **The directory** is `[PLANES, buckets, WAYS]`: each slot's key, its `SCORE`, and the `STAMP` of the last
   lookup that used it. A bucket of one plane is one GPU register vector. A key may live only in bucket
   `mix(mix(mix(tag) ^ high) ^ low) % buckets`, and slot `bucket * WAYS + way` indexes the records.
-- **A record** is `[width]` words that move between the tiers as one: the score to remember while the
-  key is not cached, the 64-bit frequency and version, the row, and then its optimizer state.
+- **A record** is `[width]` words that move between the tiers as one: the row, and then its optimizer state.
 
 The ops:
 
@@ -29,8 +28,6 @@ WAYS = 128
 LOW, HIGH, FEATURE, SCORE, STAMP = range(5)
 KEY_WORDS = 3
 PLANES = 5
-
-SCORE_WORD, FREQUENCY_WORD, VERSION_WORD, ROW_WORD = 0, 1, 3, 5
 
 # `mix` is Wellons's lowbias32: xor-shift by 16, multiply, xor-shift by 15, multiply, xor-shift by 16.
 MIX_FIRST, MIX_SECOND = 0x7FEB352D, 0x846CA68B

@@ -1,7 +1,8 @@
-"""The host index: an open-addressing hash table from a key to its place in an array of keys.
+"""Hash tables of keys: the host index, and the one that finds a batch's distinct keys.
 
-`cells` is a uint32 array whose length is a power of two, at least twice the number of keys. A cell holds
-a place plus one, or 0. Keys are stored once, in `stored`, in the order in which they first came.
+The index is `cells`, a uint32 array whose length is a power of two, probed linearly. A cell is 0, or holds
+a key's place plus one in the bits that number the cells, and more of the key's hash in the others. So a
+probe reads hardly any key but the right one. Keys are stored once, as the first words of `stored[place]`.
 """
 
 import numpy as np
@@ -10,7 +11,7 @@ from jaxfront._cache_layout import FEATURE, HIGH, KEY_WORDS, LOW
 from jaxfront.cpu._jit import kernel
 from jaxfront.cpu._prefetch import prefetch
 
-_AHEAD = 8
+_AHEAD = 24
 
 
 @kernel
@@ -22,42 +23,101 @@ def scramble(word: np.uint64) -> np.uint64:
 
 
 @kernel
-def place_keys(
-    cells: np.ndarray, stored: np.ndarray, count: int, keys: np.ndarray, insert: bool
-) -> tuple[np.ndarray, int]:
-    """Returns each key's place, or -1, and the new count. With `insert`, absent keys are appended."""
-    n, wrap = len(keys), len(cells) - 1
-    homes = np.zeros(n + 2 * _AHEAD, np.int64)
-    for i in range(n):
-        word = np.uint64(keys[i, HIGH]) << np.uint64(32) | np.uint64(keys[i, LOW])
-        word += np.uint64(keys[i, FEATURE]) * np.uint64(0x9E3779B97F4A7C15)
-        homes[i] = np.int64(scramble(word)) & wrap
-    places = np.empty(n, np.int64)
-    for i in range(n):
-        prefetch(cells, homes[i + 2 * _AHEAD])
-        prefetch(stored, (np.int64(cells[homes[i + _AHEAD]]) - 1) * KEY_WORDS)
+def _hash(low: np.uint32, high: np.uint32, feature: np.uint32) -> np.int64:
+    word = np.uint64(high) << np.uint64(32) | np.uint64(low)
+    return np.int64(np.uint32(scramble(word + np.uint64(feature) * np.uint64(0x9E3779B97F4A7C15))))
+
+
+@kernel
+def _hashes(keys: np.ndarray) -> np.ndarray:
+    """Followed by zeros, so that a loop may look ahead."""
+    hashes = np.zeros(len(keys) + _AHEAD, np.int64)
+    for i in range(len(keys)):
+        hashes[i] = _hash(keys[i, LOW], keys[i, HIGH], keys[i, FEATURE])
+    return hashes
+
+
+@kernel
+def find(cells: np.ndarray, stored: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Returns each key's place, or -1."""
+    wrap, hashes = len(cells) - 1, _hashes(keys)
+    # The first pass guesses from the cells alone, so that the second knows what to load ahead.
+    places = np.zeros(len(keys) + _AHEAD, np.int64)
+    for i in range(len(keys)):
+        prefetch(cells, hashes[i + _AHEAD] & wrap)
+        cell = hashes[i] & wrap
+        while cells[cell] != 0 and (cells[cell] ^ hashes[i]) > wrap:
+            cell = (cell + 1) & wrap
+        places[i] = (cells[cell] & wrap) - 1 if keys[i, FEATURE] != 0 else -1
+    for i in range(len(keys)):
+        prefetch(stored, places[i + _AHEAD] * stored.shape[1])
+        prefetch(stored, (places[i + _AHEAD] + 1) * stored.shape[1] - 1)
+        place, cell = places[i], hashes[i] & wrap
+        while place >= 0 and not (
+            stored[place, LOW] == keys[i, LOW]
+            and stored[place, HIGH] == keys[i, HIGH]
+            and stored[place, FEATURE] == keys[i, FEATURE]
+        ):
+            place, cell = (cells[cell] & wrap) - 1, (cell + 1) & wrap
+        places[i] = place
+    return places[: len(keys)]
+
+
+@kernel
+def link(cells: np.ndarray, stored: np.ndarray, keys: np.ndarray, places: np.ndarray) -> None:
+    """Adds distinct absent keys at `places`."""
+    wrap, hashes = len(cells) - 1, _hashes(keys)
+    for i in range(len(keys)):
+        prefetch(cells, hashes[i + _AHEAD] & wrap)
+        if keys[i, FEATURE] != 0:
+            cell = hashes[i] & wrap
+            while cells[cell] != 0:
+                cell = (cell + 1) & wrap
+            cells[cell] = hashes[i] & ~wrap | places[i] + 1
+            for word in range(KEY_WORDS):
+                stored[places[i], word] = keys[i, word]
+
+
+@kernel
+def unlink(cells: np.ndarray, stored: np.ndarray, places: np.ndarray) -> None:
+    """Removes the keys at distinct places. Later cells move up into each gap, so no marker is left."""
+    wrap = len(cells) - 1
+    for place in places:
+        gap = _hash(stored[place, LOW], stored[place, HIGH], stored[place, FEATURE]) & wrap
+        while cells[gap] & wrap != place + 1:
+            gap = (gap + 1) & wrap
+        cell = (gap + 1) & wrap
+        while cells[cell] != 0:
+            other = (cells[cell] & wrap) - 1
+            home = _hash(stored[other, LOW], stored[other, HIGH], stored[other, FEATURE])
+            if (cell - home) & wrap >= (cell - gap) & wrap:
+                cells[gap], gap = cells[cell], cell
+            cell = (cell + 1) & wrap
+        cells[gap] = 0
+
+
+@kernel
+def number_distinct(
+    keys: np.ndarray, cells: np.ndarray, distinct: np.ndarray, counts: np.ndarray, positions: np.ndarray
+) -> int:
+    """Fills `distinct` and `counts` in order of first appearance, and returns how many keys there are.
+
+    `cells` and `counts` come zeroed. `positions` gets each key's number, or -1 for no key.
+    """
+    wrap, hashes, total = len(cells) - 1, _hashes(keys), 0
+    for i in range(len(keys)):
+        prefetch(cells, hashes[i + _AHEAD] & wrap)
         low, high, feature = keys[i, LOW], keys[i, HIGH], keys[i, FEATURE]
-        cell, place = homes[i], np.int64(-1)
+        cell, at = hashes[i] & wrap, -1
         while feature != 0:
-            place = np.int64(cells[cell]) - 1
-            if place < 0:
-                if insert:
-                    place = np.int64(count)
-                    count += 1
-                    cells[cell] = count
-                    stored[place, LOW], stored[place, HIGH], stored[place, FEATURE] = low, high, feature
-                break
-            if (
-                stored[place, LOW] == low
-                and stored[place, HIGH] == high
-                and stored[place, FEATURE] == feature
-            ):
+            at = cells[cell] - 1
+            if at < 0:
+                at, total = total, total + 1
+                cells[cell] = total
+                distinct[at, LOW], distinct[at, HIGH], distinct[at, FEATURE] = low, high, feature
+            if distinct[at, LOW] == low and distinct[at, HIGH] == high and distinct[at, FEATURE] == feature:
+                counts[at] += 1
                 break
             cell = (cell + 1) & wrap
-        places[i] = place
-    return places, count
-
-
-def empty_cells(capacity: int) -> np.ndarray:
-    """The cells of an index with room for `capacity` keys."""
-    return np.zeros(1 << (2 * max(capacity, 1) - 1).bit_length(), np.uint32)
+        positions[i] = at
+    return total

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -10,6 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfront._errors import InputError
+from jaxfront.embedding._bags import Bags, pooled
+from jaxfront.embedding._keys import DEFAULT_FEATURE
+from jaxfront.embedding._request import by_feature, for_features, label
 
 
 @jax.tree_util.register_dataclass
@@ -24,6 +27,7 @@ class Batch:
 
     rows: jax.Array
     _positions: Any
+    _bags: dict[str, Bags]
     _keys: Any
     _ticket: Any
 
@@ -35,6 +39,35 @@ class Batch:
                 "Pass batch.rows, or an array made from it."
             )
         return jax.tree.map(lambda at: jnp.take(rows, at, axis=0, mode="fill", fill_value=0), self._positions)
+
+    def pool(self, rows: jax.Array, combiner: str | Mapping[str, str] = "sum", *, weights: Any = None) -> Any:
+        """Returns one vector for each bag, with the structure of the ids. An empty bag gives zeros.
+
+        A feature's bags are those of its `lengths` or else its ids' last axis. Ids with one axis and no
+        lengths are bags of one.
+
+        Args:
+            rows: As for `gather`.
+            combiner: "sum" of weight times row; that over the sum of the weights ("mean"); or over the root
+                of the sum of their squares ("sqrtn"). Or one of those for each feature, where "sum" may be
+                left out.
+            weights: In place of the lookup's weights, as when they are learnt: one for each vector that
+                `gather` returns. With neither, every id weighs 1.
+        """
+        vectors, positions = by_feature(self.gather(rows)), by_feature(self._positions)
+        weights = for_features("weights", weights, vectors)
+        is_one = not isinstance(combiner, Mapping)
+        combiners = (
+            dict.fromkeys(vectors, combiner) if is_one else for_features("combiner", combiner, vectors)
+        )
+        result = {}
+        for name in vectors:
+            bags, is_id = self._bags.get(name, Bags()), jnp.asarray(positions[name]) < len(self._keys)
+            bags = bags._replace(weights=weights.get(name, bags.weights))
+            result[name] = pooled(
+                vectors[name], is_id, bags, combiners.get(name, "sum"), label("weights", name)
+            )
+        return result if isinstance(self._positions, Mapping) else result[DEFAULT_FEATURE]
 
 
 class Tickets:

@@ -29,31 +29,32 @@ class Patch(NamedTuple):
     records: np.ndarray
 
 
-class Admission(NamedTuple):
-    """The slots that keys got (-1 where there was no room), and the keys and records that left."""
-
-    slots: np.ndarray
-    victim_keys: np.ndarray
-    victim_records: np.ndarray
-
-
 class Cache(Protocol):
     """A directory and its slots' records. Keys may be padded, slots are int64, and -1 is no slot."""
 
-    def find(self, keys: np.ndarray) -> np.ndarray:
-        """Returns the keys' slots and changes nothing."""
-
     def lookup(self, keys: np.ndarray, counts: np.ndarray, tick: Tick) -> np.ndarray:
-        """Returns the distinct keys' slots, and adds `counts` to the scores and frequencies of the hits."""
+        """Returns the distinct keys' slots, and adds `counts` uses to the scores of the hits."""
 
-    def admit(self, keys: np.ndarray, records: np.ndarray, tick: Tick, block_rows: int) -> Admission:
-        """Caches what it can of up to `block_rows` distinct absent keys."""
+    def admit(
+        self,
+        keys: np.ndarray,
+        scores: np.ndarray,
+        tick: Tick,
+        host: np.ndarray,
+        lines: np.ndarray,
+        padded: int,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Caches what it can of up to `padded` distinct absent keys, whose records are `host[lines]`.
+
+        Each victim's record takes the line of the key that displaced it. Returns the keys' slots, with -1
+        where there was no room, and the scores that those slots had.
+        """
+
+    def erase(self, slots: np.ndarray) -> None:
+        """Empties slots."""
 
     def read(self, slots: np.ndarray, fields: Sequence[Field], patch: Patch) -> Sequence[Array]:
         """Returns each field as `[len(slots), width]`: zeros where there is neither slot nor patch."""
 
     def write(self, slots: np.ndarray, fields: Sequence[Field], values: Sequence[Array]) -> None:
         """Stores each field's values in the distinct slots."""
-
-    def contents(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the keys and records of a range of whole buckets' slots."""

@@ -1,126 +1,186 @@
-"""The table's checkpoint format, which docs/formats.md describes."""
+"""Streams the tiers into a checkpoint, whole or as the changes since the last, and back."""
 
-import io
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from jaxfront._cache_layout import FEATURE, FREQUENCY_WORD, KEY_WORDS
+from jaxfront._cache_layout import KEY_WORDS
 from jaxfront._errors import InputError
-from jaxfront.embedding._host import HostTier
+from jaxfront.cpu._entries import NOWHERE
+from jaxfront.embedding import _bulk
 from jaxfront.embedding._optimizer import RowOptimizer
-from jaxfront.io._checkpoint import Checkpoint, write_checkpoint
-from jaxfront.io._document import Format
+from jaxfront.embedding._tiers import Tiers
+from jaxfront.io._checkpoint import stamp, write_checkpoint
+from jaxfront.io._table_file import (
+    COUNT,
+    COUNTS,
+    DELETED,
+    FORMAT,
+    ROWS,
+    TableFile,
+    element_dtype,
+    encode_part,
+)
 from jaxfront.io._tree import decode_tree, encode_tree
 
-_FORMAT = Format("jaxfront.table", 1)
-_BLOCK_NBYTES = 1 << 23
+# Past either, a save is whole again. They bound the folder's size, and the time that a restore takes.
+_MOST_GROWTH, _MOST_PARTS = 2, 256
 
 
-def _entry_dtype(optimizer: RowOptimizer) -> np.dtype:
-    """A key and its record without the score, word for word."""
-    state = [leaf for leaf in optimizer.leaves if leaf.per_row]
-    return np.dtype(
-        [("id", "<i8"), ("feature", "<u4"), ("frequency", "<u8"), ("version", "<u8")]
-        + [("row", "<f4", (optimizer.row_field.width,))]
-        + [(f"state_{number}", leaf.stored_dtype, leaf.shape) for number, leaf in enumerate(state)]
-    )
+class Saved(NamedTuple):
+    """What a save wrote."""
 
-
-def _block_rows(dtype: np.dtype) -> int:
-    return max(1, _BLOCK_NBYTES // dtype.itemsize)
-
-
-def entries(host: HostTier, optimizer: RowOptimizer) -> Iterator[np.ndarray]:
-    """Yields all that a flushed host tier holds, as blocks of a structured array."""
-    dtype = _entry_dtype(optimizer)
-    for start in range(0, len(host), _block_rows(dtype)):
-        block = slice(start, start + _block_rows(dtype))
-        yield np.hstack([host.keys[block], host.records[block, FREQUENCY_WORD:]]).view(dtype)[:, 0]
+    incremental: bool
+    rows: int
+    nbytes: int
 
 
 def _describe_optimizer(optimizer: RowOptimizer) -> list[dict[str, Any]]:
     return [
         {"path": leaf.path, "shape": list(leaf.shape), "dtype": str(leaf.dtype), "per_row": leaf.per_row}
+        | ({"stored_dtype": leaf.stored_dtype} if leaf.per_row else {})
         for leaf in optimizer.leaves
     ]
 
 
-def write_table(
-    folder: Path,
-    host: HostTier,
-    optimizer: RowOptimizer,
-    *,
-    shared: list[jax.Array],
-    extra: Any,
-    names: dict[int, str],
-    settings: dict[str, Any],
-) -> None:
-    """Commits a flushed host tier with the optimizer's shared state and the user's `extra`."""
-    shared_tree, shared_pieces = encode_tree(shared, "the optimizer's state")
-    extra_tree, extra_pieces = encode_tree(extra, "extra")
-    header = io.BytesIO()
-    descr = np.lib.format.dtype_to_descr(_entry_dtype(optimizer))
-    np.lib.format.write_array_header_1_0(
-        header, {"descr": descr, "fortran_order": False, "shape": (len(host),)}
-    )
-    tags = np.unique(host.keys[:, FEATURE]).tolist()
-    content = {
-        **settings,
-        "features": dict(sorted((names[tag], tag) for tag in tags)),
-        "optimizer": _describe_optimizer(optimizer),
-        "shards": [{"file": "shard-0.npy", "rows": len(host), "header_nbytes": header.tell()}],
-        "shared": shared_tree,
-        "extra": extra_tree,
-    }
-    blocks = (block.view(np.uint8).data for block in entries(host, optimizer))
-    shard = itertools.chain([header.getbuffer()], blocks)
-    write_checkpoint(
-        folder,
-        _FORMAT,
-        content,
-        {"shard-0.npy": shard, "shared.bin": shared_pieces, "extra.bin": extra_pieces},
-    )
+def _dtype(kind: str, optimizer: RowOptimizer) -> np.dtype:
+    return element_dtype(kind, optimizer.row_field.width, _describe_optimizer(optimizer))
 
 
-class StoredTable:
-    """A table's checkpoint, open for reading."""
+def _chosen(entries: np.ndarray, kind: str, only_changed: bool) -> np.ndarray:
+    is_kind = (entries["tier"] != NOWHERE) == (kind == ROWS)
+    return np.flatnonzero(is_kind & entries["changed"] if only_changed else is_kind)
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._checkpoint = Checkpoint(folder, _FORMAT)
-        self.content = self._checkpoint.content
 
-    def tree(self, name: str, like: Any = None) -> Any:
-        """Returns the pytree called `shared` or `extra`."""
-        return decode_tree(self.content[name], b"".join(self._checkpoint.read(f"{name}.bin")), name, like)
+def elements(tiers: Tiers, kind: str, only_changed: bool = False) -> Iterator[np.ndarray]:
+    """Yields the keys of one kind as a checkpoint stores them, in blocks."""
+    if kind == DELETED:
+        yield from tiers.index.removed if only_changed else []
+        return
+    dtype, width = _dtype(kind, tiers.optimizer), tiers.optimizer.record_width
+    for places, entries in tiers.index.scan():
+        chosen = _chosen(entries, kind, only_changed)
+        for block in _bulk.blocks(tiers, len(chosen)):
+            stored = np.empty(len(chosen[block]), dtype)
+            for name in COUNT.names or ():
+                stored[name] = entries[name][chosen[block]]
+            if kind == ROWS:
+                _words(stored)[:, -width:] = tiers.words(places[chosen[block]], width)
+            yield stored
 
-    def check_optimizer(self, optimizer: RowOptimizer) -> None:
-        def words(leaf: dict[str, Any]) -> str:
-            # A shared leaf's type may follow `jax_enable_x64`, and is cast.
-            kind = f"{leaf['dtype']}{leaf['shape']} a row" if leaf["per_row"] else f"shared {leaf['shape']}"
-            return f"state{leaf['path']} ({kind})"
 
-        stored, given = map(words, self.content["optimizer"]), map(words, _describe_optimizer(optimizer))
-        for was, now in itertools.zip_longest(stored, given, fillvalue="nothing"):
-            if was != now:
-                raise InputError(
-                    f"The optimizer of {self._folder} has {was} where the given one has {now}. "
-                    "Restore with the same kind of optimizer; its hyperparameters may change."
-                )
+def _words(stored: np.ndarray) -> np.ndarray:
+    return stored.view(np.uint32).reshape(len(stored), -1)
 
-    def load(self, host: HostTier, optimizer: RowOptimizer) -> None:
-        """Streams every shard into `host`, one block at a time."""
-        dtype = _entry_dtype(optimizer)
-        host.reserve(sum(shard["rows"] for shard in self.content["shards"]))
-        for shard in self.content["shards"]:
-            for piece in self._checkpoint.read(
-                shard["file"], skip=shard["header_nbytes"], piece_nbytes=_block_rows(dtype) * dtype.itemsize
-            ):
-                words = np.frombuffer(piece, np.uint32).reshape(-1, dtype.itemsize // 4)
-                records = np.pad(words[:, KEY_WORDS:], ((0, 0), (FREQUENCY_WORD, 0)))
-                host.append(words[:, :KEY_WORDS].copy(), records)
+
+def _census(tiers: Tiers) -> tuple[dict[bool, dict[str, int]], set[int]]:
+    """The lengths of the parts of an incremental save and of a whole one, and the features' tags."""
+    lengths = {only_changed: dict.fromkeys((DELETED, COUNTS, ROWS), 0) for only_changed in (True, False)}
+    lengths[True][DELETED], tags = sum(map(len, tiers.index.removed)), set()
+    for _, entries in tiers.index.scan():
+        tags.update(np.unique(entries["feature"]).tolist())
+        for only_changed, kind in itertools.product(lengths, (COUNTS, ROWS)):
+            lengths[only_changed][kind] += len(_chosen(entries, kind, only_changed))
+    return lengths, tags
+
+
+class Checkpoints:
+    """Saves and loads one table's tiers, and remembers the checkpoint that their changes are counted from."""
+
+    def __init__(self, tiers: Tiers) -> None:
+        self._tiers = tiers
+        self._last: Any = None
+
+    def _base(self, folder: Path, lengths: dict[bool, dict[str, int]]) -> TableFile | None:
+        """The checkpoint in `folder`, if it is the last one, untouched, and worth adding to."""
+        if self._last is None or stamp(folder, FORMAT) != self._last:
+            return None
+        base = TableFile(folder)
+
+        def nbytes(parts: Any) -> int:
+            return sum(length * _dtype(kind, self._tiers.optimizer).itemsize for kind, length in parts)
+
+        parts = [(part.kind, part.length) for part in base.parts] + list(lengths[True].items())
+        is_compact = nbytes(parts) <= _MOST_GROWTH * nbytes(lengths[False].items())
+        return base if is_compact and len(parts) <= _MOST_PARTS else None
+
+    def save(
+        self,
+        folder: Path,
+        content: dict[str, Any],
+        trees: dict[str, Any],
+        names: dict[int, str],
+        incremental: bool,
+    ) -> Saved:
+        """Commits the tiers with `content`, and with the pytrees `shared` and `extra`."""
+        tiers = self._tiers
+        content, files = {**content, "optimizer": _describe_optimizer(tiers.optimizer)}, dict[str, Any]()
+        for name, tree in trees.items():
+            content[name], files[f"{name}.bin"] = encode_tree(tree, name)
+        lengths, tags = _census(tiers)
+        base = self._base(folder, lengths) if incremental else None
+        parts, features = (list(base.parts), base.content["features"]) if base else ([], {})
+        kept = {part.file: base.content["files"][part.file] for part in parts} if base else {}
+        for kind, length in lengths[bool(base)].items():
+            if length:
+                file, blocks = f"{len(parts)}-{kind}.npy", elements(tiers, kind, bool(base))
+                part, files[file] = encode_part(kind, file, _dtype(kind, tiers.optimizer), length, blocks)
+                parts.append(part)
+        content["features"] = dict(sorted((features | {names[tag]: tag for tag in tags}).items()))
+        content["parts"] = [part._asdict() for part in parts]
+        written = write_checkpoint(folder, FORMAT, content, files, kept=kept)
+        self._count_from(written.stamp)
+        return Saved(bool(base), lengths[bool(base)][ROWS], written.nbytes)
+
+    def _count_from(self, checkpoint_stamp: Any) -> None:
+        self._last = None  # If the marking is interrupted, the next save is whole.
+        self._tiers.index.mark_saved()
+        self._last = checkpoint_stamp
+
+    def load(self, stored: TableFile) -> None:
+        """Streams every part into empty tiers, one block at a time."""
+        tiers = self._tiers
+        _check_optimizer(stored, tiers.optimizer)
+        tiers.index.reserve(max((part.length for part in stored.parts), default=0))
+        for part in stored.parts:
+            for block in stored.blocks(part):
+                # Only a damaged file has no key here, and its checksum comes after its last block.
+                if block["feature"].all():
+                    self._apply(part.kind, block)
+        self._count_from(stored.stamp)
+
+    def _apply(self, kind: str, block: np.ndarray) -> None:
+        tiers, keys = self._tiers, _words(block)[:, :KEY_WORDS].copy()
+        if kind == DELETED:
+            return _bulk.delete(tiers, keys)
+        tiers.make_room(len(keys))
+        places = tiers.index.add(keys)
+        tiers.release(places)
+        for name in ("frequency", "version"):
+            tiers.index.entries[name][places] = block[name]
+        tiers.score_by_frequency(places)
+        if kind == ROWS:
+            tiers.host.add(places, _words(block)[:, COUNT.itemsize // 4 :])
+
+
+def stored_tree(stored: TableFile, name: str, like: Any = None) -> Any:
+    """Returns the pytree called `shared` or `extra`."""
+    return decode_tree(stored.content[name], b"".join(stored.read(f"{name}.bin")), name, like)
+
+
+def _check_optimizer(stored: TableFile, optimizer: RowOptimizer) -> None:
+    def words(leaf: dict[str, Any]) -> str:
+        # A shared leaf's type may follow `jax_enable_x64`, and is cast.
+        kind = f"{leaf['dtype']}{leaf['shape']} a row" if leaf["per_row"] else f"shared {leaf['shape']}"
+        return f"state{leaf['path']} ({kind})"
+
+    saved, given = map(words, stored.content["optimizer"]), map(words, _describe_optimizer(optimizer))
+    for was, now in itertools.zip_longest(saved, given, fillvalue="nothing"):
+        if was != now:
+            raise InputError(
+                f"The optimizer of {stored.folder} has {was} where the given one has {now}. "
+                "Restore with the same kind of optimizer; its hyperparameters may change."
+            )

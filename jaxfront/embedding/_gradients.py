@@ -48,7 +48,7 @@ def _add(total: jax.Array, positions: jax.Array, grads: jax.Array) -> jax.Array:
 def summed(batches: Sequence[Batch], grads: Sequence[Any]) -> tuple[np.ndarray, Any]:
     """Returns the padded distinct keys of all the batches, and each key's gradient, added in list order."""
     if len(batches) == 1:
-        return np.array(batches[0]._keys), grads[0]
+        return np.asarray(batches[0]._keys), grads[0]
     distinct = deduplicate(np.concatenate([batch._keys for batch in batches]))
     total, start = jnp.zeros((len(distinct.keys), grads[0].shape[1]), jnp.float32), 0
     for each in grads:

@@ -1,94 +1,107 @@
-"""The host tier: a place for every key that the table has ever held."""
+"""The tiers under the cache: host memory and, if the table has one, the disk."""
 
-import contextlib
-import mmap
+import math
+import os
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from jaxfront._cache_layout import KEY_WORDS
-from jaxfront._errors import InputError
-from jaxfront.cpu._index import empty_cells, place_keys
+from jaxfront._errors import InputError, whole_number
+from jaxfront.cpu._entries import DISK, HOST
+from jaxfront.cpu._records import gather, scatter
+from jaxfront.embedding._cache import BLOCK_ROWS
+from jaxfront.embedding._disk import Disk
+from jaxfront.embedding._index import Index
+from jaxfront.embedding._pool import GrowingArray, Pool
+from jaxfront.embedding._stats import Stats
 
-_MOST_KEYS = 2**32 - 2
-_REINDEX_ROWS = 1 << 16
-
-
-class _GrowingRows:
-    """A zeroed uint32 matrix that grows by remapping its pages, so that no second copy is ever resident."""
-
-    def __init__(self, rows: int, width: int) -> None:
-        self._width = width
-        self._pages = self._map(rows * width * 4)
-
-    @staticmethod
-    def _map(nbytes: int) -> mmap.mmap:
-        pages = mmap.mmap(-1, nbytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-        with contextlib.suppress(AttributeError, OSError):  # Huge pages only make scattered reads faster.
-            pages.madvise(mmap.MADV_HUGEPAGE)
-        return pages
-
-    def view(self) -> np.ndarray:
-        return np.frombuffer(self._pages, np.uint32).reshape(-1, self._width)
-
-    def grow(self, rows: int) -> None:
-        nbytes = rows * self._width * 4
-        try:
-            self._pages.resize(nbytes)
-        except (AttributeError, BufferError, SystemError):  # No `mremap` here, or a view is still alive.
-            larger = self._map(nbytes)
-            larger.write(self._pages)
-            self._pages = larger
+# The records that go to the disk are the coldest of this many times as many.
+_CANDIDATES_PER_SPILL = 8
 
 
-class HostTier:
-    """Keys and records in order of arrival. While a key is cached, its record here is out of date."""
+class Overflow(NamedTuple):
+    """Records beyond `host_rows` go into a file in `folder`."""
 
-    def __init__(self, width: int) -> None:
-        self._count = 0
-        self._capacity = 1024
-        self._keys = _GrowingRows(self._capacity, KEY_WORDS)
-        self._records = _GrowingRows(self._capacity, width)
-        self._cells = empty_cells(self._capacity)
+    host_rows: int
+    folder: Path
+
+    @classmethod
+    def of(cls, host_rows: Any, disk: Any) -> Self | None:
+        if host_rows is None and disk is None:
+            return None
+        if host_rows is None or not isinstance(disk, str | os.PathLike):
+            raise InputError(
+                f"host_rows is {host_rows!r} and disk is {disk!r}. Give both or neither: the rows beyond "
+                "host_rows go into the folder disk."
+            )
+        return cls(whole_number("host_rows", host_rows, minimum=0), Path(disk))
+
+
+class Host:
+    """Holds the records that are not cached, and keeps their entries in the index true."""
+
+    def __init__(self, index: Index, stats: Stats, width: int, overflow: Overflow | None) -> None:
+        self._most_rows = overflow.host_rows if overflow else 0
+        self.disk = Disk(overflow.folder, width) if overflow else None
+        self._index, self._stats, self._width = index, stats, width
+        self._lines, self._records = Pool(), GrowingArray(np.uint32, (width,))
+        # Kept only over a disk: each line's place plus one, or 0, and where the search for cold lines is.
+        self._owners, self._hand = GrowingArray(np.uint32), 0
 
     def __len__(self) -> int:
-        return self._count
-
-    @property
-    def keys(self) -> np.ndarray:
-        return self._keys.view()[: self._count]
+        return len(self._lines)
 
     @property
     def records(self) -> np.ndarray:
-        return self._records.view()[: self._count]
+        return self._records.array
 
     def reserve(self, more: int) -> None:
-        """Makes room for `more` keys. Callers do this first, so that running out of memory loses nothing."""
-        needed = self._count + more
-        if needed > _MOST_KEYS:
-            raise InputError(f"A table holds at most {_MOST_KEYS:,} keys. Spread the features over several.")
-        if needed > self._capacity:
-            capacity = max(needed, self._capacity * 5 // 4)
-            try:
-                self._keys.grow(capacity)
-                self._records.grow(capacity)
-            except OSError as error:
-                raise MemoryError(f"Host memory has no room for {capacity:,} embedding rows.") from error
-            self._capacity = capacity
-        if 2 * needed > len(self._cells):
-            cells, keys = empty_cells(needed), self.keys
-            for start in range(0, self._count, _REINDEX_ROWS):
-                place_keys(cells, keys, start, keys[start : start + _REINDEX_ROWS], True)
-            self._cells = cells
+        self._records.reserve(self._lines.extent_after(more))
+        if self.disk is not None:
+            self._owners.reserve(len(self.records))
 
-    def find(self, keys: np.ndarray) -> np.ndarray:
-        """Returns each key's place, or -1."""
-        return place_keys(self._cells, self._keys.view(), self._count, np.ascontiguousarray(keys), False)[0]
+    def add(self, places: np.ndarray, records: np.ndarray) -> None:
+        """Stores the records of keys that have none here or in the cache."""
+        self.reserve(len(places))
+        lines = self._lines.take(len(places))
+        scatter(self.records, lines, 0, records)
+        self._index.entries["tier"][places], self._index.entries["line"][places] = HOST, lines
+        self.reassign(lines, places)
 
-    def append(self, keys: np.ndarray, records: np.ndarray) -> np.ndarray:
-        """Adds distinct new keys, and returns their places."""
-        self.reserve(len(keys))
-        self._records.view()[self._count : self._count + len(keys)] = records
-        places, self._count = place_keys(
-            self._cells, self._keys.view(), self._count, np.ascontiguousarray(keys), True
-        )
-        return places
+    def reassign(self, lines: np.ndarray, places: np.ndarray) -> None:
+        """Notes whose records the lines now hold. A place of -1 frees its line."""
+        self._lines.give_back(lines[places < 0])
+        if self.disk is not None:
+            self._owners.array[lines] = places + 1
+
+    def free(self, lines: np.ndarray) -> None:
+        self.reassign(lines, np.full(len(lines), -1))
+
+    def fetch(self, places: np.ndarray) -> None:
+        """Brings up those of the distinct keys' records that are on the disk."""
+        if not self.disk:
+            return
+        lines = self._index.locate(places)[DISK]
+        places, lines = places[lines >= 0], lines[lines >= 0]
+        records = self.disk.read(lines)
+        self.add(places, records)
+        self.disk.remove(lines)
+        self._stats.bytes_from_disk += records.nbytes
+
+    def spill(self, now: int) -> None:
+        """Moves the records with the lowest scores to the disk, until no more than `host_rows` are left."""
+        while self.disk is not None and (excess := len(self) - self._most_rows) > 0:
+            start = self._hand if self._hand < self._lines.extent else 0
+            self._hand = start + _CANDIDATES_PER_SPILL * min(max(excess, 128), BLOCK_ROWS)
+            lines = start + np.flatnonzero(self._owners.array[start : self._hand])
+            places, entries = self._owners.array[lines].astype(np.int64) - 1, self._index.entries
+            # A short last stretch gives up only its share, or its hot records would go too.
+            share = min(excess, math.ceil(len(lines) * max(excess / len(self), 1 / _CANDIDATES_PER_SPILL)))
+            coldest = np.argsort((entries["score"][places] - np.uint32(now)).view(np.int32))[:share]
+            lines, places = lines[coldest], places[coldest]
+            records = gather(self.records, lines, 0, self._width)
+            entries["line"][places] = self.disk.add(records)
+            entries["tier"][places] = DISK
+            self.free(lines)
+            self._stats.bytes_to_disk += records.nbytes

@@ -8,12 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfront._cache_layout import ROW_WORD, VERSION_WORD
 from jaxfront._errors import InputError
 from jaxfront.embedding._cache import Field
+from jaxfront.embedding._fusion import FusedStep, Untranslatable
 
 # Both are past the size from which optax factors a matrix's state.
 _PROBE_ROWS, _OTHER_ROWS = 256, 4099
+# Enough to reach the second phase of an optimizer that has two, such as RAdam.
+_PROBE_STEPS = 8
 
 
 class StateLeaf(NamedTuple):
@@ -58,31 +60,56 @@ def _describe_state(optimizer: Any, dim: int) -> tuple[list[StateLeaf], Any]:
 
 
 class RowOptimizer:
-    """A pure step on the fields of some records.
+    """A pure step on the fields of some records. State that is not per row, like Adam's count, is `shared`.
 
-    A row's state is `optimizer.init(row)` until its first update, so a new row needs no call of the
-    optimizer. State that is not per row, such as Adam's count, is `shared` by the table.
+    Attributes:
+        step: The step through XLA.
+        fused: The same as a CPU program, if that was asked for and can express it.
     """
 
-    def __init__(self, optimizer: Any, dim: int) -> None:
+    def __init__(self, optimizer: Any, dim: int, *, fuse: bool) -> None:
         if not (callable(getattr(optimizer, "init", None)) and callable(getattr(optimizer, "update", None))):
             raise InputError(f"optimizer is {optimizer!r}. Give an optax optimizer, like optax.adagrad(0.1).")
         self._optimizer, self._dim = optimizer, dim
         self.leaves, self._structure = _describe_state(optimizer, dim)
-        self.row_field = Field(ROW_WORD, dim, "float32")
-        self.fields = [Field(VERSION_WORD, 2, "uint32"), self.row_field]
-        self.record_width = ROW_WORD + dim
+        self.row_field = Field(0, dim, "float32")
+        self.fields, self.record_width = [self.row_field], dim
         for leaf in self.leaves:
             if leaf.per_row:
                 self.fields.append(Field(self.record_width, math.prod(leaf.shape), leaf.stored_dtype))
                 self.record_width += math.prod(leaf.shape)
-        self.initial_shared = self.as_shared(self._initial(jnp.zeros((_PROBE_ROWS, dim), jnp.float32), False))
-        self.step = jax.jit(self._step)
-        self._refuse_coupled_rows()
+        self.step, self._start = jax.jit(self._step), jax.jit(self._initial)
+        with jax.debug_nans(False), jax.debug_infs(False):
+            rows = np.random.default_rng(0).standard_normal((_PROBE_ROWS, dim), np.float32)
+            values, self.initial_shared = self._start(rows)
+            state = _as_records(values)[:, dim:]
+            self._constant_state = state[0] if (state == state[:1]).all() else None
+            self._refuse_coupled_rows()
+            self.fused = self._fuse() if fuse else None
 
-    def _initial(self, rows: jax.Array, per_row: bool) -> list[jax.Array]:
-        state = zip(self.leaves, jax.tree.leaves(self._optimizer.init(rows)), strict=True)
-        return [array for leaf, array in state if leaf.per_row == per_row]
+    def _split(self, rows: jax.Array, state: Any) -> tuple[list[jax.Array], list[jax.Array]]:
+        """Returns the values of `fields`, and the shared state."""
+        leaves = list(zip(self.leaves, jax.tree.leaves(state), strict=True))
+        own = [
+            array.reshape(len(rows), -1).astype(leaf.stored_dtype) for leaf, array in leaves if leaf.per_row
+        ]
+        return [rows, *own], self.as_shared([array for leaf, array in leaves if not leaf.per_row])
+
+    def _initial(self, rows: jax.Array) -> tuple[list[jax.Array], list[jax.Array]]:
+        return self._split(rows, self._optimizer.init(rows))
+
+    def new_records(self, rows: np.ndarray) -> np.ndarray:
+        """Returns each row followed by `optimizer.init` of it."""
+        records = np.empty((len(rows), self.record_width), np.uint32)
+        if self._constant_state is not None:
+            records[:, : self._dim], records[:, self._dim :] = rows.view(np.uint32), self._constant_state
+            return records
+        # One shape for all, so that a row's bits ignore how many were new.
+        padded = np.pad(rows, ((0, -len(rows) % _PROBE_ROWS), (0, 0)))
+        for start in range(0, len(rows), _PROBE_ROWS):
+            block = slice(start, start + _PROBE_ROWS)
+            records[block] = _as_records(self._start(padded[block])[0])[: len(rows) - start]
+        return records
 
     def as_shared(self, arrays: Sequence[Any]) -> list[jax.Array]:
         """Gives the shared leaves their declared types, so that the step's signature never changes."""
@@ -90,53 +117,50 @@ class RowOptimizer:
         return [jnp.asarray(array, leaf.dtype) for leaf, array in zip(shared, arrays, strict=True)]
 
     def _step(
-        self, values: list[jax.Array], shared: list[jax.Array], grads: jax.Array, version: jax.Array
+        self, values: list[jax.Array], shared: list[jax.Array], grads: jax.Array
     ) -> tuple[list[jax.Array], list[jax.Array]]:
-        """Returns the new `fields` and shared state. `version` is this step's number, as two words."""
-        versions, rows, *stored = values
-        is_new = (versions[:, :1] | versions[:, 1:]) == 0
-        own = (
-            jnp.where(is_new, initial.reshape(words.shape), words.astype(initial.dtype)).reshape(
-                initial.shape
-            )
-            for initial, words in zip(self._initial(rows, True), stored, strict=True)
+        rows, own, common = values[0], iter(values[1:]), iter(shared)
+        state = self._structure.unflatten(
+            next(own).astype(leaf.dtype).reshape(len(rows), *leaf.shape) if leaf.per_row else next(common)
+            for leaf in self.leaves
         )
-        common = iter(shared)
-        state = self._structure.unflatten(next(own if leaf.per_row else common) for leaf in self.leaves)
         with jax.numpy_dtype_promotion("standard"):  # Even optax.adam fails under strict promotion.
             updates, state = self._optimizer.update(grads.astype(jnp.float32), state, rows)
-            rows = (rows + updates).astype(jnp.float32)
-
-        after = list(zip(self.leaves, jax.tree.leaves(state), strict=True))
-        values = [jnp.broadcast_to(version, versions.shape), rows]
-        values += [a.reshape(len(rows), -1).astype(leaf.stored_dtype) for leaf, a in after if leaf.per_row]
-        return values, self.as_shared([array for leaf, array in after if not leaf.per_row])
+            return self._split((rows + updates).astype(jnp.float32), state)
 
     def _probe(self, watched: slice, others: float) -> list[np.ndarray]:
         """The fields of a few fixed rows after some steps among rows whose gradients are near `others`."""
         random = np.random.default_rng(0)
-        values: list[Any] = [np.zeros((_PROBE_ROWS, field.width), field.dtype) for field in self.fields]
-        values[1][:] = 0 if others == 0 else 3
+        rows = np.full((_PROBE_ROWS, self._dim), 0 if others == 0 else 3, np.float32)
         # Half of the watched rows start at zero, where the smallest update shows.
-        values[1][watched] = random.normal(size=(8, self._dim)) * (np.arange(8) % 2)[:, None]
-        shared = self.initial_shared
-        for step in range(1, 5):
+        rows[watched] = random.normal(size=(8, self._dim)) * (np.arange(8) % 2)[:, None]
+        values, shared = self._start(rows)
+        for _ in range(_PROBE_STEPS):
             grads = (others * random.normal(size=(_PROBE_ROWS, self._dim))).astype(np.float32)
             grads[watched] = random.normal(size=(8, self._dim))
-            values, shared = self.step(values, shared, grads, np.array([step, 0], np.uint32))
+            values, shared = self.step(values, shared, grads)
         return [np.asarray(array)[watched] for array in values]
 
     def _refuse_coupled_rows(self) -> None:
         """Which rows share a batch, and how it is padded, must not change any of them."""
-        with jax.debug_nans(False), jax.debug_infs(False):
-            try:
-                alone = self._probe(slice(0, 8), 0)
-            except TypeError as error:
-                raise InputError(
-                    f"optimizer.update(grads, state, rows) failed: {str(error).splitlines()[0]}. "
-                    "Give an optimizer that needs nothing else."
-                ) from error
-            for others in (1e12, math.nan):
-                for one, other in zip(alone, self._probe(slice(100, 108), others), strict=True):
-                    if not np.allclose(one, other, rtol=1e-4, atol=0, equal_nan=True):
-                        raise _refusal("a row's update depends on other rows or on its place among them")
+        try:
+            alone = self._probe(slice(0, 8), 0)
+        except TypeError as error:
+            raise InputError(
+                f"optimizer.update(grads, state, rows) failed: {str(error).splitlines()[0]}. "
+                "Give an optimizer that needs nothing else."
+            ) from error
+        for others in (1e12, math.nan):
+            for one, other in zip(alone, self._probe(slice(100, 108), others), strict=True):
+                if not np.allclose(one, other, rtol=1e-4, atol=0, equal_nan=True):
+                    raise _refusal("a row's update depends on other rows or on its place among them")
+
+    def _fuse(self) -> FusedStep | None:
+        try:
+            return FusedStep(self._step, self.fields, self.initial_shared, _PROBE_ROWS)
+        except Untranslatable:
+            return None
+
+
+def _as_records(values: Sequence[jax.Array]) -> np.ndarray:
+    return np.hstack([np.asarray(array).view(np.uint32) for array in values])

@@ -1,17 +1,21 @@
-"""Prepares coming batches on a worker thread, without touching the table."""
+"""Prepares coming batches on a worker thread, without changing the table."""
 
 import collections
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from jaxfront.embedding._keys import Distinct, Request, deduplicate
+from jaxfront.embedding._keys import Distinct
+from jaxfront.embedding._request import Request
 
 
 def staged(
-    examples: Iterable[Any], request_of: Callable[[Any], Request], depth: int
-) -> Iterator[tuple[Any, Request, Distinct]]:
-    """Yields each example with its distinct keys, keeping `depth` more under way.
+    examples: Iterable[Any],
+    request_of: Callable[[Any], Request],
+    prepare: Callable[[Request], Distinct],
+    depth: int,
+) -> Iterator[tuple[Any, Request, Future[Distinct]]]:
+    """Yields each example with the future of its preparation, keeping `depth` more under way.
 
     The user's code runs on the caller's thread. Its errors surface in order, after the examples before them.
     """
@@ -22,12 +26,11 @@ def staged(
         while True:
             try:
                 while len(waiting) <= depth and (coming := next(requests, None)):
-                    waiting.append((*coming, worker.submit(deduplicate, coming[1].keys)))
+                    waiting.append((*coming, worker.submit(prepare, coming[1])))
             except Exception as error:
                 failure = error
             if not waiting:
                 break
-            example, request, distinct = waiting.popleft()
-            yield example, request, distinct.result()
+            yield waiting.popleft()
     if failure is not None:
         raise failure

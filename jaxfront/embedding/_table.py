@@ -1,45 +1,43 @@
 """The table's public face: it checks arguments, and orders the work of the tiers and the optimizer."""
 
+import contextlib
+import dataclasses
+import math
+import numbers
 import os
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxfront._cache_layout import FEATURE, POLICIES, WAYS
+from jaxfront._cache_layout import POLICIES, WAYS
 from jaxfront._dispatch import choose
 from jaxfront._errors import InputError, whole_number
-from jaxfront.embedding import _checkpoint, _gradients
+from jaxfront.cpu._entries import DISK
+from jaxfront.embedding import _bulk, _checkpoint, _gradients
 from jaxfront.embedding._batch import Batch, Tickets
+from jaxfront.embedding._host import Overflow
 from jaxfront.embedding._initializer import Initializer, InitialRows
 from jaxfront.embedding._interrupts import uninterrupted
-from jaxfront.embedding._keys import (
-    DEFAULT_FEATURE,
-    Distinct,
-    Features,
-    Request,
-    by_feature,
-    deduplicate,
-    host_array,
-    ids_of,
-    label,
-)
+from jaxfront.embedding._keys import DEFAULT_FEATURE, Distinct, Features, deduplicate
 from jaxfront.embedding._optimizer import RowOptimizer
+from jaxfront.embedding._request import Request
 from jaxfront.embedding._staging import staged
-from jaxfront.embedding._tiers import Stats, Tiers
+from jaxfront.embedding._stats import Stats
+from jaxfront.embedding._tiers import Tiers
+from jaxfront.io._table_file import ROWS, TableFile
 
-# `read` and `write` take this many ids at a time, so that they work on more rows than the device holds.
-_ROWS_AT_ONCE = 1 << 14
+Folder = str | os.PathLike[str]
 
 
 class Table:
     """Embedding rows for any int64 ids, in a cache of fixed size over host memory that grows.
 
-    The cache's size and policy change speed only: every row and all its optimizer state has the same bits
+    The tiers' sizes and the policy change speed only: every row and all its optimizer state has the same bits
     for any of them.
 
         table = Table(dim=64, cache_rows=262_144, optimizer=optax.adagrad(0.1))
@@ -56,6 +54,10 @@ class Table:
             ("lfu"), or the least often used lately ("decay").
         initializer: The standard deviation of the initial values, or a function `(key, shape, dtype)` that
             makes one row. Only the first gives the same rows under every version of JAX.
+        min_count: A key gets its row at the lookup in which its frequency reaches this. Until then it is
+            only counted, and gathers zeros.
+        host_rows: With `disk`, how many rows stay in host memory.
+        disk: A folder for a scratch file that holds the other rows.
         implementation: "cpu" keeps the cache in host memory, and "xla" on JAX's default device. None picks
             "cpu" when that device is a CPU.
 
@@ -72,6 +74,9 @@ class Table:
         seed: int = 0,
         policy: str = "decay",
         initializer: Initializer = 0.1,
+        min_count: int = 1,
+        host_rows: int | None = None,
+        disk: Folder | None = None,
         implementation: str | None = None,
     ) -> None:
         self._dim = whole_number("dim", dim, minimum=1)
@@ -81,14 +86,19 @@ class Table:
             raise InputError(f"policy is {policy!r}. Give one of {', '.join(map(repr, POLICIES))}.")
         self._implementation = choose("The embedding cache", implementation)
         self._initial_rows = InitialRows(initializer, self._dim, seed)
-        self._optimizer = RowOptimizer(optimizer, self._dim)
+        self._optimizer = RowOptimizer(optimizer, self._dim, fuse=self._implementation == "cpu")
         self._tiers = Tiers(
             buckets=-(-cache_rows // WAYS),
-            width=self._optimizer.record_width,
             policy=POLICIES[policy],
             implementation=self._implementation,
+            optimizer=self._optimizer,
             initial_rows=self._initial_rows,
+            min_count=whole_number("min_count", min_count, minimum=1, maximum=2**62),
+            overflow=Overflow.of(host_rows, disk),
         )
+        self._checkpoints = _checkpoint.Checkpoints(self._tiers)
+        # The last lookup's keys and their places, which spare its update a search.
+        self._last_lookup: tuple[np.ndarray, np.ndarray] | None = None
         self._shared = self._optimizer.initial_shared
         self._step = 0
         self._features, self._tickets, self._lock = Features(), Tickets(), threading.RLock()
@@ -115,37 +125,66 @@ class Table:
 
     @property
     def stats(self) -> Stats:
-        """`hits`, `misses`, `evictions` and `hit_rate`, since the table was created or restored."""
-        return self._tiers.stats
+        """A snapshot of the hits, the bytes moved and the time stalled since creation or restore."""
+        return dataclasses.replace(self._tiers.stats)
 
     def __len__(self) -> int:
-        return len(self._tiers.host)
+        return len(self._tiers)
 
     def __repr__(self) -> str:
         return (
-            f"<Table of {len(self):,} x {self.dim}, {self.cache_rows:,} cache rows on {self.implementation}>"
+            f"<Table of {len(self):,} x {self.dim}, {self.cache_rows:,} cache rows on {self.implementation}, "
+            f"optimizer on {'cpu' if self._optimizer.fused else 'xla'}>"
         )
 
-    def lookup(self, ids: Any, *, mask: Any = None, insert: bool = True) -> Batch:
-        """Returns the current rows of `ids`.
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[None]:
+        with self._lock, uninterrupted():
+            yield
+
+    def lookup(
+        self, ids: Any, *, mask: Any = None, lengths: Any = None, weights: Any = None, insert: bool = True
+    ) -> Batch:
+        """Returns the current rows of `ids`. The next three arguments mirror it, and may leave features out.
 
         Args:
             ids: Integers of any shape, or a dictionary of them by feature name.
-            mask: Booleans with the structure of `ids`. An id is ignored, and gathers zeros, where false.
-                A feature may be left out.
+            mask: Booleans. An id is ignored, and gathers zeros, where false.
+            lengths: For ragged bags, whose ids follow one another in one row: each bag's number of ids.
+            weights: Each id's weight in `Batch.pool`.
             insert: If false, the table stays exactly as it was and the batch cannot be updated.
         """
-        request = Request.of(ids, mask, self._features)
-        return self._serve(request, deduplicate(request.keys), insert)
+        start, request = time.perf_counter(), Request.of(self._features, ids, mask, lengths, weights)
+        distinct = deduplicate(request.keys)
+        if insert:
+            return self._serve(request, distinct, start)
+        with self._lock:
+            rows = self._tiers.peek(distinct.keys, initial=self._tiers.min_count == 1)
+        positions = request.mirror(distinct.positions)
+        return Batch(jax.device_put(rows), positions, request.bags, distinct.keys, Tickets.READ_ONLY)
 
-    def _serve(self, request: Request, distinct: Distinct, insert: bool) -> Batch:
-        with self._lock, uninterrupted():
-            if insert:
-                slots, ticket = self._tiers.use(distinct.keys, distinct.counts), self._tickets.issue()
-            else:
-                slots, ticket = self._tiers.cache.find(distinct.keys), Tickets.READ_ONLY
-            (rows,) = self._tiers.read(distinct.keys, slots, [self._optimizer.row_field])
-        return Batch(jax.device_put(rows), request.mirror(distinct.positions), distinct.keys, ticket)
+    def _serve(self, request: Request, distinct: Distinct, start: float) -> Batch:
+        keys, tiers = distinct.keys, self._tiers
+        with self._changing():
+            places, ticket = tiers.use(keys, distinct.counts, self._step), self._tickets.issue()
+            rows = jax.device_put(tiers.read(places, [self._optimizer.row_field])[0])
+            if tiers.min_count > 1:  # The gradient of a key that gathered zeros is not its row's.
+                keys[places < 0] = 0
+            self._last_lookup = keys, places
+            tiers.stats.stalled_seconds += time.perf_counter() - start
+        return Batch(rows, request.mirror(distinct.positions), request.bags, keys, ticket)
+
+    def _prepare(self, request: Request) -> Distinct:
+        """Runs on the prefetch thread. What it learns of the table is a hint, which may go out of date."""
+        distinct, index, disk = deduplicate(request.keys), self._tiers.index, self._tiers.host.disk
+        # The thread that holds the lock may be waiting for this one to end.
+        if disk and self._lock.acquire(timeout=0.1):
+            try:
+                lines = index.locate(index.find(distinct.keys))[DISK]
+            finally:
+                self._lock.release()
+            disk.expect(lines[lines >= 0])
+        return distinct
 
     def prefetch(
         self,
@@ -153,9 +192,11 @@ class Table:
         *,
         ids: Callable[[Any], Any] | None = None,
         mask: Callable[[Any], Any] | None = None,
+        lengths: Callable[[Any], Any] | None = None,
+        weights: Callable[[Any], Any] | None = None,
         depth: int = 2,
     ) -> Iterator[Any]:
-        """Yields what `lookup` would return for each example, finding later ones' distinct keys meanwhile.
+        """Yields what `lookup` would return for each example, while a thread prepares the later ones.
 
         The table changes only as each batch is yielded, so rows are never stale, and a `save` or a `break`
         in the loop leaves no trace of the examples read ahead.
@@ -163,18 +204,23 @@ class Table:
         Args:
             examples: Each step's ids or, with `ids`, anything.
             ids: Picks an example's ids. With it, `(batch, example)` pairs are yielded.
-            mask: Picks an example's mask.
+            mask: Picks its mask.
+            lengths: Picks its lengths.
+            weights: Picks its weights.
             depth: How many examples to read ahead.
         """
+        for name, pick in {"ids": ids, "mask": mask, "lengths": lengths, "weights": weights}.items():
+            if pick is not None and not callable(pick):
+                raise InputError(f"{name} is a {type(pick).__name__}. Give a function of an example.")
 
         def request_of(example: Any) -> Request:
-            return Request.of(
-                ids(example) if ids else example, mask(example) if mask else None, self._features
-            )
+            others = (pick(example) if pick else None for pick in (mask, lengths, weights))
+            return Request.of(self._features, ids(example) if ids else example, *others)
 
         def batches(depth: int) -> Iterator[Any]:
-            for example, request, distinct in staged(examples, request_of, depth):
-                batch = self._serve(request, distinct, insert=True)
+            for example, request, distinct in staged(examples, request_of, self._prepare, depth):
+                start = time.perf_counter()
+                batch = self._serve(request, distinct.result(), start)
                 yield (batch, example) if ids else batch
 
         return batches(whole_number("depth", depth, minimum=0))
@@ -183,7 +229,8 @@ class Table:
         """Takes one optimizer step on the batch's current rows, wherever they live by now.
 
         Other rows and their state do not move. Lists of batches and gradients make one step, in which a
-        key's gradients are added up. Each batch may be updated once.
+        key's gradients are added up. Each batch may be updated once. A key that was deleted since its
+        lookup stays deleted.
 
         Args:
             batch: What `lookup` returned, or a list of that.
@@ -191,15 +238,13 @@ class Table:
         """
         batches, grads = _gradients.paired(batch, grads, self._dim)
         keys, total = _gradients.summed(batches, grads)
-        fields = self._optimizer.fields
-        with self._lock, uninterrupted():
-            serials = self._tickets.check(batches)
-            slots = self._tiers.cache.find(keys)
-            version = np.array([self._step + 1], np.uint64).view(np.uint32)
-            before = self._tiers.read(keys, slots, fields)
-            after, shared = self._optimizer.step(before, self._shared, total, version)
-            self._tiers.write(keys, slots, fields, after)
-            self._shared, self._step = shared, self._step + 1
+        if self._implementation == "cpu":  # The prefetch thread may want the lock while the step runs.
+            jax.block_until_ready(total)
+        with self._changing():
+            serials, last = self._tickets.check(batches), self._last_lookup
+            places = last[1] if last and last[0] is keys else self._tiers.find(keys)
+            self._shared = self._tiers.update(places, total, self._shared, self._step + 1)
+            self._step += 1
             self._tickets.spend(serials)
 
     def read(self, ids: Any) -> Any:
@@ -207,105 +252,110 @@ class Table:
 
         An id that the table has not seen gives its initial row.
         """
-        request = Request.of(ids, None, self._features)
-        rows = np.empty((len(request.keys), self._dim), np.float32)
+        request = Request.of(self._features, ids)
         with self._lock:
-            for start in range(0, len(rows), _ROWS_AT_ONCE):
-                keys, _, positions = deduplicate(request.keys[start : start + _ROWS_AT_ONCE])
-                (block,) = self._tiers.read(keys, self._tiers.cache.find(keys), [self._optimizer.row_field])
-                rows[start : start + _ROWS_AT_ONCE] = np.asarray(block)[positions]
-        return request.mirror(rows)
+            return request.mirror(_bulk.read(self._tiers, request.keys))
 
     def write(self, ids: Any, rows: Any) -> None:
         """Sets rows, given with the structure that `read` returns. A repeated id gets its last row.
 
-        Unseen ids are added. Optimizer state, frequencies and versions stay as they are.
+        Unseen ids are admitted. Optimizer state and frequencies stay, and versions become `step`.
         """
-        request = Request.of(ids, None, self._features)
-        flat = self._flat_rows(request, by_feature(rows))
-        with self._lock, uninterrupted():
-            self._tiers.host.reserve(len(flat))
-            for start in range(0, len(flat), _ROWS_AT_ONCE):
-                keys, _, positions = deduplicate(request.keys[start : start + _ROWS_AT_ONCE])
-                last = np.full(len(keys), start)
-                np.maximum.at(last, positions, start + np.arange(len(positions)))
-                block = flat[last].astype(np.float32)
-                self._tiers.write(keys, self._tiers.cache.find(keys), [self._optimizer.row_field], [block])
-
-    def _flat_rows(self, request: Request, rows: dict[str, Any]) -> np.ndarray:
-        if rows.keys() != request.shapes.keys():
-            raise InputError(
-                f"rows has the features {list(rows)} and ids {list(request.shapes)}. Give both one structure."
-            )
-        parts = []
-        for name, shape in request.shapes.items():
-            array, wanted = host_array(rows[name], label("rows", name)), (*shape, self._dim)
-            is_real = jnp.issubdtype(array.dtype, jnp.floating) or array.dtype.kind in "iu"
-            if array.shape != wanted or not is_real:
-                raise InputError(
-                    f"{label('rows', name)} is {array.dtype}{list(array.shape)}. Give float32{list(wanted)}."
-                )
-            parts.append(array.reshape(-1, self._dim))
-        if len(parts) == 1:
-            return parts[0]
-        return np.concatenate([np.empty((0, self._dim)), *parts], dtype=np.float32, casting="unsafe")
+        request = Request.of(self._features, ids)
+        flat = request.flatten("rows", rows, "float32", (self._dim,))
+        with self._changing():
+            _bulk.write(self._tiers, request.keys, flat, self._step)
 
     def ids(self, feature: str | None = None) -> Any:
-        """Returns the sorted int64 ids of `feature`.
+        """Returns the sorted int64 ids of `feature` that have a row.
 
         With no feature it returns all ids as `read` takes them: one array if the table has only bare ids,
         or else a dictionary, in which the bare ids' feature is "".
         """
         with self._lock:
-            keys = self._tiers.host.keys
-            if feature is not None:
-                return np.sort(ids_of(keys)[keys[:, FEATURE] == self._features.tag(feature)])
-            names = sorted(self._features.names[tag] for tag in np.unique(keys[:, FEATURE]).tolist())
-            if names in ([], [DEFAULT_FEATURE]):
-                return self.ids(DEFAULT_FEATURE)
-            return {name: self.ids(name) for name in names}
+            held = {self._features.names[tag]: ids for tag, ids in _bulk.held_ids(self._tiers).items()}
+        if feature is None and held.keys() - {DEFAULT_FEATURE}:
+            return dict(sorted(held.items()))
+        name = DEFAULT_FEATURE if feature is None else self._features.names[self._features.tag(feature)]
+        return held.get(name, np.empty(0, np.int64))
+
+    def _remove(self, remove: Callable[..., None], *arguments: Any) -> int:
+        with self._changing():
+            self._last_lookup, before = None, len(self)
+            remove(self._tiers, *arguments)
+            return before - len(self)
+
+    def delete(self, ids: Any) -> int:
+        """Forgets ids, with their state and frequencies, and returns how many rows that freed for reuse."""
+        return self._remove(_bulk.delete, Request.of(self._features, ids).keys)
+
+    def expire(self, *, max_age: int | None = None, min_norm: float | None = None) -> int:
+        """Deletes the keys that fail either test, and returns how many rows that freed.
+
+        Args:
+            max_age: The most that `step` may be ahead of a key's version.
+            min_norm: The least Euclidean norm that a row may have.
+        """
+        if max_age is None and min_norm is None:
+            raise InputError("expire was given no test. Give max_age=, min_norm= or both.")
+        age = 2**62 if max_age is None else whole_number("max_age", max_age, minimum=0, maximum=2**62)
+        norm = 0 if min_norm is None else min_norm
+        if not (isinstance(norm, numbers.Real) and 0 <= float(norm) < math.inf):
+            raise InputError(f"min_norm is {min_norm!r}. Give a finite number of at least 0.")
+        return self._remove(_bulk.expire, self._step - age, float(norm))
+
+    def export_arrays(self, ids: Any = None) -> _bulk.Arrays:
+        """Returns `(keys, values, frequencies, versions)` of `ids`, or of `self.ids()`, with their structure.
+
+        An id that the table has not seen gives its initial row, a frequency of 0, and `step` as its version.
+        """
+        with self._lock:
+            request = Request.of(self._features, self.ids() if ids is None else ids)
+            return _bulk.export(self._tiers, request, self._step)
+
+    def import_arrays(self, keys: Any, values: Any, frequencies: Any = None, versions: Any = None) -> None:
+        """Does what `write` does, and also sets the keys' frequencies and versions if they are given.
+
+        `step` rises to the greatest version, so that ages are right.
+        """
+        request = Request.of(self._features, keys)
+        rows = request.flatten("values", values, "float32", (self._dim,))
+        with self._changing():
+            columns = _bulk.imported_columns(request, frequencies, versions, self._step)
+            self._step = max(self._step, int(np.max(columns.get("version", 0))))
+            _bulk.write(self._tiers, request.keys, rows, self._step, **columns)
 
     def _entries(self) -> Iterator[np.ndarray]:
-        """Every key with its frequency, version, row and state, in blocks as a checkpoint stores them."""
-        self._tiers.flush()
-        return _checkpoint.entries(self._tiers.host, self._optimizer)
+        """Every row with its key, frequency, version and state, in blocks as a checkpoint stores them."""
+        return _checkpoint.elements(self._tiers, ROWS)
 
-    def save(self, path: str | os.PathLike[str], *, extra: Any = None) -> None:
+    def save(self, path: Folder, *, extra: Any = None, incremental: bool = False) -> _checkpoint.Saved:
         """Writes a checkpoint into the folder `path`. An earlier one there stays whole until this one is.
 
         Args:
             path: A folder, which is created if need be.
             extra: A pytree of arrays, numbers and strings that commits with the table, such as the dense
                 model and the data cursor.
+            incremental: Write only the keys that changed, if `path` holds this table's last save or the
+                checkpoint that it was restored from, and would not grow past twice the table's size.
+
+        Returns:
+            Whether the save was `incremental`, and how many `rows` and `nbytes` it wrote.
         """
         with self._lock:
-            self._tiers.flush()
-            _checkpoint.write_table(
-                Path(path),
-                self._tiers.host,
-                self._optimizer,
-                shared=self._shared,
-                extra=extra,
-                names=self._features.names,
-                settings={
-                    "dim": self._dim,
-                    "seed": self._initial_rows.seed,
-                    "initializer": self._initial_rows.deviation,
-                    "step": self._step,
-                },
-            )
+            content = {
+                "dim": self._dim,
+                "seed": self._initial_rows.seed,
+                "initializer": self._initial_rows.deviation,
+                "min_count": self._tiers.min_count,
+                "step": self._step,
+            }
+            trees = {"shared": self._shared, "extra": extra}
+            return self._checkpoints.save(Path(path), content, trees, self._features.names, incremental)
 
     @classmethod
     def restore(
-        cls,
-        path: str | os.PathLike[str],
-        *,
-        cache_rows: int,
-        optimizer: Any,
-        extra: Any = None,
-        policy: str = "decay",
-        initializer: Initializer | None = None,
-        implementation: str | None = None,
+        cls, path: Folder, *, cache_rows: int, optimizer: Any, extra: Any = None, **options: Any
     ) -> Self:
         """Loads a checkpoint of any size, and warms the cache with the most frequent keys that fit.
 
@@ -315,31 +365,28 @@ class Table:
             optimizer: One with the saved structure of state. Its hyperparameters may differ.
             extra: A pytree with the structure of the saved `extra`, whose containers `table.extra` then has.
                 Without it, named tuples and dataclasses come back as dictionaries. Arrays are NumPy's.
-            policy: As for a new table.
-            initializer: Needed only if the table had a function, which a checkpoint cannot hold.
-            implementation: As for a new table.
+            **options: A new table's other options. `seed`, `initializer` and `min_count` default to the saved
+                ones, but a checkpoint cannot hold an initializer that is a function.
         """
-        stored = _checkpoint.StoredTable(Path(path))
-        initializer = stored.content["initializer"] if initializer is None else initializer
-        if initializer is None:
+        stored = TableFile(Path(path))
+        options = {
+            name: stored.content[name] for name in ("dim", "seed", "initializer", "min_count")
+        } | options
+        if options["dim"] != stored.content["dim"]:
+            raise InputError(
+                f"dim is {options['dim']!r}, but {path} has {stored.content['dim']}. Leave it out."
+            )
+        if options["initializer"] is None:
             raise InputError(
                 f"The table in {path} had a function as its initializer. Pass it as initializer=."
             )
-        table = cls(
-            stored.content["dim"],
-            cache_rows=cache_rows,
-            optimizer=optimizer,
-            seed=stored.content["seed"],
-            policy=policy,
-            initializer=initializer,
-            implementation=implementation,
-        )
-        stored.check_optimizer(table._optimizer)
-        table.extra = stored.tree("extra", extra)
-        table._shared = table._optimizer.as_shared(stored.tree("shared"))
+        table = cls(cache_rows=cache_rows, optimizer=optimizer, **options)
+        table.extra = _checkpoint.stored_tree(stored, "extra", extra)
+        table._checkpoints.load(stored)
+        table._shared = table._optimizer.as_shared(_checkpoint.stored_tree(stored, "shared"))
         table._step = stored.content["step"]
         for name in stored.content["features"]:
             table._features.tag(name)
-        stored.load(table._tiers.host, table._optimizer)
         table._tiers.warm()
+        table._tiers.stats.clear()
         return table

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxfront._cache_layout import FEATURE, FREQUENCY_WORD, KEY_WORDS, PLANES, SCORE, SCORE_WORD, WAYS, Tick
+from jaxfront._cache_layout import KEY_WORDS, PLANES, SCORE, WAYS, Tick
+from jaxfront.cpu._records import gather, scatter
 from jaxfront.embedding import _reference as ops
-from jaxfront.embedding._cache import BLOCK_ROWS, Admission, Array, Field, Patch
+from jaxfront.embedding._cache import BLOCK_ROWS, Array, Field, Patch
 
-_find = jax.jit(ops.find)
+_lookup = jax.jit(ops.lookup, static_argnames="policy", donate_argnames="directory")
 
 
 def _past_the_end(records: jax.Array, slots: jax.Array) -> jax.Array:
@@ -28,23 +29,12 @@ def _with_columns(records: jax.Array, slots: jax.Array, start: int, words: jax.A
     return records.at[_past_the_end(records, slots), start : start + words.shape[1]].set(words, mode="drop")
 
 
-@functools.partial(jax.jit, static_argnames="policy", donate_argnames=("directory", "records"))
-def _lookup(
-    directory: jax.Array, records: jax.Array, keys: jax.Array, counts: jax.Array, tick: Tick, policy: int
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    directory, slots = ops.lookup(directory, keys, counts, tick, policy)
-    low, high = _columns(records, slots, FREQUENCY_WORD, 2).T
-    frequencies = jnp.stack([low + counts, high + (low + counts < low).astype(jnp.uint32)], axis=1)
-    return directory, _with_columns(records, slots, FREQUENCY_WORD, frequencies), slots
-
-
 @jax.jit
 def _choose_victims(
     directory: jax.Array, records: jax.Array, keys: jax.Array, tick: Tick
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     slots, victims = ops.choose_victims(directory, keys, tick)
-    victim_records = _columns(records, slots, 0, records.shape[1]).at[:, SCORE_WORD].set(victims[:, SCORE])
-    return slots, victims[:, :KEY_WORDS], victim_records
+    return slots, victims[:, SCORE], _columns(records, slots, 0, records.shape[1])
 
 
 @functools.partial(jax.jit, donate_argnames=("directory", "records"))
@@ -53,11 +43,17 @@ def _insert(
     records: jax.Array,
     slots: jax.Array,
     keys: jax.Array,
+    scores: jax.Array,
     arrivals: jax.Array,
     tick: Tick,
 ) -> tuple[jax.Array, jax.Array]:
-    directory = ops.insert(directory, slots, keys, arrivals[:, SCORE_WORD], tick)
-    return directory, _with_columns(records, slots, 0, arrivals)
+    return ops.insert(directory, slots, keys, scores, tick), _with_columns(records, slots, 0, arrivals)
+
+
+@functools.partial(jax.jit, donate_argnames="directory")
+def _erase(directory: jax.Array, slots: jax.Array) -> jax.Array:
+    nothing = jnp.zeros((len(slots), KEY_WORDS), jnp.uint32)
+    return ops.insert(directory, slots, nothing, nothing[:, 0], _words(Tick(0, 0)))
 
 
 @functools.partial(jax.jit, static_argnames="fields")
@@ -109,27 +105,36 @@ class XlaCache:
         self._shapes_seen.add(shape)
         return is_first
 
-    def find(self, keys: np.ndarray) -> np.ndarray:
-        return np.asarray(_find(self._directory, keys)).astype(np.int64)
-
     def lookup(self, keys: np.ndarray, counts: np.ndarray, tick: Tick) -> np.ndarray:
         if self._is_first(len(keys)):
             nothing = np.zeros((0, self._records.shape[1]), np.uint32)
-            self.admit(keys[:0], nothing, tick, min(len(keys), BLOCK_ROWS))
-        self._directory, self._records, slots = _lookup(
-            self._directory, self._records, keys, counts, _words(tick), self._policy
-        )
+            self.admit(keys[:0], counts[:0], tick, nothing, np.arange(0), min(len(keys), BLOCK_ROWS))
+        self._directory, slots = _lookup(self._directory, keys, counts, _words(tick), self._policy)
         return np.asarray(slots).astype(np.int64)
 
-    def admit(self, keys: np.ndarray, records: np.ndarray, tick: Tick, block_rows: int) -> Admission:
-        padded, tick = _padded(keys, block_rows), _words(tick)
-        slots, victim_keys, victim_records = _choose_victims(self._directory, self._records, padded, tick)
+    def admit(
+        self,
+        keys: np.ndarray,
+        scores: np.ndarray,
+        tick: Tick,
+        host: np.ndarray,
+        lines: np.ndarray,
+        padded: int,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        count, keys, lines, tick = len(keys), _padded(keys, padded), _padded(lines, padded, -1), _words(tick)
+        arrivals = gather(host, lines, 0, host.shape[1])
+        slots, *victims = _choose_victims(self._directory, self._records, keys, tick)
         self._directory, self._records = _insert(
-            self._directory, self._records, slots, padded, _padded(records, block_rows), tick
+            self._directory, self._records, slots, keys, _padded(scores, padded), arrivals, tick
         )
-        slots, victim_keys, victim_records = jax.device_get((slots, victim_keys, victim_records))
-        left = victim_keys[:, FEATURE] != 0
-        return Admission(slots[: len(keys)].astype(np.int64), victim_keys[left], victim_records[left])
+        slots, victim_scores, victim_records = jax.device_get((slots, *victims))
+        scatter(host, np.where(slots < 0, -1, lines), 0, victim_records)
+        return slots[:count].astype(np.int64), victim_scores[:count]
+
+    def erase(self, slots: np.ndarray) -> None:
+        for start in range(0, len(slots), BLOCK_ROWS):
+            block = _padded(slots[start : start + BLOCK_ROWS].astype(np.int32), BLOCK_ROWS, -1)
+            self._directory = _erase(self._directory, block)
 
     def read(self, slots: np.ndarray, fields: Sequence[Field], patch: Patch) -> Sequence[Array]:
         fields = tuple(fields)
@@ -143,9 +148,3 @@ class XlaCache:
 
     def write(self, slots: np.ndarray, fields: Sequence[Field], values: Sequence[Array]) -> None:
         self._records = _write(self._records, slots.astype(np.int32), values, tuple(fields))
-
-    def contents(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
-        buckets = (stop - start) // WAYS
-        planes = np.asarray(lax.dynamic_slice_in_dim(self._directory, start // WAYS, buckets, axis=1))
-        records = np.asarray(lax.dynamic_slice_in_dim(self._records, start, stop - start))
-        return planes[:KEY_WORDS].reshape(KEY_WORDS, -1).T, records

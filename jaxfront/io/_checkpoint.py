@@ -1,7 +1,7 @@
 """A folder of data files that commit together.
 
 Each save writes its files under a new generation number, beside the previous save's. Replacing the
-manifest commits them, and only then are the older files deleted.
+manifest commits them, and only then are the older files deleted, but for those that the save keeps.
 """
 
 import contextlib
@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from jaxfront._errors import InputError
 from jaxfront.io._atomic import sync_folder
@@ -36,22 +36,55 @@ def _write_file(path: Path, pieces: Iterable[bytes | memoryview]) -> dict[str, A
         return {"file": path.name, "nbytes": file.tell(), "sha256": checksum.hexdigest()}
 
 
-def _delete_uncommitted(folder: Path, kind: Format) -> None:
-    """Deletes the data files that the manifest does not name. Refuses a manifest that is not ours."""
+def _delete_uncommitted(folder: Path, kind: Format) -> dict[str, Any]:
+    """Returns the manifest's `files`, and deletes other data files. Refuses a manifest that is not ours."""
     files = read_document(folder / MANIFEST, kind)["files"] if (folder / MANIFEST).exists() else {}
     for path in _data_files(folder).keys() - {folder / entry["file"] for entry in files.values()}:
         path.unlink()
+    return files
+
+
+def _stamp(folder: Path, files: Mapping[str, Any]) -> Any:
+    try:
+        status = {name: (folder / entry["file"]).stat() for name, entry in files.items()}
+    except OSError:
+        return None
+    return {name: (files[name], each.st_size, each.st_mtime_ns) for name, each in status.items()}
+
+
+def stamp(folder: Path, kind: Format) -> Any:
+    """What changes when a checkpoint is replaced or its files are touched. None if it is not whole."""
+    try:
+        return Checkpoint(folder, kind).stamp
+    except InputError:
+        return None
+
+
+class Written(NamedTuple):
+    stamp: Any
+    nbytes: int
 
 
 def write_checkpoint(
-    folder: Path, kind: Format, content: Mapping[str, Any], files: Mapping[str, Iterable[bytes | memoryview]]
-) -> None:
-    """Streams each of `files` into `folder` and commits them with `content`, or changes nothing."""
+    folder: Path,
+    kind: Format,
+    content: Mapping[str, Any],
+    files: Mapping[str, Iterable[bytes | memoryview]],
+    *,
+    kept: Mapping[str, Any] | None = None,
+) -> Written:
+    """Streams each of `files` into `folder` and commits them with `content`, or changes nothing.
+
+    `kept` holds those of the present manifest's `files` that are part of the new checkpoint too.
+    """
+    kept = kept or {}
     with sole_writer(folder):
         try:
-            _delete_uncommitted(folder, kind)
+            present = _delete_uncommitted(folder, kind)
         except InputError as error:
             raise InputError(f"{error} To save, give another folder or delete this one.") from error
+        if any(present.get(name) != entry for name, entry in kept.items()):
+            raise InputError(f"{folder} has another writer, which has just saved. Give another path.")
         generation = max(_data_files(folder).values(), default=0) + 1
         try:
             written = {
@@ -59,9 +92,10 @@ def write_checkpoint(
                 for name, pieces in files.items()
             }
             sync_folder(folder)
-            write_document(folder / MANIFEST, kind, {**content, "files": written})
+            write_document(folder / MANIFEST, kind, {**content, "files": {**kept, **written}})
         finally:
-            _delete_uncommitted(folder, kind)
+            present = _delete_uncommitted(folder, kind)
+        return Written(_stamp(folder, present), sum(entry["nbytes"] for entry in written.values()))
 
 
 class Checkpoint:
@@ -70,13 +104,16 @@ class Checkpoint:
     def __init__(self, folder: Path, kind: Format) -> None:
         if not (folder / MANIFEST).exists():
             raise InputError(f"There is no checkpoint at {folder}: {MANIFEST} is missing. Check the path.")
-        self._folder = folder
+        self.folder = folder
         self.content = read_document(folder / MANIFEST, kind)
+        self.stamp = _stamp(folder, self.content["files"])
+
+    def path(self, name: str) -> Path:
+        return self.folder / self.content["files"][name]["file"]
 
     def read(self, name: str, *, skip: int = 0, piece_nbytes: int = 1 << 24) -> Iterator[bytes]:
         """Yields a file in pieces from byte `skip` on. A wrong checksum raises after the last piece."""
-        entry = self.content["files"][name]
-        path = self._folder / entry["file"]
+        entry, path = self.content["files"][name], self.path(name)
         with contextlib.ExitStack() as stack:
             try:
                 file = stack.enter_context(path.open("rb"))

@@ -3,6 +3,8 @@ import errno
 import json
 import os
 import shutil
+import subprocess
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -58,7 +60,7 @@ def test_an_empty_table_is_restored(make_table, tmp_path):
 
 def test_numpy_alone_reads_a_shard(saved, tmp_path):
     manifest = json.loads((tmp_path / "checkpoint.json").read_text())
-    shard = np.load(tmp_path / manifest["files"]["shard-0.npy"]["file"])
+    shard = np.load(tmp_path / manifest["files"]["0-rows.npy"]["file"])
     items = shard[shard["feature"] == manifest["features"]["item"]]
     np.testing.assert_array_equal(items["row"], saved.read({"item": items["id"]})["item"])
     assert (items["frequency"].sum(), set(items["version"].tolist())) == (500, {1, 2})
@@ -100,12 +102,13 @@ def test_an_initializer_function_must_be_given_again(make_table, tmp_path):
 DAMAGE = {
     "truncated": lambda path: path.write_bytes(path.read_bytes()[:-3]),
     "altered": lambda path: path.write_bytes(path.read_bytes()[:-1] + bytes([path.read_bytes()[-1] ^ 1])),
+    "zeroed": lambda path: path.write_bytes(path.read_bytes()[:-20] + bytes(20)),
     "missing": lambda path: path.unlink(),
 }
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-@pytest.mark.parametrize("pattern", ["checkpoint.json", "*shard-0.npy", "*extra.bin"])
+@pytest.mark.parametrize("pattern", ["checkpoint.json", "*rows.npy", "*extra.bin"])
 def test_a_damaged_file_is_refused_by_name(saved, tmp_path, pattern, damage):
     (path,) = tmp_path.glob(pattern)
     if damage == "altered" and pattern == "checkpoint.json":
@@ -116,8 +119,9 @@ def test_a_damaged_file_is_refused_by_name(saved, tmp_path, pattern, damage):
         restore(tmp_path)
 
 
+@pytest.mark.parametrize("incremental", [False, True])
 def test_a_save_that_stops_at_any_point_leaves_a_whole_checkpoint(
-    make_table, train, contents, tmp_path, monkeypatch
+    make_table, train, contents, tmp_path, monkeypatch, incremental
 ):
     """Copies the folder before each sync, rename and deletion, which is what a kill there would leave."""
     table, folder = train(make_table(optimizer=ADAM), range(2)), tmp_path / "live"
@@ -135,7 +139,7 @@ def test_a_save_that_stops_at_any_point_leaves_a_whole_checkpoint(
     with monkeypatch.context() as patch:
         for name in ("fsync", "replace", "unlink"):
             patch.setattr(os, name, watched(getattr(os, name)))
-        table.save(folder, extra=3)
+        assert table.save(folder, extra=3, incremental=incremental).incremental == incremental
 
     steps = set()
     for snapshot in snapshots:
@@ -143,11 +147,14 @@ def test_a_save_that_stops_at_any_point_leaves_a_whole_checkpoint(
         np.testing.assert_array_equal(contents(restored), expected[restored.extra])
         steps.add(restored.extra)
         restored.save(snapshot)
-        assert len(list(snapshot.iterdir())) == len(list(folder.iterdir())) == 5
+        assert len(list(snapshot.iterdir())) == 5
     assert steps == {2, 3}
 
 
-def test_a_failed_save_leaves_the_folder_as_it_was(saved, tmp_path, monkeypatch):
+@pytest.mark.parametrize("incremental", [False, True])
+def test_a_failed_save_leaves_the_folder_as_it_was(saved, contents, tmp_path, monkeypatch, incremental):
+    saved.delete({"item": saved.ids("item")[:9]})
+    saved.lookup([1, 2])
     (tmp_path / "notes.txt").write_text("mine")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     with pytest.raises(ValueError, match=r"extra\['f'\] is a function"):
@@ -156,10 +163,65 @@ def test_a_failed_save_leaves_the_folder_as_it_was(saved, tmp_path, monkeypatch)
     def full_disk(descriptor):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(os, "fsync", full_disk)
-    with pytest.raises(OSError, match="No space"):
-        saved.save(tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full_disk)
+        with pytest.raises(OSError, match="No space"):
+            saved.save(tmp_path, incremental=incremental)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    assert saved.save(tmp_path, incremental=incremental).incremental == incremental
+    np.testing.assert_array_equal(contents(restore(tmp_path)), contents(saved))
+
+
+def test_an_incremental_save_writes_only_what_changed(saved, contents, tmp_path):
+    users = saved.ids("user")
+    whole = saved.save(tmp_path)
+    batch = saved.lookup({"user": users[:3]})
+    saved.update(batch, batch.rows)
+    saved.lookup({"user": users[3:5]})
+    saved.delete({"user": users[5:9]})
+    saved.write({"user": users[8]}, {"user": np.ones(4)})
+    change = saved.save(tmp_path, extra="later", incremental=True)
+    assert (whole.rows, change.incremental, change.rows) == (len(saved) + 3, True, 6)
+    assert change.nbytes < whole.nbytes / 20
+
+    restored = restore(tmp_path)
+    assert (contents(restored).tobytes(), restored.extra) == (contents(saved).tobytes(), "later")
+    assert restored.save(tmp_path, incremental=True)[:2] == (True, 0)
+
+
+def test_increments_never_take_more_than_twice_the_table(saved, contents, tmp_path):
+    nbytes, kinds = saved.save(tmp_path).nbytes, []
+    for _ in range(7):
+        saved.lookup({"item": saved.ids("item")[:200]})
+        kinds.append(saved.save(tmp_path, incremental=True).incremental)
+        assert sum(path.stat().st_size for path in tmp_path.glob("generation*")) <= 2 * nbytes
+    assert kinds == [True, True, True, False, True, True, True]
+    np.testing.assert_array_equal(contents(restore(tmp_path)), contents(saved))
+
+
+@pytest.mark.parametrize("event", ["saved elsewhere", "replaced", "truncated", "missing"])
+def test_an_increment_is_never_added_to_the_wrong_base(saved, make_table, contents, tmp_path, event):
+    saved.lookup([1])
+    if event == "saved elsewhere":
+        saved.save(tmp_path / "other")
+    elif event == "replaced":
+        make_table(optimizer=ADAM).save(tmp_path)
+    else:
+        DAMAGE[event](*tmp_path.glob("*rows.npy"))
+    assert not saved.save(tmp_path, incremental=True).incremental
+    np.testing.assert_array_equal(contents(restore(tmp_path)), contents(saved))
+
+
+def test_a_large_table_can_be_saved_as_python_exits(tmp_path):
+    program = f"""
+import atexit, numpy, optax
+from jaxfront import embedding
+table = embedding.Table(64, cache_rows=16384, optimizer=optax.adam(0.1))
+table.lookup(numpy.arange(9000))
+atexit.register(table.save, {str(tmp_path)!r})
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+    assert len(restore(tmp_path)) == 9000
 
 
 def test_another_program_s_manifest_is_not_overwritten(make_table, tmp_path):
@@ -180,7 +242,9 @@ def test_format_version_1_opens_whole(request, contents):
     """The folder was written by the first release, and must never be written again."""
     table = restore(request.path.parent / "checkpoint_v1", optimizer=optax.adam(0.5))
     assert (table.step, table.extra["cursor"], table.extra["weights"].tolist()) == (1, 7, [1.5, 2.5])
-    assert jax.tree.map(np.ndarray.tolist, table.ids()) == {"": [-(2**63)], "user": [1, 2**40]}
+    assert table.ids("").tolist() == [-(2**63), *range(8)]
+    assert table.ids("user").tolist() == [1, 2**40]
+    assert table.export_arrays({"user": [3, 4]}).frequencies["user"].tolist() == [0, 1]  # Deleted; counted
     user = contents(table)[contents(table)["id"] == 2**40][0]
     assert (user["frequency"], user["version"]) == (2, 1)
     np.testing.assert_allclose(
@@ -189,3 +253,5 @@ def test_format_version_1_opens_whole(request, contents):
     batch = table.lookup({"user": [2**40]})
     table.update(batch, np.ones((128, 2)))
     np.testing.assert_allclose(table.read({"user": 2**40})["user"], 0, atol=1e-4)
+    table.lookup({"user": [3, 4]})
+    assert table.ids("user").tolist() == [1, 4, 2**40]

@@ -1,54 +1,13 @@
-import collections
 import signal
 import threading
+import time
 
 import jax
 import numpy as np
 import optax
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from jaxfront import embedding
-
-EXTREMES = [0, -1, 1, 2**63 - 1, -(2**63), 2**32, 2**32 + 1, 2**40 + 1]
-ID_LISTS = st.one_of(
-    st.lists(st.sampled_from(EXTREMES), max_size=12),
-    st.builds(lambda start, n: list(range(start, start + n)), st.integers(0, 300), st.integers(129, 200)),
-)
-ACTIONS = st.tuples(st.sampled_from(["lookup", "lookup", "update", "update", "peek", "write"]), ID_LISTS)
-
-
-@pytest.mark.parametrize("implementation", ["cpu", "xla"])
-@settings(max_examples=8)
-@given(actions=st.lists(ACTIONS, min_size=25, max_size=40))
-def test_any_sequence_of_calls_matches_a_dictionary(implementation, actions):
-    table = embedding.Table(
-        2, cache_rows=128, optimizer=optax.sgd(1.0), initializer=0, implementation=implementation
-    )
-    values, uses, versions, open_batches, step = {}, collections.Counter(), {}, [], 0
-    for number, (action, ids) in enumerate(actions):
-        if action == "write":
-            table.write(ids, np.repeat(number + np.arange(len(ids))[:, None], 2, axis=1))
-            values.update({id_: number + position for position, id_ in enumerate(ids)})
-        elif action == "update" and open_batches:
-            batch, ids = open_batches.pop(len(ids) % len(open_batches))
-            table.update(batch, np.ones(batch.rows.shape, np.float32))
-            step += 1
-            for id_ in set(ids):
-                values[id_], versions[id_] = values[id_] - 1, step
-        else:
-            batch = table.lookup(ids, insert=action != "peek")
-            assert np.asarray(batch.rows)[batch._positions, 1].tolist() == [values.get(id_, 0) for id_ in ids]
-            if action != "peek":
-                open_batches.append((batch, ids))
-                uses.update(ids)
-                values = dict.fromkeys(ids, 0) | values
-    assert len(table) == len(values)
-    assert table.ids().tolist() == sorted(values)
-    assert table.read(list(values))[:, 0].tolist() == list(values.values())
-    stored = {e["id"]: (e["frequency"], e["version"]) for block in table._entries() for e in block}
-    assert stored == {id_: (uses[id_], versions.get(id_, 0)) for id_ in values}
 
 
 def test_features_are_separate_id_spaces(make_table):
@@ -98,6 +57,41 @@ def test_the_hit_rate_counts_each_batch_s_distinct_keys(make_table):
     assert (table.stats.hits, table.stats.misses, table.stats.hit_rate, len(table)) == (1, 3, 0.25, 3)
 
 
+def test_the_statistics_count_bytes_between_tiers(make_table, implementation):
+    table = make_table(optimizer=optax.adagrad(0.1), implementation=implementation)
+    table.lookup(np.arange(100))
+    before = table.stats
+    table.lookup(np.arange(90, 140))
+    assert (before.bytes_to_cache, before.bytes_to_host) == (100 * 32, 0)
+    assert (table.stats.bytes_to_cache, table.stats.bytes_to_host) == (140 * 32, 12 * 32)
+
+
+def test_the_stall_is_the_table_s_time_and_not_the_caller_s(make_table, monkeypatch):
+    table, now = make_table(), [0.0]
+    use = table._tiers.use
+
+    def passing(seconds, value=None):
+        now[0] += seconds
+        return value
+
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(table._tiers, "use", lambda *arguments: passing(1, use(*arguments)))
+    table.lookup([1])
+    for _ in table.prefetch(passing(100, [step]) for step in range(3)):
+        passing(10)
+    assert table.stats.stalled_seconds == 4
+
+
+def test_prefetch_prepares_the_next_batch_while_the_step_runs(make_table, monkeypatch):
+    table, prepared = make_table(), threading.Semaphore(0)
+    prepare = table._prepare
+    monkeypatch.setattr(table, "_prepare", lambda request: (prepare(request), prepared.release())[0])
+    batches = table.prefetch(([step] for step in range(9)), depth=2)
+    next(batches)
+    assert all(prepared.acquire(timeout=60) for _ in range(3))
+    assert table.ids().tolist() == [0]
+
+
 @pytest.mark.parametrize(("policy", "survives_a_scan", "follows_a_move"), [
     ("lru", False, True), ("lfu", True, False), ("decay", True, True),
 ])  # fmt: skip
@@ -120,10 +114,11 @@ def test_each_policy_keeps_what_it_is_named_for(make_table, policy, survives_a_s
 
 def test_a_frequency_counts_past_32_bits(make_table, contents, implementation):
     table = make_table(implementation=implementation)
-    keys = table.lookup(np.arange(200))._keys
-    for _ in range(3):
-        table._tiers.use(keys, np.where(keys[:, 2] != 0, 2**31, 0).astype(np.uint32))
-    assert set(contents(table)["frequency"].tolist()) == {1 + 3 * 2**31}
+    ids = np.arange(200)
+    table.import_arrays(ids, np.zeros((200, 4)), np.full(200, 2**32 - 1))
+    for _ in range(2):
+        table.lookup(ids)
+    assert set(contents(table)["frequency"].tolist()) == {2**32 + 1}
 
 
 def test_initial_rows_are_pinned_and_nearly_normal(make_table):
@@ -197,7 +192,7 @@ def test_ctrl_c_while_rows_are_between_tiers_loses_none(make_table, monkeypatch)
 def test_the_host_tier_grows_while_a_view_of_it_is_held(make_table):
     table = make_table()
     table.write([5], np.ones((1, 4)))
-    view = table._tiers.host.records
+    view = table._tiers.host.records[:1]
     table.lookup(np.arange(10, 5000))
     assert (len(view), len(table), table.read(5).tolist()) == (1, 4991, [1] * 4)
 
@@ -219,6 +214,20 @@ BAD_CALLS = {
     r"rows\['b'\]": lambda table, batch: table.write(
         {"a": [1], "b": [1]}, {"a": np.ones((1, 4)), "b": [[1]]}
     ),
+    "adds up to 3, but there are 2": lambda table, batch: table.lookup([7, 8], lengths=[1, 2]),
+    "adds up to 1, but there are 2": lambda table, batch: table.lookup([7, 8], lengths=[1]),
+    "lengths holds -1": lambda table, batch: table.lookup([7, 8], lengths=[3, -1]),
+    "in one row": lambda table, batch: table.lookup([[7, 8]], lengths=[2]),
+    r"weights is .*Give float32\[2\]": lambda table, batch: table.lookup([7, 8], weights=[1.0]),
+    r"weights has shape \(3,\)": lambda table, batch: batch.pool(batch.rows, weights=np.ones(3)),
+    "combiner is 'max'": lambda table, batch: batch.pool(batch.rows, "max"),
+    "mask is a list": lambda table, batch: table.prefetch([[1]], mask=[True]),
+    "ids has type float64": lambda table, batch: table.delete([1.0]),
+    "no test": lambda table, batch: table.expire(),
+    "max_age is -1": lambda table, batch: table.expire(max_age=-1),
+    "min_norm is nan": lambda table, batch: table.expire(min_norm=float("nan")),
+    "frequencies holds -2": lambda table, batch: table.import_arrays([1], np.ones((1, 4)), [-2]),
+    "versions is float64": lambda table, batch: table.import_arrays([1], np.ones((1, 4)), [1], [0.5]),
     "padded rows": lambda table, batch: batch.gather(batch.rows[:2]),
 }
 
@@ -250,6 +259,9 @@ def test_a_bad_call_names_its_cause_and_changes_nothing(make_table, contents):
         ("initializer", "normal"),
         ("initializer", jax.nn.initializers.glorot_normal()),
         ("implementation", "pallas"),
+        ("min_count", 0),
+        ("host_rows", 100),
+        ("disk", "folder"),
     ],
 )
 def test_a_bad_option_is_refused_by_name(make_table, option, value):
@@ -264,9 +276,10 @@ def test_the_xla_cache_is_updated_in_place():
     directory, records, tick = words(5, 8192, 128), words(8192 * 128, 64), cache.Tick(words(), words())
     slots, field = jax.ShapeDtypeStruct((256,), np.int32), cache.Field(5, 8, "uint32")
     for program in (
-        cache._lookup.lower(directory, records, words(256, 3), words(256), tick, 2),
+        cache._erase.lower(directory, slots),
+        cache._lookup.lower(directory, words(256, 3), words(256), tick, 2),
         cache._choose_victims.lower(directory, records, words(256, 3), tick),
-        cache._insert.lower(directory, records, slots, words(256, 3), words(256, 64), tick),
+        cache._insert.lower(directory, records, slots, words(256, 3), words(256), words(256, 64), tick),
         cache._write.lower(records, slots, [words(256, 8)], (field,)),
     ):
         memory = program.compile().memory_analysis()

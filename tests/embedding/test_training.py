@@ -4,10 +4,13 @@ import numpy as np
 import optax
 import pytest
 
+from jaxfront import embedding
+
 OPTIMIZERS = {
     "sgd": optax.sgd(0.1),
     "momentum": optax.sgd(0.1, momentum=0.9, nesterov=True),
     "adagrad": optax.adagrad(0.1),
+    "rowwise_adagrad": embedding.rowwise_adagrad(0.1),
     "adam": optax.adam(0.05),
     "adamw_on_a_schedule": optax.adamw(optax.linear_schedule(0.0, 0.1, 8), weight_decay=0.1),
     "bfloat16_state": optax.sgd(0.1, momentum=0.5, accumulator_dtype=jnp.bfloat16),
@@ -29,7 +32,9 @@ def test_training_matches_dense_optax_with_untouched_rows_masked(make_table, imp
         updates, new_state = optimizer.update(grads, state, weights)
         touched = jnp.zeros((len(ids), 1), bool).at[picks].set(True)
         return jax.tree.map(
-            lambda new, old: jnp.where(touched, new, old) if new.ndim else new,
+            lambda new, old: (
+                jnp.where(touched if new.ndim == 2 else touched[:, 0], new, old) if new.ndim else new
+            ),
             (weights + updates, new_state),
             (weights, state),
         )
@@ -48,20 +53,37 @@ def test_training_matches_dense_optax_with_untouched_rows_masked(make_table, imp
     np.testing.assert_allclose(table.read(ids), weights, rtol=1e-5, atol=1e-6)
 
 
-def test_any_cache_size_policy_and_implementation_gives_the_same_bits(make_table, train, contents):
+def test_no_size_or_policy_of_any_tier_changes_a_bit(make_table, train, contents, tmp_path):
     def result(**options):
-        table = train(make_table(dim=5, optimizer=optax.adam(0.05), **options), range(12))
+        table = train(make_table(dim=5, optimizer=optax.adam(0.05), min_count=2, **options), range(12))
         return contents(table).tobytes(), table.stats
 
-    expected, roomy = result(cache_rows=8192)
-    assert roomy.evictions == 0
-    for cache_rows, policy in [(1, "decay"), (384, "lru"), (640, "lfu"), (640, "decay")]:
-        cpu, xla = (
-            result(cache_rows=cache_rows, policy=policy, implementation=name) for name in ("cpu", "xla")
-        )
-        assert cpu == xla
-        assert cpu[0] == expected
-        assert cpu[1].evictions > 0
+    names = ("cpu", "xla")
+    expected, roomy = zip(*(result(cache_rows=8192, implementation=name) for name in names), strict=True)
+    assert roomy[0].evictions == 0
+    for options in [
+        {"cache_rows": 1},
+        {"cache_rows": 384, "policy": "lru"},
+        {"cache_rows": 256, "policy": "lfu", "host_rows": 50, "disk": tmp_path},
+    ]:
+        found, stats = zip(*(result(implementation=name, **options) for name in names), strict=True)
+        assert found == expected
+        assert stats[0] == stats[1]
+        assert stats[0].evictions > 0
+
+
+def test_rowwise_adagrad_follows_its_formula(make_table, implementation):
+    optimizer = embedding.rowwise_adagrad(
+        lambda count: 1 / (count + 1.0), initial_accumulator_value=0.5, eps=0.1
+    )
+    table = make_table(optimizer=optimizer, initializer=0, implementation=implementation)
+    rows, accumulators = np.zeros((128, 4)), np.full((128, 1), 0.5)
+    for step, grads in enumerate(np.random.default_rng(0).normal(size=(3, 128, 4)), 1):
+        table.update(table.lookup(np.arange(128)), grads)
+        accumulators += (grads**2).mean(1, keepdims=True)
+        rows -= grads / (np.sqrt(accumulators) + 0.1) / step
+    np.testing.assert_allclose(table.read(np.arange(128)), rows, atol=1e-6)
+    assert table.stats.bytes_to_cache == 128 * 4 * (4 + 1)
 
 
 def test_a_batch_far_larger_than_the_cache_gets_every_row_and_update(make_table, implementation):

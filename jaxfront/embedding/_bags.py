@@ -1,0 +1,47 @@
+"""Pools the vectors of a bag of ids into one."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxfront._errors import InputError
+
+COMBINERS = ("sum", "mean", "sqrtn")
+
+
+class Bags(NamedTuple):
+    """What a lookup was told about one feature's bags. Each is an array or None."""
+
+    weights: Any = None
+    lengths: Any = None
+    numbers: Any = None
+    """With `lengths`, each id's bag, or a number past the last for padding."""
+
+
+def _sum_by_bag(values: jax.Array, bags: Bags, id_axes: int) -> jax.Array:
+    if bags.lengths is not None:
+        sums = jax.ops.segment_sum(values, bags.numbers, bags.lengths.size, indices_are_sorted=True)
+        return sums.reshape(*bags.lengths.shape, values.shape[-1])
+    return values.sum(-2) if id_axes >= 2 else values
+
+
+def pooled(vectors: jax.Array, is_id: jax.Array, bags: Bags, combiner: Any, name: str) -> jax.Array:
+    """`vectors` are zero where `is_id` is false. `name` is what errors call the weights."""
+    if not isinstance(combiner, str) or combiner not in COMBINERS:
+        raise InputError(f"combiner is {combiner!r}. Give one of {', '.join(map(repr, COMBINERS))}.")
+    weights = is_id.astype(vectors.dtype)[..., None]
+    if bags.weights is not None:
+        if jnp.shape(bags.weights) != is_id.shape:
+            raise InputError(
+                f"{name} has shape {jnp.shape(bags.weights)}. Give {is_id.shape}: one weight for each "
+                "vector that gather returns."
+            )
+        weights = jnp.where(is_id, jnp.asarray(bags.weights).astype(vectors.dtype), 0)[..., None]
+        vectors = vectors * weights
+    sums = _sum_by_bag(vectors, bags, is_id.ndim)
+    if combiner == "sum":
+        return sums
+    total = _sum_by_bag(weights if combiner == "mean" else weights**2, bags, is_id.ndim)
+    divisor = jnp.where(total == 0, 1, total)  # Before the division, or an empty bag's gradient is NaN.
+    return jnp.where(total == 0, 0, sums / (divisor if combiner == "mean" else jnp.sqrt(divisor)))

@@ -1,0 +1,105 @@
+"""Reads, writes and removes any number of keys, a bounded block at a time."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxfront._errors import InputError
+from jaxfront.cpu._entries import NOWHERE
+from jaxfront.embedding._keys import deduplicate
+from jaxfront.embedding._request import Request, by_feature
+from jaxfront.embedding._tiers import Tiers
+
+_BLOCK_NBYTES, _MOST_BLOCK_ROWS = 1 << 23, 1 << 14
+
+
+class Arrays(NamedTuple):
+    """A table as DeepRec's four arrays. Each has the structure of the ids."""
+
+    keys: Any
+    values: Any
+    frequencies: Any
+    versions: Any
+
+
+def blocks(tiers: Tiers, total: int) -> Iterator[slice]:
+    rows = min(max(_BLOCK_NBYTES // (4 * tiers.optimizer.record_width), 1), _MOST_BLOCK_ROWS)
+    return (slice(start, start + rows) for start in range(0, total, rows))
+
+
+def held_ids(tiers: Tiers) -> dict[int, np.ndarray]:
+    """The sorted ids that have a row, by their feature's tag."""
+    parts: dict[int, list[np.ndarray]] = {}
+    for _, entries in tiers.index.scan():
+        tags = np.where(entries["tier"] == NOWHERE, 0, entries["feature"])
+        for tag in set(np.unique(tags).tolist()) - {0}:
+            parts.setdefault(tag, []).append(entries["id"][tags == tag])
+    ids = {tag: np.concatenate(parts.pop(tag)) for tag in list(parts)}
+    for array in ids.values():
+        array.sort()
+    return ids
+
+
+def read(tiers: Tiers, keys: np.ndarray) -> np.ndarray:
+    rows = np.empty((len(keys), tiers.optimizer.row_field.width), np.float32)
+    for block in blocks(tiers, len(keys)):
+        distinct, _, positions = deduplicate(keys[block])
+        rows[block] = np.asarray(tiers.peek(distinct, initial=True))[positions]
+    return rows
+
+
+def write(tiers: Tiers, keys: np.ndarray, rows: np.ndarray, step: int, **columns: np.ndarray) -> None:
+    """Sets rows and, by their names in the entries, other `columns`. A repeated key gets its last values."""
+    if tiers.host.disk is None:
+        tiers.make_room(len(keys))
+    for block in blocks(tiers, len(keys)):
+        distinct, counts, positions = deduplicate(keys[block])
+        last = np.full(len(distinct), block.start)
+        np.maximum.at(last, positions, block.start + np.arange(len(positions)))
+        places = tiers.write(distinct, rows[last].astype(np.float32), step)
+        for name, values in columns.items():
+            tiers.index.entries[name][places[counts > 0]] = values[last[counts > 0]]
+
+
+def export(tiers: Tiers, request: Request, step: int) -> Arrays:
+    places = tiers.index.find(request.keys)
+    entries = tiers.index.entries
+    frequencies = np.where(places < 0, 0, entries["frequency"][places])
+    versions = np.where(places < 0, step, entries["version"][places])
+    ids = request.keys[:, :2].copy().view(np.int64)[:, 0]
+    return Arrays(*map(request.mirror, (ids, read(tiers, request.keys), frequencies, versions)))
+
+
+def imported_columns(request: Request, frequencies: Any, versions: Any, step: int) -> dict[str, np.ndarray]:
+    """Follows DeepRec, which stores an empty array for what it did not record, and -1 for no version."""
+    columns = {}
+    for column, argument, given, least in [
+        ("frequency", "frequencies", frequencies, 0),
+        ("version", "versions", versions, -1),
+    ]:
+        if given is None or all(np.size(array) == 0 for array in by_feature(given).values()):
+            continue
+        values = request.flatten(argument, given, "int64").astype(np.int64)
+        if len(bad := values[(values < least) | (values >= 2**62)]):
+            raise InputError(f"{argument} holds {bad[0]}. Give whole numbers from {least} to 2**62 - 1.")
+        columns[column] = np.where(values < 0, max(step, int(values.max())), values)
+    return columns
+
+
+def delete(tiers: Tiers, keys: np.ndarray) -> None:
+    for block in blocks(tiers, len(keys)):
+        places = tiers.index.find(keys[block])
+        tiers.remove(np.unique(places[places >= 0]))
+
+
+def expire(tiers: Tiers, oldest_version: int, min_norm: float) -> None:
+    dim = tiers.optimizer.row_field.width
+    for places, entries in tiers.index.scan():
+        is_expired = entries["version"] < oldest_version
+        if min_norm > 0:
+            candidates = np.flatnonzero(~is_expired & (entries["tier"] != NOWHERE))
+            for block in blocks(tiers, len(candidates)):
+                rows = tiers.words(places[candidates[block]], dim).view(np.float32).astype(np.float64)
+                is_expired[candidates[block]] = np.linalg.norm(rows, axis=1) < min_norm
+        tiers.remove(places[is_expired])

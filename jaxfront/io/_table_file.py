@@ -1,0 +1,71 @@
+"""An embedding table's checkpoint as files, which docs/formats.md describes."""
+
+import io
+import itertools
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxfront.io._checkpoint import Checkpoint
+from jaxfront.io._document import Format
+
+FORMAT = Format("jaxfront.table", 1)
+
+DELETED, COUNTS, ROWS = "deleted", "counts", "rows"
+
+KEY = np.dtype([("id", "<i8"), ("feature", "<u4")])
+COUNT = np.dtype([*KEY.descr, ("frequency", "<i8"), ("version", "<i8")])
+
+_BLOCK_NBYTES = 1 << 23
+
+
+class Part(NamedTuple):
+    """A `.npy` file of keys of one `kind`. A key's last appearance among the parts decides what it is."""
+
+    kind: str
+    file: str
+    length: int
+    header_nbytes: int
+
+
+def element_dtype(kind: str, dim: int, optimizer: list[dict[str, Any]]) -> np.dtype:
+    """The type of a part's elements. After a `COUNT`, one of `ROWS` is the key's record, word for word."""
+    if kind != ROWS:
+        return KEY if kind == DELETED else COUNT
+    state = [leaf for leaf in optimizer if leaf["per_row"]]
+    fields = [
+        (f"state_{number}", leaf["stored_dtype"], tuple(leaf["shape"])) for number, leaf in enumerate(state)
+    ]
+    return np.dtype([*COUNT.descr, ("row", "<f4", (dim,)), *fields])
+
+
+def encode_part(
+    kind: str, file: str, dtype: np.dtype, length: int, blocks: Iterable[np.ndarray]
+) -> tuple[Part, Iterator[bytes | memoryview]]:
+    """Describes a part, and streams its bytes from blocks that hold `length` elements in all."""
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(
+        header, {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": (length,)}
+    )
+    pieces = (block.reshape(-1).view(np.uint8).data for block in blocks)
+    return Part(kind, file, length, header.tell()), itertools.chain([header.getvalue()], pieces)
+
+
+class TableFile(Checkpoint):
+    """A table's checkpoint, open for reading."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder, FORMAT)
+        self.parts = [Part(**part) for part in self.content["parts"]]
+
+    def dtype(self, part: Part) -> np.dtype:
+        return element_dtype(part.kind, self.content["dim"], self.content["optimizer"])
+
+    def blocks(self, part: Part) -> Iterator[np.ndarray]:
+        """Yields a part's elements in order. A wrong checksum raises after the last block."""
+        dtype = self.dtype(part)
+        nbytes = max(1, _BLOCK_NBYTES // dtype.itemsize) * dtype.itemsize
+        for piece in self.read(part.file, skip=part.header_nbytes, piece_nbytes=nbytes):
+            yield np.frombuffer(piece, dtype)

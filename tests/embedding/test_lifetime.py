@@ -1,0 +1,80 @@
+"""How keys come and go: admission, expiry, deletion, export and import."""
+
+import numpy as np
+import optax
+
+
+def test_a_key_is_only_counted_until_it_is_admitted(make_table, implementation):
+    table = make_table(min_count=3, implementation=implementation)
+    initial = table.read([1, 2])
+    early = table.lookup([1, 2, 2])
+    assert (len(table), table.stats.bytes_to_cache, np.asarray(early.rows).any()) == (0, 0, False)
+    batch = table.lookup([1, 2])
+    for each in (batch, table.lookup([1, 2], insert=False)):
+        np.testing.assert_array_equal(each.gather(each.rows), [np.zeros(4), initial[1]])
+    table.update(early, np.ones((128, 4)))
+    np.testing.assert_array_equal(table.read([1, 2]), initial)
+    table.update(batch, np.ones((128, 4)))
+    np.testing.assert_array_equal(table.read([1, 2]), initial - np.float32([[0], [1]]))
+    assert table.ids().tolist() == [2]
+
+
+def test_a_row_s_age_starts_when_it_arrives_or_changes(make_table):
+    table = make_table()
+    table.lookup([1, 2, 3])
+    for _ in range(5):
+        table.update(table.lookup([2]), np.zeros((128, 4)))
+    table.write([3, 4], np.ones((2, 4)))
+    table.lookup([1, 5])
+    assert (table.expire(max_age=5), table.expire(max_age=0)) == (0, 1)
+    assert table.ids().tolist() == [2, 3, 4, 5]
+
+
+def test_a_deleted_key_starts_afresh_and_an_open_batch_does_not_bring_it_back(make_table, implementation):
+    table, fresh = (make_table(optimizer=optax.adagrad(1.0), implementation=implementation) for _ in range(2))
+    grads = np.ones((128, 4))
+    table.update(table.lookup([1]), grads)
+    batch = table.lookup([1])
+    assert table.delete([1, 1, 9]) == 1
+    table.write([2], np.zeros((1, 4)))  # It takes the freed space.
+    table.update(batch, grads)
+    assert (table.ids().tolist(), table.read([2]).any()) == ([2], False)
+    for each in (table, fresh):
+        each.update(each.lookup([1]), grads)
+    np.testing.assert_array_equal(table.read([1]), fresh.read([1]))
+    assert table.export_arrays([1]).frequencies.tolist() == [1]
+
+
+def test_freed_space_is_reused_and_the_survivors_stay_findable(make_table):
+    table, random, held = make_table(), np.random.default_rng(0), np.arange(0)
+    for turn in range(30):
+        new = np.arange(1500 * turn, 1500 * (turn + 1)) << 20
+        table.write(new, np.repeat(new[:, None], 4, axis=1))
+        table.lookup(new[:200])
+        gone, held = np.split(random.permutation(np.concatenate([held, new])), [len(held)])
+        assert table.delete(gone) == len(gone)
+        np.testing.assert_array_equal(table.read(held)[:, 0], held)
+    tiers = table._tiers
+    assert (len(table), tiers.index._places.extent, len(tiers.index._cells)) == (1500, 3000, 8192)
+    assert tiers.host._lines.extent <= 3000
+
+
+def test_the_four_arrays_carry_a_table_to_another(make_table, train, tmp_path):
+    table, other = train(make_table(), range(3)), make_table(seed=1, optimizer=optax.adam(0.1))
+    exported = table.export_arrays()
+    assert exported.frequencies["user"].sum() == 750
+    assert set(exported.versions["item"].tolist()) == {1, 2, 3}
+    for name in ("user", "item"):
+        np.savez(tmp_path / name, *(array[name] for array in exported))
+        with np.load(tmp_path / f"{name}.npz") as arrays:
+            other.import_arrays(*({name: array} for array in arrays.values()))
+    np.testing.assert_equal(other.export_arrays(), exported)
+    np.testing.assert_equal(other.read(table.ids()), exported.values)
+    assert other.step == 3
+
+
+def test_import_takes_deeprec_s_marks_for_what_was_not_recorded(make_table):
+    table = make_table()
+    table.import_arrays([5, 6], np.ones((2, 4)), np.zeros(0, np.int64), [-1, 70])
+    _, _, frequencies, versions = table.export_arrays()
+    assert (frequencies.tolist(), versions.tolist(), table.step) == ([0, 0], [70, 70], 70)
