@@ -4,56 +4,61 @@ import math
 from typing import Any
 
 from jaxfront.cpu._jit import kernel
-from jaxfront.cpu._points import LANES, widen
-from jaxfront.cpu._simd import address, advance, convert, load, prefetch, splat, store, trunc
+from jaxfront.cpu._points import LANES, factor_of
+from jaxfront.cpu._simd import (
+    above,
+    absolute,
+    address,
+    advance,
+    convert,
+    load,
+    load_wide,
+    maximum,
+    minimum,
+    prefetch,
+    splat,
+    store,
+    trunc,
+)
 
 _AHEAD = 4
 
 
 @kernel
-def extend_ranges(rows: Any, cosine: bool, point: Any, smallest: Any, largest: Any) -> None:
+def extend_ranges(rows: Any, cosine: bool, smallest: Any, largest: Any) -> None:
     """Lowers each column's `smallest` nonzero magnitude and raises its `largest`, to infinity for a NaN.
 
-    `point`, `smallest` and `largest` belong to the calling thread.
+    `smallest` and `largest` are as wide as a point, and belong to the calling thread.
     """
-    n, columns = rows.shape
-    for i in range(n):
-        widen(advance(address(rows), i * columns), columns, cosine, address(point), point.shape[1])
-        for j in range(columns):
-            size = abs(point[0, j])
-            size = size if size < math.inf else math.inf
-            largest[j] = size if size > largest[j] else largest[j]
-            size = size if size > 0.0 else math.inf
-            smallest[j] = size if size < smallest[j] else smallest[j]
+    columns, low, high = rows.shape[1], address(smallest), address(largest)
+    for i in range(rows.shape[0]):
+        row = advance(address(rows), i * columns)
+        factor = splat(factor_of(row, columns, cosine), LANES)
+        for j in range(0, columns, LANES):
+            sizes = minimum(absolute(load_wide(row, j, columns, LANES) * factor), splat(math.inf, LANES))
+            store(high, j, maximum(sizes, load(high, j, LANES)))
+            store(low, j, minimum(above(sizes, splat(0.0, LANES)), load(low, j, LANES)))
 
 
 @kernel
-def move_rows(
-    rows: Any,
-    cosine: bool,
-    entries: Any,
-    clusters: Any,
-    signs: Any,
-    scales: Any,
-    base: float,
-    scratch: Any,
-    sums: Any,
+def add_rows(
+    rows: Any, cosine: bool, entries: Any, clusters: Any, weights: Any, scales: Any, base: float, sums: Any
 ) -> None:
-    """Adds `signs[i]` times the digits of row `entries[i]` to `sums[clusters[i]]`, for every i.
+    """Adds the digits of `weights[i]` times row `entries[i]` to `sums[clusters[i]]`, for every i.
 
     `sums` is [k, limbs, width]. Threads share it without a race by taking disjoint sets of clusters.
     """
-    columns, point = rows.shape[1], address(scratch)
+    columns, count = rows.shape[1], len(entries)
     _, limbs, width = sums.shape
-    for i in range(len(entries)):
-        if i + _AHEAD < len(entries):
-            for j in range(0, columns, 64 // rows.itemsize):
-                prefetch(address(rows), entries[i + _AHEAD] * columns + j)
-        widen(advance(address(rows), entries[i] * columns), columns, cosine, point, width)
+    for i in range(count):
+        row = advance(address(rows), entries[i] * columns)
+        ahead = advance(address(rows), entries[i + _AHEAD if i + _AHEAD < count else i] * columns)
+        factor, weight = splat(factor_of(row, columns, cosine), LANES), splat(weights[i], LANES)
         target = advance(address(sums), clusters[i] * limbs * width)
-        for j in range(0, width, LANES):
-            rest = load(point, j, LANES) * load(address(scales), j, LANES) * splat(signs[i], LANES)
-            for at in range(j, limbs * width, width):
-                digits = trunc(rest)
+        for j in range(0, columns, LANES):
+            prefetch(ahead, j)
+            rest = load_wide(row, j, columns, LANES) * factor * load(address(scales), j, LANES) * weight
+            for limb in range(limbs):
+                digits, at = trunc(rest), limb * width + j
                 store(target, at, load(target, at, LANES) + convert(digits, target))
                 rest = (rest - digits) * splat(base, LANES)

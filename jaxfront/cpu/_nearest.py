@@ -1,21 +1,12 @@
-"""The nearest centroid of each row: a low-precision screen, then float64 distances where they matter.
+"""The nearest centroid of each row: bounds that rule most out, then float64 distances for the rest.
 
-The screen gives a lower bound on every distance. Only centroids whose bound does not exceed the best
-distance so far are measured, one or two a row. It skips only centroids that cannot win, so the answer is
-that of measuring them all, whichever screen ran.
+Only centroids that cannot win are skipped, so the answer is that of measuring them all, whichever screen ran
+and whatever hints there were. Two kinds of bound rule a centroid out:
 
-The bound. Subtract a common centre from a row and a centroid and scale both, giving x and c. Each is coded
-as a step times small numbers, x' = step_x * q_x, with `error` >= |x - x'| and `norm` >= |x| + error. By
-Cauchy-Schwarz, x.c <= x'.c' + error_x * norm_c + norm_x * error_c, so
-
-    |x - c|^2 - |x|^2 >= |c|^2 - 2 * (step_x * step_c * q_x.q_c + error_x * norm_c + norm_x * error_c).
-
-The tile evaluates the right side in float32, with fewer than 16 roundings of at most 2^-24 times
-|c|^2 + 2 * norm_x * norm_c. Taking `_SLACK` = 2^-20 of |c|^2 off, and adding as much of the norm to each
-error, covers them. Terms lie between `_TINY` and `_HUGE`, so their products neither underflow nor overflow.
-
-int8 codes have an exact product and a measured error. float32 codes are rounded once and their product d
-times, by 2^-24 of norm_x * norm_c at most, which an error of (d + 2) * 2^-24 * norm on each side covers.
+- The screen's, for each pair of a row and a centroid.
+- The row's floor (Hamerly, 2010): a lower bound, from the previous search, on its distance to every centroid
+  but its own. A centroid has come no nearer than it has moved. Centroids are packed by falling move, so a row
+  needs only the first few panels, or none. Rows wait in one queue for each such reach until a block is full.
 """
 
 import dataclasses
@@ -24,288 +15,297 @@ from typing import Any
 
 import numpy as np
 
+from jaxfront.cpu._aligned import aligned_zeros
 from jaxfront.cpu._jit import kernel
-from jaxfront.cpu._points import LANES, aligned_zeros, blank_points, squared_distance, widen
+from jaxfront.cpu._points import LANES, factor_of, squared_distance
+from jaxfront.cpu._screen import PANEL, SLAB, SLACK, STRIDE, TERMS, TILE, TINY, Screen, centred, encode, tile
 from jaxfront.cpu._simd import (
-    REGISTER_LANES,
-    REGISTERS,
-    absolute,
+    HAS_INT8,
+    above,
     address,
     advance,
     at_most,
-    convert,
-    greatest,
     least,
     load,
     lowest_bit,
-    maximum,
     minimum,
-    multiply_add,
+    part,
     prefetch,
-    rint,
+    retyped,
     splat,
-    store,
-    total,
 )
 
-# A tile of 6 rows by one panel of centroids keeps its products in three quarters of the registers.
-_TILE = 6
-_PANEL = REGISTER_LANES * REGISTERS // 8
-# A block of rows meets a slab of centroids at a time, so that its bounds stay in cache for any k.
-_BLOCK = 4 * _TILE
-_SLAB = 1024
-_STRIDE = _SLAB + 16  # Rows a power of two apart would share cache sets.
+_BLOCK = 8 * TILE
+_REACHES = 7  # No panel, 1/32 of them, 1/16, ... and all.
+# A row may skip centroids that moved by less than this share of its lead. The rest is for later searches.
+_SPENT = 0.75
+_FACTOR, _SQUARE, _SECOND, _REST, _STATE = range(5)
 
-_STEP, _ERROR, _NORM, _SQUARE, _TERMS = range(5)
-_SLACK, _TINY, _HUGE = 2.0**-20, 2.0**-60, 2.0**60
-_FARTHEST_CENTROID = 2.0**40
+UNSETTLED = -1.0
+"""The distance of a row that a search left to a finer screen."""
 
 
-@kernel
-def _encode(point: Any, centre: Any, scale: float, width: int, int8: bool, codes: Any, terms: Any) -> float:
-    """Writes the codes and the terms of a point, and returns |x|^2. int8 codes are stored plus 128.
-
-    A point too far out for float32 gets terms of zero and a square of minus infinity: it skips nothing.
-    """
-    squares = peaks = residues = splat(0.0, LANES)
-    for j in range(0, width, LANES):
-        x = (load(point, j, LANES) - load(centre, j, LANES)) * splat(scale, LANES)
-        squares = multiply_add(squares, x, x)
-        peaks = maximum(peaks, absolute(x))
-    square = total(squares)
-    norm = math.sqrt(square)
-    if not norm < _HUGE:
-        terms[_STEP] = terms[_ERROR] = terms[_NORM] = 0.0
-        return -math.inf
-    terms[_STEP] = greatest(peaks) / 127.0 + _TINY
-    step = np.float64(terms[_STEP])
-    for j in range(0, width, LANES):
-        q = (load(point, j, LANES) - load(centre, j, LANES)) * splat(scale / step, LANES)
-        if int8:
-            whole = rint(q)
-            residues = multiply_add(residues, q - whole, q - whole)
-            q = whole + splat(128.0, LANES)
-        store(codes, j, convert(q, codes))
-    error = step * math.sqrt(total(residues)) if int8 else (width + 2) * 2.0**-24 * norm
-    error += _SLACK * (norm + error) + _TINY
-    terms[_ERROR] = error
-    terms[_NORM] = norm + error
-    terms[_SQUARE] = (1.0 - _SLACK) * square
-    return square
-
-
-@kernel
-def _encode_centroids(points: Any, centre: Any, scale: float, codes: Any, terms: Any) -> None:
-    width = points.shape[1]
-    for i in range(points.shape[0]):
-        point, code = advance(address(points), i * width), advance(address(codes), i * width)
-        term = advance(address(terms), i * _TERMS)
-        _encode(point, address(centre), scale, width, codes.itemsize == 1, code, term)
-
-
-@kernel
-def _bound(products: Any, row: Any, panel: Any, bounds: Any) -> None:
-    """Stores one row's lower bounds for a panel, whose terms carry the factor of -2 already."""
-    scaled = convert(products, bounds) * load(panel, _STEP * _PANEL, _PANEL)
-    bound = multiply_add(load(panel, _SQUARE * _PANEL, _PANEL), scaled, splat(row[_STEP], _PANEL))
-    bound = multiply_add(bound, load(panel, _NORM * _PANEL, _PANEL), splat(row[_ERROR], _PANEL))
-    store(bounds, 0, multiply_add(bound, load(panel, _ERROR * _PANEL, _PANEL), splat(row[_NORM], _PANEL)))
-
-
-@kernel
-def _tile(rows: Any, row_terms: Any, words: int, used: int, panel: Any, terms: Any, bounds: Any) -> None:
-    """Lower bounds of 6 rows [6, words] against a panel [1 + used, _PANEL] that opens with its biases."""
-    p0 = p1 = p2 = p3 = p4 = p5 = load(panel, 0, _PANEL)
-    for j in range(used):
-        column = load(panel, (j + 1) * _PANEL, _PANEL)
-        p0 = multiply_add(p0, splat(rows[j], _PANEL), column)
-        p1 = multiply_add(p1, splat(rows[j + words], _PANEL), column)
-        p2 = multiply_add(p2, splat(rows[j + 2 * words], _PANEL), column)
-        p3 = multiply_add(p3, splat(rows[j + 3 * words], _PANEL), column)
-        p4 = multiply_add(p4, splat(rows[j + 4 * words], _PANEL), column)
-        p5 = multiply_add(p5, splat(rows[j + 5 * words], _PANEL), column)
-    _bound(p0, row_terms, terms, bounds)
-    _bound(p1, advance(row_terms, _TERMS), terms, advance(bounds, _STRIDE))
-    _bound(p2, advance(row_terms, 2 * _TERMS), terms, advance(bounds, 2 * _STRIDE))
-    _bound(p3, advance(row_terms, 3 * _TERMS), terms, advance(bounds, 3 * _STRIDE))
-    _bound(p4, advance(row_terms, 4 * _TERMS), terms, advance(bounds, 4 * _STRIDE))
-    _bound(p5, advance(row_terms, 5 * _TERMS), terms, advance(bounds, 5 * _STRIDE))
-
-
-@kernel
+@part
 def _threshold(distance: float, scale: float, square: float) -> np.float32:
-    """The largest bound of a centroid that may be within `distance`, rounded up and never infinite.
-
-    Padding has infinite bounds, so it is never a candidate.
-    """
+    """The largest bound of a centroid that may be within `distance`, rounded up and never infinite."""
     gap = distance * scale * scale - square
-    gap += _SLACK * (abs(gap) + _SLACK * abs(square)) + _TINY * _TINY
+    gap += SLACK * (abs(gap) + SLACK * abs(square)) + TINY * TINY
     return np.float32(gap if gap < 1e38 else 1e38)
 
 
-@kernel
+@part
+def _rounded_down(floor: float) -> float:
+    """`floor`, lowered so that storing it as float32 cannot raise it."""
+    floor = floor if floor < 1e38 else 1e38
+    return floor * (1 - SLACK) if floor > 1e-37 else 0.0
+
+
+@part
 def _settle(
-    point: Any,
-    square: float,
+    row: Any,
+    columns: int,
+    state: Any,
     scale: float,
     bounds: Any,
-    centroids: Any,
-    start: int,
-    stop: int,
-    width: int,
+    count: int,
+    order: Any,
+    points: Any,
+    found: Any,
+    patience: int,
     label: Any,
     distance: Any,
-) -> int:
-    """Improves one row's `label` and `distance` with centroids [start, stop). Returns the number tried."""
-    lowest = load(bounds, 0, _PANEL)  # The least bound of each lane: most lanes need no second look.
-    for j in range(_PANEL, stop - start, _PANEL):
-        lowest = minimum(lowest, load(bounds, j, _PANEL))
+) -> None:
+    """Improves a row's `label` and `distance` with the `count` centroids in `order`, given their bounds.
+
+    The losers lower the state: its second distance if they were measured, and else its least bound. With more
+    than `patience` to measure, the row is left unsettled.
+    """
+    lowest = load(bounds, 0, PANEL)
+    for j in range(PANEL, count, PANEL):
+        lowest = minimum(lowest, load(bounds, j, PANEL))
+    rest, width = least(lowest), columns + -columns % LANES
     # The first round takes the most promising centroid, which makes the second round's threshold tight.
-    limit = least(lowest)
-    threshold = _threshold(distance[0], scale, square)
-    if limit > threshold:
-        return 0
-    measured = 0
-    for _ in range(2):
-        lanes = at_most(lowest, splat(limit, _PANEL))
-        while lanes:
-            for at in range(lowest_bit(lanes), stop - start, _PANEL):
-                if bounds[at] <= limit:
-                    bounds[at] = math.inf
-                    measured += 1
-                    found = squared_distance(point, advance(centroids, (start + at) * width), width)
-                    if found < distance[0] or (found == distance[0] and start + at < label[0]):
-                        label[0], distance[0] = start + at, found
-                        threshold = _threshold(found, scale, square)
-                        limit = threshold if threshold < limit else limit
-            lanes &= lanes - 1
+    threshold, limit = _threshold(distance[0], scale, state[_SQUARE]), rest
+    while rest <= threshold:
+        limits, lowest, candidates = splat(limit, PANEL), splat(np.float32(math.inf), PANEL), 0
+        for j in range(0, count, PANEL):
+            values = load(bounds, j, PANEL)
+            lanes = at_most(values, limits)
+            if lanes:
+                values = above(values, limits)
+                while lanes:
+                    found[candidates] = j + lowest_bit(lanes)
+                    candidates, lanes = candidates + 1, lanes & (lanes - 1)
+            lowest = minimum(lowest, values)
+        if candidates > patience:
+            distance[0] = UNSETTLED
+            return
+        rest = least(lowest)
+        for c in range(candidates):
+            at = found[c]
+            if bounds[at] > threshold:
+                rest = bounds[at] if bounds[at] < rest else rest
+                continue
+            bounds[at], centroid = math.inf, order[at]
+            square = squared_distance(row, state[_FACTOR], columns, advance(points, centroid * width))
+            if square < distance[0] or (square == distance[0] and centroid < label[0]):
+                label[0], distance[0], square = centroid, square, distance[0]
+                threshold = _threshold(distance[0], scale, state[_SQUARE])
+            state[_SECOND] = square if square < state[_SECOND] else state[_SECOND]
         limit = threshold
-    return measured
+    state[_REST] = rest if rest < state[_REST] else state[_REST]
 
 
 @kernel
 def _search(
     rows: Any,
+    entries: Any,
     cosine: bool,
-    centroids: Any,
+    points: Any,
     centre: Any,
     scale: float,
+    stretch: int,
+    used: int,
+    span: int,
     panels: Any,
     panel_terms: Any,
-    points: Any,
+    order: Any,
+    places: Any,
+    reaches: Any,
+    drifts: Any,
+    floats: Any,
     codes: Any,
-    words: Any,
     terms: Any,
     squares: Any,
+    states: Any,
     bounds: Any,
-    patience: float,
+    found: Any,
+    queues: Any,
+    queued: Any,
+    factors: Any,
+    patience: int,
+    hints: Any,
+    floors: Any,
     labels: Any,
     distances: Any,
 ) -> int:
-    """Labels `rows` block by block, and returns how many it finished before `patience` ran out.
+    """Labels `rows[entries]`, and returns how many it left unsettled. It stops early if most are.
 
-    It writes only its own rows' `labels` and `distances`, and scratch that belongs to the calling thread.
+    It writes only those rows' `floors`, `labels` and `distances`, and scratch of the calling thread.
     """
-    (n, columns), (k, width) = rows.shape, centroids.shape
-    used, stride = panels.shape[1] - 1, words.shape[1]
-    measured = 0
-    for block in range(0, n, _BLOCK):
-        count = n - block if n - block < _BLOCK else _BLOCK
+    n, columns, width = len(entries), rows.shape[1], points.shape[1]
+    data, centroids, panel_words = address(rows), address(points), panels.shape[1]
+    unsettled = screened = 0
+    for level in range(_REACHES):
+        queued[level] = 0
+    for turn in range(n + _REACHES):
+        level = turn - n
+        if turn < n:
+            i = entries[turn]
+            row, level = advance(data, i * columns), _REACHES - 1
+            factor, distance = factor_of(row, columns, cosine), math.inf
+            if hints[i] >= 0:
+                distance = squared_distance(row, factor, columns, advance(centroids, hints[i] * width))
+                lead = (floors[i] - math.sqrt(distance) * (1 + SLACK)) * _SPENT
+                for shorter in range(_REACHES - 2, -1, -1):
+                    level = shorter if drifts[shorter] < lead else level
+            labels[i], distances[i] = hints[i] if hints[i] > 0 else 0, distance
+            if not level:
+                floors[i] = _rounded_down(floors[i] - drifts[0])
+                continue
+            queues[level, queued[level]], factors[level, queued[level]] = i, factor
+            queued[level] += 1
+            if queued[level] < _BLOCK:
+                continue
+        count, reach, queued[level] = queued[level], reaches[level], 0
+        if not count:
+            continue
+
         for r in range(count):
-            point, term = advance(address(points), r * width), advance(address(terms), r * _TERMS)
-            widen(advance(address(rows), (block + r) * columns), columns, cosine, point, width)
-            code = advance(address(codes), r * width)
-            squares[r] = _encode(point, address(centre), scale, width, codes.itemsize == 1, code, term)
-            labels[block + r], distances[block + r] = 0, math.inf
-        ahead, end = (block + _BLOCK) * columns, (block + 2 * _BLOCK) * columns
-        for start in range(0, k, _SLAB):
-            stop = k if k - start < _SLAB else start + _SLAB
-            for first in range(start, stop, _PANEL):
-                panel = advance(address(panels), first * (used + 1))
-                term = advance(address(panel_terms), first * _TERMS)
-                for r in range(0, count, _TILE):
-                    for _ in range(6):  # The next block arrives from memory behind the arithmetic.
-                        if ahead < end:
-                            prefetch(address(rows), ahead)
-                            ahead += 64 // rows.itemsize
-                    tile, tile_terms = (
-                        advance(address(words), r * stride),
-                        advance(address(terms), r * _TERMS),
-                    )
-                    bound = advance(address(bounds), r * _STRIDE + first - start)
-                    _tile(tile, tile_terms, stride, used, panel, term, bound)
+            row, x = advance(data, queues[level, r] * columns), advance(address(floats), r * width)
+            squares[r] = centred(row, factors[level, r], columns, address(centre), scale, x)
+            states[r, _FACTOR], states[r, _SQUARE] = factors[level, r], squares[r]
+            states[r, _SECOND] = states[r, _REST] = math.inf
+        encode(address(floats), address(squares), count, width, stretch, address(codes), address(terms))
+        ahead = (queues[level, count - 1] + 1) * columns
+        end = ahead + _BLOCK * columns
+        for start in range(0, reach, SLAB):
+            stop = reach if reach - start < SLAB else start + SLAB
+            for first in range(start, stop, PANEL):
+                panel = advance(address(panels), first * panel_words)
+                term = advance(address(panel_terms), first * TERMS)
+                for r in range(0, count, TILE):
+                    if ahead < end:  # The next block arrives from memory behind the arithmetic.
+                        for line in range(4):
+                            prefetch(data, ahead + line * 16)
+                        ahead += 64
+                    row_terms = advance(address(terms), r * TERMS)
+                    bound = advance(address(bounds), r * STRIDE + first - start)
+                    if HAS_INT8 and stretch:
+                        words = retyped(advance(address(codes), r * width), np.int32)
+                        tile(words, row_terms, width // 4, used, span, panel, term, bound)
+                    else:
+                        x, values = advance(address(floats), r * width), retyped(panel, np.float32)
+                        tile(x, row_terms, width, used, span, values, term, bound)
             for r in range(count):
-                point, bound = advance(address(points), r * width), advance(address(bounds), r * _STRIDE)
-                label, distance = advance(address(labels), block + r), advance(address(distances), block + r)
-                measured += _settle(
-                    point, squares[r], scale, bound, address(centroids), start, stop, width, label, distance
+                i, bound = queues[level, r], advance(address(bounds), r * STRIDE)
+                if distances[i] == UNSETTLED:
+                    continue
+                if hints[i] >= 0 and start <= places[hints[i]] < stop:
+                    bound[places[hints[i]] - start] = math.inf  # It has been measured.
+                _settle(
+                    advance(data, i * columns),
+                    columns,
+                    advance(address(states), r * _STATE),
+                    scale,
+                    bound,
+                    stop - start,
+                    advance(address(order), start),
+                    centroids,
+                    address(found),
+                    patience,
+                    advance(address(labels), i),
+                    advance(address(distances), i),
                 )
-                if measured > patience * (block + r + _BLOCK):
-                    return block
-    return n
+
+        per_square = 1 / (scale * scale)
+        for r in range(count):
+            i = queues[level, r]
+            if distances[i] == UNSETTLED:
+                unsettled += 1
+                continue
+            rest = (states[r, _REST] + squares[r] * (1 - SLACK * SLACK)) * per_square
+            rest = states[r, _SECOND] if states[r, _SECOND] < rest else rest
+            floor, skipped = math.sqrt(rest if rest > 0 else 0.0), floors[i] - drifts[level]
+            floors[i] = _rounded_down(skipped if skipped < floor else floor)
+        screened += count
+        if 2 * unsettled > screened + _BLOCK:
+            for level in range(_REACHES):
+                for r in range(queued[level]):
+                    distances[queues[level, r]] = UNSETTLED
+            for later in range(turn + 1, n):
+                distances[entries[later]] = UNSETTLED
+            break
+    return unsettled
 
 
 @dataclasses.dataclass(frozen=True)
-class Screen:
-    """Centroids, coded and packed for the tile."""
+class Ranking:
+    """Centroids by falling move.
 
-    centroids: np.ndarray
-    centre: np.ndarray
-    scale: float
-    panels: np.ndarray
-    terms: np.ndarray
+    Attributes:
+      order, places: The centroid at each place, and the place of each centroid.
+      reaches: The number of places that each queue's rows are screened against.
+      drifts: The largest move beyond each reach, rounded up, or minus infinity where no centroid is left.
+    """
+
+    order: np.ndarray
+    places: np.ndarray
+    reaches: np.ndarray
+    drifts: np.ndarray
 
     @classmethod
-    def build(cls, centroids: np.ndarray, columns: int, *, int8: bool) -> "Screen":
-        """Codes the points `centroids`, of which the first `columns` columns are in use."""
-        k, width = centroids.shape
-        centre = np.median(centroids[:: -(-k // 64)], axis=0)  # An outlier would drag a mean away.
-        reach = max(np.abs(centroids.max(0) - centre).max(), np.abs(centroids.min(0) - centre).max())
-        scale = _FARTHEST_CENTROID / max(float(reach) * math.sqrt(columns), 1e-130)
-        padded = k + -k % _PANEL
-        codes = np.zeros((padded, width), np.uint8 if int8 else np.float32)
-        terms = np.zeros((padded, _TERMS), np.float32)
-        _encode_centroids(centroids, centre, scale, codes, terms)
-        terms[:, :_SQUARE] *= -2
-        terms[k:, _SQUARE] = np.inf
-        if int8:
-            codes[:k] ^= 128
-            words = codes.view(np.int32)[:, : -(-columns // 4)]
-            biases = -128 * codes.view(np.int8).sum(1, dtype=np.int32)  # Cancels the 128 in the rows' codes.
-        else:
-            words, biases = codes[:, :columns], np.zeros(padded, np.float32)
-        return cls(centroids, centre, scale, _panels(np.column_stack([biases, words])), _panels(terms))
-
-    def search(
-        self, rows: np.ndarray, cosine: bool, scratch: "Scratch", labels: np.ndarray, distances: np.ndarray
-    ) -> int:
-        """Fills `labels` and `distances` for as many leading rows as it returns.
-
-        The float32 screen finishes them all. The int8 one gives up where it leaves so many centroids to
-        measure that float32 would be faster, as with columns of very different scale.
-        """
-        int8 = self.panels.dtype == np.int32
-        codes = scratch.codes if int8 else scratch.floats
-        patience = 4 + len(self.centroids) / 24 if int8 else math.inf
-        screen = (self.centroids, self.centre, self.scale, self.panels, self.terms)
-        block = (scratch.points, codes, codes.view(self.panels.dtype), scratch.terms, scratch.squares)
-        return _search(rows, cosine, *screen, *block, scratch.bounds, patience, labels, distances)
-
-
-def _panels(table: np.ndarray) -> np.ndarray:
-    """[centroids, m] as [panels, m, _PANEL]."""
-    packed = aligned_zeros((len(table) // _PANEL, table.shape[1], _PANEL), table.dtype)
-    packed[:] = table.reshape(len(packed), _PANEL, -1).transpose(0, 2, 1)
-    return packed
+    def of(cls, k: int, moves: np.ndarray | None) -> "Ranking":
+        """`moves` bounds how far each point has moved since the floors were found. None is any distance."""
+        moves = np.full(k, np.inf) if moves is None else moves * (1 + SLACK)
+        order = np.argsort(-moves, kind="stable").astype(np.int32)
+        places = np.empty_like(order)
+        places[order] = np.arange(k)
+        panels = -(-k // PANEL)
+        reaches = PANEL * np.array([0, *(-(-panels // 2**i) for i in reversed(range(_REACHES - 1)))])
+        drifts = np.append(moves[order], -np.inf)[np.minimum(reaches, k)]
+        drifts[:-1][reaches[:-1] >= k] = np.inf  # One queue is enough for the rows that need every panel.
+        return cls(order, places, reaches, drifts)
 
 
 class Scratch:
     """One thread's room for a block of rows."""
 
     def __init__(self, columns: int) -> None:
-        self.points = blank_points(_BLOCK, columns)
-        self.codes = aligned_zeros(self.points.shape, np.uint8)
-        self.floats = aligned_zeros(self.points.shape, np.float32)
-        self.terms = np.zeros((_BLOCK, _TERMS), np.float32)
-        self.squares = np.zeros(_BLOCK)
-        self.bounds = aligned_zeros((_BLOCK, _STRIDE), np.float32)
+        shape = (_BLOCK, columns + -columns % LANES)
+        self._arrays = (  # As `_search` takes them, from `floats` to `factors`.
+            aligned_zeros(shape, np.float32),
+            aligned_zeros(shape, np.uint8),
+            np.zeros((_BLOCK, TERMS), np.float32),
+            np.zeros(_BLOCK),
+            np.zeros((_BLOCK, _STATE)),
+            aligned_zeros((_BLOCK, STRIDE), np.float32),
+            np.zeros(SLAB, np.int32),
+            np.zeros((_REACHES, _BLOCK), np.intp),
+            np.zeros(_REACHES, np.intp),
+            np.zeros((_REACHES, _BLOCK)),
+        )
+
+    def search(
+        self,
+        rows: np.ndarray,
+        entries: np.ndarray,
+        cosine: bool,
+        screen: Screen,
+        ranking: Ranking,
+        patience: int,
+        results: tuple[np.ndarray, ...],
+    ) -> bool:
+        """Searches `rows[entries]`, with (hints, floors, labels, distances). Returns whether all settled."""
+        given = (*vars(screen).values(), *vars(ranking).values())
+        return not _search(rows, entries, cosine, *given, *self._arrays, patience, *results)

@@ -5,10 +5,12 @@ splits a vector into as many registers as it needs, so all but the int8 product 
 Kernels hand each other pointers, not arrays: an array's reference count is an atomic that threads share.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
+import numba
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
@@ -27,15 +29,26 @@ def _target_has(*names: str) -> bool:
     return all(f"+{name}" in features and f"-{name}" not in features for name in names)
 
 
-_AVX512 = _target_has("avx", "avx2", "avx512f")
+_AVX512 = _target_has("avx", "avx2", "avx512f", "avx512bw")
 
 HAS_VNNI = (_AVX512 and _target_has("avx512vnni")) or _target_has("avx", "avx2", "avxvnni")
-"""Whether `multiply_add` takes packed bytes."""
+"""Whether `multiply_add` takes packed bytes, and sums them in 32 bits."""
+
+HAS_PAIRS = not HAS_VNNI and _target_has("avx", "avx2")
+"""Whether `multiply_add` takes packed bytes, but sums them in pairs of 16 bits, to be joined by `joined`."""
+
+HAS_INT8 = HAS_VNNI or HAS_PAIRS
 
 REGISTER_LANES = 16 if _AVX512 else 8 if _target_has("avx") else 4
 """How many 32-bit values fit in one register."""
 
 REGISTERS = 32 if _AVX512 or binding.get_process_triple().startswith(("aarch64", "arm64")) else 16
+
+
+def part(function: Callable[..., Any]) -> Any:
+    """Compiles `function` only into the kernels that call it. With no entry from Python, that is quicker."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True, "_nrt": False}
+    return numba.njit(error_model="numpy", **options)(function)
 
 
 class Vector(types.Type):
@@ -67,16 +80,34 @@ _define_operator(operator.sub, "sub")
 _define_operator(operator.mul, "mul")
 
 
+def _declared(b: Any, name: str, result: Any, args: Any) -> Any:
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    return b.call(cgutils.get_or_insert_function(b.module, signature, name), args)
+
+
 def _call(b: Any, name: str, *args: Any) -> Any:
     """Calls the LLVM intrinsic `name` on float vectors of one type."""
     kind = args[0].type
-    suffix = f"v{kind.count}{kind.element.intrinsic_name}"
-    signature = ir.FunctionType(kind, [kind] * len(args))
-    return b.call(cgutils.get_or_insert_function(b.module, signature, f"llvm.{name}.{suffix}"), args)
+    return _declared(b, f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}", kind, args)
 
 
 def _pick(b: Any, first: Any, second: Any, lanes: Any) -> Any:
     return b.shuffle_vector(first, second, ir.Constant(ir.VectorType(_I32, len(lanes)), list(lanes)))
+
+
+def _splat(b: Any, value: Any, lanes: int) -> Any:
+    first = b.insert_element(ir.Constant(ir.VectorType(value.type, lanes), None), value, _I32(0))
+    return _pick(b, first, first, [0] * lanes)
+
+
+def _by_register(b: Any, lanes: int, emit: Callable[..., Any], *args: Any) -> Any:
+    """Applies `emit` to each run of `lanes` lanes of the vectors `args`."""
+    runs = [range(at, at + lanes) for at in range(0, args[0].type.count, lanes)]
+    parts = [emit(*(_pick(b, value, value, run) for value in args)) for run in runs]
+    while len(parts) > 1:
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [_pick(b, low, high, range(2 * low.type.count)) for low, high in pairs]
+    return parts[0]
 
 
 def _lesser(b: Any, x: Any, y: Any) -> Any:
@@ -87,6 +118,10 @@ def _greater(b: Any, x: Any, y: Any) -> Any:
     return b.select(b.fcmp_ordered(">", x, y), x, y)
 
 
+def _plus(b: Any, x: Any, y: Any) -> Any:
+    return b.fadd(x, y)
+
+
 def _lanewise(emit: Callable[..., Any]) -> Any:
     return intrinsic(lambda _, x, y: (x(x, x), lambda _, b, __, args: emit(b, *args)))
 
@@ -95,12 +130,15 @@ def _unary(name: str) -> Any:
     return intrinsic(lambda _, x: (x(x), lambda _, b, __, args: _call(b, name, *args)))
 
 
+def _fold(b: Any, emit: Callable[..., Any], value: Any, lanes: int) -> Any:
+    while (half := value.type.count // 2) >= lanes:
+        value = emit(b, *(_pick(b, value, value, range(at, at + half)) for at in (0, half)))
+    return value
+
+
 def _reduction(emit: Callable[..., Any]) -> Any:
     def generate(context: Any, b: Any, signature: Any, args: Any) -> Any:
-        (value,) = args
-        while half := value.type.count // 2:
-            value = emit(b, *(_pick(b, value, value, range(at, at + half)) for at in (0, half)))
-        return b.extract_element(value, _I32(0))
+        return b.extract_element(_fold(b, emit, args[0], 1), _I32(0))
 
     return intrinsic(lambda _, x: (x.dtype(x), generate))
 
@@ -108,7 +146,19 @@ def _reduction(emit: Callable[..., Any]) -> Any:
 minimum, maximum = _lanewise(_lesser), _lanewise(_greater)
 absolute, rint, trunc = _unary("fabs"), _unary("rint"), _unary("trunc")
 least, greatest = _reduction(_lesser), _reduction(_greater)
-total = _reduction(lambda b, x, y: b.fadd(x, y))
+total = _reduction(_plus)
+
+
+@intrinsic
+def greater_half(_: Any, x: Any) -> Any:
+    """The greater of two totals: that of lanes 0, 1, 4, 5, ... and that of lanes 2, 3, 6, 7, ..."""
+
+    def generate(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        four = _fold(b, _plus, args[0], 4)
+        two = b.fadd(_pick(b, four, four, [0, 2]), _pick(b, four, four, [1, 3]))
+        return b.extract_element(_fold(b, _greater, two, 1), _I32(0))
+
+    return x.dtype(x), generate
 
 
 @intrinsic
@@ -127,6 +177,13 @@ def advance(_: Any, pointer: Any, elements: Any) -> Any:
     return pointer(pointer, types.intp), lambda _, b, __, args: b.gep(args[0], [args[1]])
 
 
+@intrinsic
+def retyped(_: Any, pointer: Any, dtype: Any) -> Any:
+    """`pointer` as a pointer to a NumPy scalar type."""
+    result = types.CPointer(dtype.instance_type)
+    return result(pointer, dtype), lambda c, b, _, args: b.bitcast(args[0], c.get_value_type(result))
+
+
 @intrinsic(prefer_literal=True)
 def load(_: Any, pointer: Any, at: Any, lanes: Any) -> Any:
     """`pointer[at : at + lanes]`, for a constant `lanes`."""
@@ -137,6 +194,29 @@ def load(_: Any, pointer: Any, at: Any, lanes: Any) -> Any:
         return b.load(b.bitcast(b.gep(args[0], [args[1]]), kind), align=1)
 
     return vector(pointer, types.intp, lanes), generate
+
+
+@intrinsic(prefer_literal=True)
+def load_wide(_: Any, pointer: Any, at: Any, stop: Any, lanes: Any) -> Any:
+    """`pointer[at : at + lanes]` in float64, with zeros from `stop` on, where nothing is read."""
+    count = lanes.literal_value
+
+    def generate(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        kind, wide = (ir.VectorType(context.get_value_type(t), count) for t in (pointer.dtype, types.float64))
+        source, left = b.gep(args[0], [args[1]]), b.sub(args[2], args[1])
+        values = cgutils.alloca_once(b, wide)
+        with b.if_else(b.icmp_signed(">=", left, left.type(count)), likely=True) as (whole, ragged):
+            with whole:
+                b.store(b.fpext(b.load(b.bitcast(source, kind.as_pointer()), align=1), wide), values)
+            with ragged:
+                places = ir.Constant(ir.VectorType(_I32, count), list(range(count)))
+                mask = b.icmp_signed("<", places, _splat(b, b.trunc(left, _I32), count))
+                operands = [b.bitcast(source, kind.as_pointer()), _I32(1), mask, ir.Constant(kind, None)]
+                name = f"llvm.masked.load.v{count}{kind.element.intrinsic_name}.p0"
+                b.store(b.fpext(_declared(b, name, kind, operands), wide), values)
+        return b.load(values)
+
+    return Vector(types.float64, count)(pointer, types.intp, types.intp, lanes), generate
 
 
 @intrinsic
@@ -155,8 +235,7 @@ def splat(_: Any, value: Any, lanes: Any) -> Any:
     vector = Vector(types.unliteral(value), lanes.literal_value)
 
     def generate(context: Any, b: Any, signature: Any, args: Any) -> Any:
-        first = b.insert_element(ir.Constant(context.get_value_type(vector), None), args[0], _I32(0))
-        return _pick(b, first, first, [0] * vector.lanes)
+        return _splat(b, args[0], vector.lanes)
 
     return vector(vector.dtype, lanes), generate
 
@@ -183,26 +262,52 @@ def convert(_: Any, vector: Any, pointer: Any) -> Any:
 
 @intrinsic
 def multiply_add(_: Any, addend: Any, x: Any, y: Any) -> Any:
-    """`addend + x * y`. In an int32 lane: the dot product of x's four unsigned bytes and y's signed ones."""
+    """`addend + x * y`. In an int32 lane: the dot product of x's four unsigned bytes and y's signed ones.
+
+    With `HAS_PAIRS`, each half of the lane adds up its own two bytes' products, which must fit in 16 bits,
+    and then wraps round.
+    """
 
     def generate(context: Any, b: Any, signature: Any, args: Any) -> Any:
         if isinstance(addend.dtype, types.Float):
             return _call(b, "fmuladd", args[1], args[2], args[0])
-        # Assembly, because the signature of LLVM's intrinsic differs between its versions.
-        wide = _AVX512 and _target_has("avx512vnni")
-        lanes, prefix, operands = (16, "", "=v,0,v,v") if wide else (8, "{vex} ", "=x,0,x,x")
-        register = ir.VectorType(_I32, lanes)
-        kind = ir.FunctionType(register, [register] * 3)
-        parts = []
-        for at in range(0, addend.lanes, lanes):
-            inputs = [_pick(b, value, value, range(at, at + lanes)) for value in args]
-            parts.append(b.asm(kind, prefix + "vpdpbusd $3,$2,$0", operands, inputs, False))
-        while len(parts) > 1:
-            pairs = zip(parts[::2], parts[1::2], strict=True)
-            parts = [_pick(b, low, high, range(2 * low.type.count)) for low, high in pairs]
-        return parts[0]
+        return _byte_products(b, *args)
 
     return addend(addend, addend, addend), generate
+
+
+def _byte_products(b: Any, *args: Any) -> Any:
+    # Assembly, because the signatures of LLVM's intrinsics differ between its versions, and because LLVM
+    # would hold many products at once and run out of registers.
+    wide = _AVX512 and (HAS_PAIRS or _target_has("avx512vnni"))
+    register, r = ir.VectorType(_I32, 16 if wide else 8), "v" if wide else "x"
+
+    def emit(*inputs: Any) -> Any:
+        if HAS_VNNI:
+            code = ("" if wide else "{vex} ") + "vpdpbusd $3,$2,$0"
+            return b.asm(ir.FunctionType(register, [register] * 3), code, f"={r},0,{r},{r}", inputs, False)
+        kind = ir.FunctionType(ir.LiteralStructType([register] * 2), [register] * 3)
+        code = "vpmaddubsw $4,$3,$1\nvpaddw $1,$0,$0"
+        return b.extract_value(b.asm(kind, code, f"={r},=&{r},0,{r},{r}", inputs, False), 0)
+
+    return _by_register(b, register.count, emit, *args)
+
+
+@intrinsic
+def joined(_: Any, sums: Any) -> Any:
+    """The results of `multiply_add` as whole lanes. Only with `HAS_PAIRS` is there anything to do."""
+
+    def generate(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        if not HAS_PAIRS or isinstance(sums.dtype, types.Float):
+            return args[0]
+        register = ir.VectorType(_I32, REGISTER_LANES)
+        kind, ones = ir.FunctionType(register, [register] * 2), ir.Constant(register, 0x10001)
+        operands = "=v,v,v" if _AVX512 else "=x,x,x"
+        return _by_register(
+            b, register.count, lambda x: b.asm(kind, "vpmaddwd $2,$1,$0", operands, [x, ones], False), *args
+        )
+
+    return sums(sums), generate
 
 
 @intrinsic
@@ -213,6 +318,16 @@ def at_most(_: Any, x: Any, y: Any) -> Any:
         return b.zext(b.bitcast(b.fcmp_ordered("<=", *args), ir.IntType(x.lanes)), ir.IntType(64))
 
     return types.int64(x, x), generate
+
+
+@intrinsic
+def above(_: Any, x: Any, y: Any) -> Any:
+    """`x` where it is greater than `y`, and infinity elsewhere."""
+
+    def generate(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        return b.select(b.fcmp_ordered("<=", *args), ir.Constant(args[0].type, math.inf), args[0])
+
+    return x(x, x), generate
 
 
 @intrinsic
@@ -227,10 +342,7 @@ def prefetch(_: Any, pointer: Any, at: Any) -> Any:
 
     def generate(context: Any, b: Any, signature: Any, args: Any) -> None:
         line = b.bitcast(b.gep(args[0], [args[1]]), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [line.type, _I32, _I32, _I32])
         read, into_l2, data = _I32(0), _I32(2), _I32(1)
-        b.call(
-            cgutils.get_or_insert_function(b.module, kind, "llvm.prefetch.p0"), [line, read, into_l2, data]
-        )
+        _declared(b, "llvm.prefetch.p0", ir.VoidType(), [line, read, into_l2, data])
 
     return types.void(pointer, types.intp), generate

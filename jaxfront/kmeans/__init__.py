@@ -2,7 +2,21 @@
 
 from jaxfront.io._matrix import open_matrix
 from jaxfront.kmeans._assign import assign
-from jaxfront.kmeans._fit import Result, fit
+from jaxfront.kmeans._fit import fit
 from jaxfront.kmeans._predict import predict
+from jaxfront.kmeans._residual import fit_residual, predict_residual
+from jaxfront.kmeans._results import ResidualResult, Result, Step
+from jaxfront.kmeans._timeline import Timings
 
-__all__ = ["Result", "assign", "fit", "open_matrix", "predict"]
+__all__ = [
+    "ResidualResult",
+    "Result",
+    "Step",
+    "Timings",
+    "assign",
+    "fit",
+    "fit_residual",
+    "open_matrix",
+    "predict",
+    "predict_residual",
+]

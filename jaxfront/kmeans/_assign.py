@@ -52,9 +52,13 @@ def _operand(name: str, values: Any) -> Any:
 
 @functools.partial(jax.jit, static_argnames=("cosine", "dtype"))
 def _search(rows: jax.Array, centroids: jax.Array, cosine: bool, dtype: Any) -> tuple[jax.Array, jax.Array]:
-    points = _xla.points(jax.lax.stop_gradient(centroids), cosine)
-    labels, distances = _xla.nearest(jax.lax.stop_gradient(rows), points, cosine)
-    return labels, jnp.where(jnp.isfinite(points).all(), distances, jnp.nan).astype(dtype)
+    n, k = len(rows), len(centroids)
+    padded = jnp.pad(jax.lax.stop_gradient(centroids), [(0, _xla.screen_size(k) - k), (0, 0)], mode="edge")
+    screen = _xla.screen_of(padded, k, cosine)
+    chunk = _xla.Chunk(jax.lax.stop_gradient(rows), 0, n, _xla.room_for(n))
+    labels = _xla.settle(chunk, screen, *_xla.likely_labels(chunk, screen, cosine), cosine)
+    distances = _xla.distances(chunk, screen, labels, cosine)
+    return labels[:n], jnp.where(jnp.isfinite(screen.points).all(), distances[:n], jnp.nan).astype(dtype)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

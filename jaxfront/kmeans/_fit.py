@@ -1,47 +1,25 @@
 """Fitting centroids."""
 
-import dataclasses
-import math
-import numbers
+import contextlib
+import os
 import warnings
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxfront._errors import InputError, whole_number
-from jaxfront.io._matrix import MatrixLike, open_matrix
-from jaxfront.kmeans import _seeding
-from jaxfront.kmeans._chunks import Chunks
-from jaxfront.kmeans._engine import open_engine
-from jaxfront.kmeans._fixed_point import exact_sum
-from jaxfront.kmeans._lloyd import Lloyd, survey
-from jaxfront.kmeans._space import Metric, check_rows, given_centroids, is_cosine, unit_rows
-
-
-@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class Result:
-    """What `fit` found. Labels, sizes and inertia belong to these centroids.
-
-    Attributes:
-      centroids: [k, d] float32, or float64 for data that float32 would round. Of length one under cosine.
-      labels: Each row's nearest centroid, int32 [n].
-      sizes: The number of rows in each cluster, int64 [k].
-      inertia: The sum of the rows' squared distances to their centroids.
-      iterations: The number of centroid updates.
-      converged: Whether it stopped for a reason other than `max_iter`.
-      implementation: "cpu" or "xla".
-      kernel: What screened the distances: "vnni", "portable", "vnni+portable" if int8 was too coarse for
-        some rows, or "xla".
-    """
-
-    centroids: np.ndarray
-    labels: np.ndarray
-    sizes: np.ndarray
-    inertia: float
-    iterations: int
-    converged: bool
-    implementation: str
-    kernel: str
+from jaxfront.io._matrix import MatrixLike
+from jaxfront.kmeans._checkpoint import Store, checked_folder, digest
+from jaxfront.kmeans._lloyd import column_ranges
+from jaxfront.kmeans._pipeline import Budget, Pipeline, open_pipeline
+from jaxfront.kmeans._predict import label_rows
+from jaxfront.kmeans._random import Draw, priority_sample
+from jaxfront.kmeans._results import Result, Step
+from jaxfront.kmeans._source import Source
+from jaxfront.kmeans._space import Metric, check_rows, given_centroids, is_cosine
+from jaxfront.kmeans._starts import Plan, Starts
+from jaxfront.kmeans._weights import Weights
 
 
 def fit(
@@ -49,11 +27,18 @@ def fit(
     k: int,
     *,
     init: str | ArrayLike = "k-means++",
+    n_init: int = 1,
     max_iter: int = 100,
     tol: float = 1e-4,
     seed: int = 0,
     metric: Metric = "euclidean",
+    weights: ArrayLike | None = None,
+    sample_rows: int | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    callback: Callable[[Step], object] | None = None,
+    memory_nbytes: int | None = None,
     chunk_rows: int | None = None,
+    progress: bool = False,
     implementation: str | None = None,
 ) -> Result:
     """Clusters the rows of `data` with Lloyd's algorithm, reading them a chunk at a time.
@@ -61,84 +46,124 @@ def fit(
         result = kmeans.fit("vectors.npy", 1024)
 
     Args:
-      data: A `.npy` path, or anything with `shape`, `dtype` and `[start:stop]`.
+      data: A path, or anything with `shape`, `dtype` and `[start:stop]`. Another thread slices it.
       k: The number of clusters. With fewer distinct rows than that, it warns and leaves some empty.
       init: "k-means++", "random" for k of the rows, or centroids [k, d].
-      max_iter: The most centroid updates.
+      n_init: The number of starts, of which the one with the least inertia is returned.
+      max_iter: The most centroid updates of a start.
       tol: It stops when no label changes, or when the centroids' squared moves add up to no more than `tol`
-        times the variance within clusters, inertia / (n * d).
-      seed: Decides the initial centroids.
+        times the variance within clusters, inertia / (total weight * d).
+      seed: Decides the initial centroids and the sample.
       metric: Under "cosine", rows and centroids count at length one, so a squared distance is 2 - 2 cos.
-      chunk_rows: The most rows read at once, 32 MiB of them by default. It changes no bit of the result.
+      weights: How much each row counts, [n]. A weight of 3 is as the row three times over.
+      sample_rows: Fits on this many random rows, held in memory, and then labels all.
+      checkpoint: A folder to save to after each step. The same call resumes from it, to the same bits.
+      callback: Called with a `Step` after seeding and after each iteration, before the checkpoint is saved.
+      memory_nbytes: The budget for chunks. Three are in flight, and others that fit stay between passes.
+      chunk_rows: The most rows read at once. By default it follows from the budget. Neither changes a bit.
+      progress: Whether to show a bar on standard error.
       implementation: "cpu", "xla", or None for the fastest.
     """
-    k = whole_number("k", k, minimum=1, maximum=2**31 - 1)
-    max_iter = whole_number("max_iter", max_iter, minimum=0)
-    seed = whole_number("seed", seed, minimum=0, maximum=2**64 - 1)
-    if not isinstance(tol, numbers.Real) or not 0 <= float(tol) < math.inf:
-        raise InputError(f"tol is {tol!r}; give a finite number of at least 0.")
+    plan, budget = Plan(k, n_init, max_iter, tol, seed, callback), Budget(memory_nbytes, chunk_rows)
     cosine = is_cosine(metric)
-    with open_matrix(data) as matrix:
-        chunks = Chunks(matrix, chunk_rows)
-        if k > chunks.rows:
-            raise InputError(
-                f"k is {k}, but the data has only {chunks.rows} rows; give a smaller k or more rows."
-            )
-        start = _checked_init(init, k, chunks, cosine)
-        with open_engine(implementation, chunks.columns, cosine) as engine:
-            number_format = survey(chunks, engine)
-            if isinstance(start, str):
-                if start == "random":
-                    start = _seeding.random_rows(chunks, k, seed)
-                else:
-                    start = _seeding.kmeans_plus_plus(chunks, engine, k, seed)
-            centroids = (unit_rows(start) if cosine else start).astype(chunks.dtype)
-            lloyd = Lloyd(chunks, engine, number_format, centroids)
-            iterations, converged = _iterate(lloyd, max_iter, float(tol) / (chunks.rows * chunks.columns))
-    if lloyd.out_of_points():
+    with contextlib.ExitStack() as stack:
+        whole = stack.enter_context(open_pipeline(data, cosine, budget, progress, implementation))
+        source = whole.source
+        all_weights = Weights.checked(weights, source.rows)
+        sample_rows = _checked_rows(plan.k, all_weights, sample_rows)
+        start = _checked_init(init, plan, source, cosine)
+        store = None
+        if checkpoint is not None:
+            problem = {
+                "shape": [source.rows, source.columns],
+                "dtype": source.dtype.name,
+                "k": plan.k,
+                "init": start if isinstance(start, str) else digest(start),
+                "seed": plan.seed,
+                "tol": plan.tol,
+                "metric": metric,
+                "weights": None if weights is None else digest(np.asarray(weights)),
+                "sample_rows": sample_rows,
+            }
+            store = Store(checked_folder(checkpoint), problem, plan.max_iter, plan.n_init)
+        saved = store.load() if store else None
+
+        pipeline, fitted_weights = whole, all_weights
+        if sample_rows is not None:
+            sample, fitted_weights = _sample(whole, all_weights, sample_rows, plan.seed)
+            pipeline = Pipeline(Source(sample), whole.engine, whole.timeline, budget)
+            stack.callback(pipeline.close)
+        starts = Starts(pipeline, fitted_weights, plan, start, store)
+        best = starts.best(saved)
+        labels, inertia = starts.labels, best.inertia
+        if labels is None or pipeline is not whole:
+            labels, distances = np.empty(source.rows, np.int32), np.empty(source.rows)
+            label_rows(whole, best.centroids, labels, distances)
+            inertia = all_weights.inertia(distances)
+    sizes = _sizes(labels, plan.k)
+    if best.converged and (used := np.count_nonzero(all_weights.masses(labels, sizes))) < plan.k:
         warnings.warn(
-            f"The data has only {np.count_nonzero(lloyd.sizes)} distinct points, fewer than k={k}, so the "
-            "other clusters are empty; give a smaller k.",
+            f"The {'data' if pipeline is whole else 'sample'} has only {used} distinct points, fewer than "
+            f"k={plan.k}, so the other clusters are empty; give a smaller k.",
             stacklevel=2,
         )
     return Result(
-        centroids=lloyd.centroids,
-        labels=lloyd.labels,
-        sizes=lloyd.sizes,
-        inertia=exact_sum(lloyd.distances),
-        iterations=iterations,
-        converged=converged,
-        implementation=engine.implementation,
-        kernel=engine.kernel,
+        centroids=best.centroids,
+        labels=labels,
+        sizes=sizes,
+        inertia=inertia,
+        iterations=best.iterations,
+        converged=best.converged,
+        steps=starts.steps,
+        resumed_at=saved.current.iterations if saved else None,
+        implementation=whole.engine.implementation,
+        kernel=whole.engine.kernel,
+        timings=whole.timeline.timings(),
     )
 
 
-def _checked_init(init: str | ArrayLike, k: int, chunks: Chunks, cosine: bool) -> str | np.ndarray:
+def _checked_rows(k: int, weights: Weights, sample_rows: int | None) -> int | None:
+    """Refuses too few rows for k clusters. Returns the size of the sample, if it leaves any row out."""
+    if k > weights.rows:
+        raise InputError(
+            f"k is {k}, but the data has only {weights.rows} rows; give a smaller k or more rows."
+        )
+    if k > weights.counted:
+        raise InputError(
+            f"k is {k}, but only {weights.counted} rows have weights above zero; give a smaller k."
+        )
+    if sample_rows is None:
+        return None
+    sample_rows = whole_number("sample_rows", sample_rows, minimum=k)
+    return sample_rows if sample_rows < weights.counted else None
+
+
+def _checked_init(init: str | ArrayLike, plan: Plan, source: Source, cosine: bool) -> str | np.ndarray:
     if isinstance(init, str):
         if init not in ("k-means++", "random"):
             raise InputError(f"init is {init!r}; give 'k-means++', 'random' or an array of centroids.")
         return init
-    centroids = given_centroids("init", init, chunks.columns, cosine)
-    if len(centroids) != k:
-        raise InputError(f"init has {len(centroids)} centroids, but k is {k}; make them agree.")
+    centroids = given_centroids("init", init, source.columns, cosine)
+    if len(centroids) != plan.k:
+        raise InputError(f"init has {len(centroids)} centroids, but k is {plan.k}; make them agree.")
+    if plan.n_init > 1:
+        raise InputError(f"n_init is {plan.n_init}, but given centroids make every start the same; give 1.")
     if not cosine:
         with np.errstate(over="ignore"):
-            check_rows(f"init as {chunks.dtype}", centroids.astype(chunks.dtype), cosine)
+            check_rows(f"init as {source.dtype}", centroids.astype(source.dtype), cosine)
     return centroids
 
 
-def _iterate(lloyd: Lloyd, max_iter: int, shift_per_inertia: float) -> tuple[int, bool]:
-    """Returns the number of updates, and whether they converged."""
-    lloyd.relabel(last=max_iter == 0)
-    iterations, converged = 0, lloyd.out_of_points()
-    while iterations < max_iter and not converged:
-        shift = lloyd.update()
-        iterations += 1
-        changed = lloyd.relabel(last=iterations == max_iter)
-        if not lloyd.sizes.all():
-            converged = lloyd.out_of_points()
-        else:
-            converged = not changed or (
-                shift_per_inertia > 0 and shift <= shift_per_inertia * exact_sum(lloyd.distances)
-            )
-    return iterations, converged
+def _sample(whole: Pipeline, weights: Weights, size: int, seed: int) -> tuple[np.ndarray, Weights]:
+    """Rows drawn in proportion to their weights, and the weights that they then stand for."""
+    column_ranges(whole)  # A bad row is refused under its own number, and before the work, not after.
+    rows, copies = priority_sample(weights.rows, size, weights.of, seed, Draw.FIT_SAMPLE)
+    stands_for = None if weights.values is None else copies * weights.of(rows)
+    return whole.take("sample", rows), Weights(size, stands_for, weights.exponent)
+
+
+def _sizes(labels: np.ndarray, k: int) -> np.ndarray:
+    """`bincount` in blocks, since it would copy all labels to int64."""
+    step = max(1 << 16, k)
+    blocks = (np.bincount(labels[at : at + step], minlength=k) for at in range(0, len(labels), step))
+    return sum(blocks, np.zeros(k, np.int64))

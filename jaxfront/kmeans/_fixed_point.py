@@ -21,15 +21,17 @@ class FixedPoint:
     limbs: int
 
     @classmethod
-    def covering(cls, smallest: np.ndarray, largest: np.ndarray, rows: int, dtype: np.dtype) -> "FixedPoint":
+    def covering(
+        cls, smallest: np.ndarray, largest: np.ndarray, rows: int, dtype: np.dtype, spare_bits: int = 0
+    ) -> "FixedPoint":
         """The format that holds every `dtype` value whose magnitude is in its column's range, exactly.
 
         So an outlier adds limbs and takes nothing from other rows. The cap on limbs is beyond the whole range
-        of float32. Only float64 can reach it.
+        of float32. Only float64 can reach it. `spare_bits` go below the last bit of the smallest value.
         """
         bits = min(31, 53 - rows.bit_length())  # A sum of digits then converts to float64 exactly.
         top = np.maximum(np.frexp(largest)[1], -900)
-        bottom = np.frexp(np.minimum(smallest, largest))[1] - (np.finfo(dtype).nmant + 1)
+        bottom = np.frexp(np.minimum(smallest, largest))[1] - (np.finfo(dtype).nmant + 1 + spare_bits)
         limbs = min(-(-int((top - bottom).max()) // bits), _MOST_LIMBS)
         return cls(np.ldexp(1.0, bits - top), bits, limbs)
 
@@ -38,17 +40,21 @@ class FixedPoint:
         """The weight of a digit over the next one's."""
         return 2.0**self.bits
 
-    def means(self, sums: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        """`sums` [k, limbs, d] over `sizes` [k], in float64.
+    def means(self, sums: np.ndarray, masses: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        """`sums` [k, limbs, d] over `masses` [k], in float64, to be rounded to `dtype`.
 
-        Dividing limb by limb makes the mean of equal rows equal to them.
+        For float32, dividing once keeps a mean that lies halfway between two floats exactly there, whatever
+        the format. For float64, dividing limb by limb makes the mean of equal rows equal to them.
         """
-        divisor = np.maximum(sizes, 1).astype(np.float64)[:, None]
-        means = sums[:, -1] / divisor
+        divisor = np.where(masses > 0, masses, 1)[:, None]
+        by_limb = dtype == np.float64
+        means = sums[:, -1] / divisor if by_limb else sums[:, -1].astype(np.float64)
         for limb in reversed(range(self.limbs - 1)):
-            means /= self.base
-            means += sums[:, limb] / divisor
-        means /= self.scales
+            means *= 1 / self.base
+            means += sums[:, limb] / divisor if by_limb else sums[:, limb]
+        if not by_limb:
+            means /= divisor
+        means *= 1 / self.scales
         return means
 
 

@@ -1,8 +1,22 @@
 """Random numbers keyed by row number, so that no split of the rows into chunks or shards changes them."""
 
+import enum
+from collections.abc import Callable
+
 import numpy as np
 
+_BLOCK_ROWS = 1 << 18
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Draw(enum.IntEnum):
+    """What numbers are for. Each round of k-means++ has its own, from `FIRST_ROUND` on."""
+
+    FIT_SAMPLE = 0
+    RANDOM_ROWS = 1
+    SEED_SAMPLE = 2
+    NEXT_START = 3
+    FIRST_ROUND = 4
 
 
 def _mix(bits: np.ndarray) -> np.ndarray:
@@ -24,3 +38,34 @@ def largest(values: np.ndarray, count: int) -> np.ndarray:
     cut = max(len(values) - count, 0)
     leaders = np.flatnonzero(values >= np.partition(values, cut)[cut])
     return leaders[np.argsort(-values[leaders], kind="stable")[:count]]
+
+
+def start_seed(seed: int, start: int) -> int:
+    """The seed of one of several starts. The first has the user's, so more starts never do worse."""
+    return int(uniform(seed, Draw.NEXT_START, np.array([start]))[0] * 2**53) if start else seed
+
+
+def leaders(
+    rows: int, count: int, priority: Callable[[np.ndarray], np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The `count` rows of highest `priority(row numbers)`, highest first, and their priorities."""
+    best, priorities = np.empty(0, np.int64), np.empty(0)
+    step = max(_BLOCK_ROWS, 4 * count)
+    for start in range(0, rows, step):
+        block = np.arange(start, min(start + step, rows))
+        best, priorities = np.concatenate([best, block]), np.concatenate([priorities, priority(block)])
+        keep = largest(priorities, count)
+        best, priorities = best[keep], priorities[keep]
+    return best, priorities
+
+
+def priority_sample(
+    rows: int, size: int, importance: Callable[[np.ndarray], np.ndarray], seed: int, draw: Draw
+) -> tuple[np.ndarray, np.ndarray]:
+    """`size` rising row numbers, drawn by `importance(row numbers)`, and how many rows each stands for.
+
+    This is priority sampling (Duffield, Lund and Thorup). More than `size` rows must have some importance.
+    """
+    best, priorities = leaders(rows, size + 1, lambda block: importance(block) / uniform(seed, draw, block))
+    chosen = np.sort(best[:-1])
+    return chosen, np.maximum(1, priorities[-1] / importance(chosen))

@@ -4,68 +4,127 @@ import math
 
 import numpy as np
 
-from jaxfront.kmeans._chunks import Chunks
 from jaxfront.kmeans._engine import Engine
 from jaxfront.kmeans._fixed_point import exact_sum
-from jaxfront.kmeans._predict import label_chunks
-from jaxfront.kmeans._random import largest, uniform
+from jaxfront.kmeans._pipeline import Pipeline
+from jaxfront.kmeans._random import Draw, largest, leaders, priority_sample, uniform
+from jaxfront.kmeans._space import unit_rows
+from jaxfront.kmeans._timeline import Timeline
+from jaxfront.kmeans._weights import Weights
 
-_RANDOM_ROWS_DRAW, _SAMPLE_DRAW, _FIRST_GREEDY_DRAW = range(3)
-_LEAST_SAMPLE_ROWS, _SAMPLE_ROWS_PER_CLUSTER = 8192, 16
-
-
-def random_rows(chunks: Chunks, k: int, seed: int) -> np.ndarray:
-    """k different rows, each as likely as any other."""
-    return chunks.take(largest(uniform(seed, _RANDOM_ROWS_DRAW, np.arange(chunks.rows)), k))
+_GROWTH = 8
+_MOST_BATCH = 256
 
 
-def kmeans_plus_plus(chunks: Chunks, engine: Engine, k: int, seed: int) -> np.ndarray:
-    """Greedy k-means++ (Arthur and Vassilvitskii, 2007) on a weighted sample of the rows.
-
-    Each step draws rows in proportion to their squared distance from the centroids so far, and keeps the one
-    that lowers the inertia most. It draws twice the usual 2 + ln k, which wins back what sampling loses on
-    well-separated clusters. Once no row is off a centroid, the first one is repeated.
-    """
-    rows, weights = _sample(chunks, engine, k, seed)
-    sample = chunks.take(rows)
-    measure = engine.pairwise(sample)
-    trials = 2 * (2 + int(math.log(k)))
-
-    def draw(step: int, odds: np.ndarray, count: int) -> np.ndarray:
-        """A race of exponential clocks, which each row wins in proportion to its odds."""
-        return largest(odds / -np.log(uniform(seed, _FIRST_GREEDY_DRAW + step, rows)), count)
-
-    chosen = np.repeat(draw(0, weights, 1), k)
-    closest = measure(np.repeat(chosen[0], trials))[0]
-    for step in range(1, k):
-        if not closest.any():
-            break
-        picks = draw(step, weights * closest, trials)
-        distances = measure(picks)
-        # Gains rather than totals, in which a far row that no pick helps would swamp the differences.
-        best = np.argmax([(np.maximum(closest - row, 0) * weights).sum() for row in distances])
-        chosen[step], closest = picks[best], np.minimum(closest, distances[best])
-    return sample[chosen]
+def random_rows(pipeline: Pipeline, weights: Weights, k: int, seed: int) -> np.ndarray:
+    """k different rows, drawn in proportion to their weights."""
+    rows, _ = leaders(weights.rows, k, lambda block: _race(weights.of(block), seed, Draw.RANDOM_ROWS, block))
+    return pipeline.take("seed", rows)
 
 
-def _sample(chunks: Chunks, engine: Engine, k: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Row numbers, and how many rows each stands for, scaled to at most 1.
+def kmeans_plus_plus(pipeline: Pipeline, weights: Weights, k: int, seed: int) -> np.ndarray:
+    """Greedy k-means++ on a weighted sample of the rows."""
+    rows, stands_for = _sample(pipeline, weights, k, seed)
+    sample = pipeline.take("seed", rows)
+    # Twice the usual 2 + ln k wins back what sampling loses. Where that would cost more than a few passes
+    # over the data, and more than a moment, there are fewer.
+    affordable = max(4 * weights.rows, 2**38 // (k * sample.shape[1])) // len(rows)
+    trials = max(3, min(2 * (2 + int(math.log(k))), affordable))
+    with pipeline.timeline.computing("seed"):
+        odds = stands_for / stands_for.max()
+        return sample[_greedy(pipeline.engine, pipeline.timeline, sample, rows, odds, k, trials, seed)]
+
+
+def _race(odds: np.ndarray, seed: int, draw: int, rows: np.ndarray) -> np.ndarray:
+    """A race of exponential clocks: each row has the largest result in proportion to its odds."""
+    return odds / -np.log(uniform(seed, draw, rows))
+
+
+def _sample(pipeline: Pipeline, weights: Weights, k: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Row numbers, and the weight that each stands for.
 
     A uniform sample would miss the small, far clusters that k-means++ exists to find. So rows count for more
-    the farther they are from k random ones, and are drawn by priority sampling (Duffield, Lund and Thorup).
+    the farther they are from k random ones.
     """
-    size = max(_LEAST_SAMPLE_ROWS, _SAMPLE_ROWS_PER_CLUSTER * k)
-    if chunks.rows <= size:
-        return np.arange(chunks.rows), np.ones(chunks.rows)
-    distances = np.empty(chunks.rows)
-    for span, _, _, found in label_chunks(chunks, engine, random_rows(chunks, k, seed)):
-        distances[span] = found
-    # Leaving the farthest rows out of the mean keeps one outlier from hiding the others.
-    ordinary = chunks.rows - size // 2
-    typical = exact_sum(np.partition(distances, ordinary)[:ordinary]) / ordinary or np.finfo(np.float64).tiny
-    importance = 1 + np.minimum(distances, 1e20 * typical) / typical
-    priorities = importance / uniform(seed, _SAMPLE_DRAW, np.arange(chunks.rows))
-    leaders = largest(priorities, size + 1)
-    rows = np.sort(leaders[:-1])
-    weights = np.maximum(1, priorities[leaders[-1]] / importance[rows])
-    return rows, weights / weights.max()
+    size = max(8192, min(16 * k, 2**17), 8 * k)
+    if weights.counted <= size:
+        rows = np.arange(weights.rows) if weights.values is None else np.flatnonzero(weights.values)
+        return rows, weights.of(rows)
+    search = pipeline.engine.searcher(random_rows(pipeline, weights, k, seed))
+    distances = np.empty(weights.rows)
+    for span, chunk in pipeline.sweep("seed"):
+        distances[span] = search(chunk)[1]
+    with pipeline.timeline.computing("seed"):
+        # Leaving the farthest rows out of the mean keeps one outlier from hiding the others.
+        ordinary = weights.rows - size // 2
+        typical = exact_sum(np.partition(weights.weigh(distances), ordinary)[:ordinary]) / weights.total
+        typical = max(typical, float(np.finfo(np.float64).tiny))
+
+        def importance(rows: np.ndarray) -> np.ndarray:
+            return weights.of(rows) * (1 + np.minimum(distances[rows], 1e20 * typical) / typical)
+
+        rows, copies = priority_sample(weights.rows, size, importance, seed, Draw.SEED_SAMPLE)
+    return rows, copies * weights.of(rows)
+
+
+def _greedy(
+    engine: Engine,
+    timeline: Timeline,
+    sample: np.ndarray,
+    rows: np.ndarray,
+    weights: np.ndarray,
+    k: int,
+    trials: int,
+    seed: int,
+) -> np.ndarray:
+    """k positions in `sample`, by greedy k-means++ (Arthur and Vassilvitskii, 2007) in batches.
+
+    A round draws `trials` candidates for each centroid that it may add, in proportion to their squared
+    distance from the centroids so far. One search gives each candidate the rows that it would serve best, and
+    so its gain. Batches grow with the centroids so far and shrink toward the end, so there are O(log k)
+    rounds for a moderate k, each a matrix product. Once no row is off a centroid, the first one is repeated.
+    """
+    chunk = engine.put(sample, len(sample))
+
+    def nearest(picks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        room = 32 << 2 * ((((len(picks) - 1) // 32).bit_length() + 1) // 2)  # 32 times a power of 4.
+        return engine.searcher(sample[picks], room=room)(chunk)
+
+    timeline.begin_bar("seed", k, " centroids")
+    chosen = np.repeat(largest(_race(weights, seed, Draw.FIRST_ROUND, rows), 1), k)
+    closest = nearest(chosen[:1])[1]
+    count, draw = 1, int(Draw.FIRST_ROUND)
+    timeline.advance(1)
+    while count < k and (odds := weights * closest).any():
+        draw += 1
+        batch = max(1, min(count // _GROWTH, (k - count) // 3, _MOST_BATCH))
+        picks = largest(_race(odds, seed, draw, rows), min(trials * batch, int(np.count_nonzero(odds))))
+        labels, distances = nearest(picks)
+        # Gains rather than totals, in which a far row that no pick helps would swamp the differences.
+        gains = np.bincount(labels, weights * np.maximum(closest - distances, 0), len(picks))
+        best = largest(gains, batch + batch // 2)
+        points = unit_rows(sample[picks[best]]) if engine.cosine else sample[picks[best]].astype(np.float64)
+        winners = picks[best[_spread_out(points, gains[best], closest[picks[best]], batch)]]
+        chosen[count : count + len(winners)] = winners
+        count += len(winners)
+        timeline.advance(len(winners))
+        if count < k:
+            closest = np.minimum(closest, nearest(winners)[1])
+    return chosen
+
+
+def _spread_out(points: np.ndarray, gains: np.ndarray, closest: np.ndarray, count: int) -> list[int]:
+    """Up to `count` of the candidates `points`, by gain, so that two do not settle on one bare cluster.
+
+    A candidate that is nearer to a winner than to any older centroid loses that share of its gain.
+    """
+    winners, nearest = [0], closest.copy()
+    least = gains[min(count, len(gains)) - 1] / 2
+    while len(winners) < count:
+        gaps = points - points[winners[-1]]
+        nearest = np.minimum(nearest, np.einsum("ij,ij->i", gaps, gaps))
+        left = gains * (nearest / closest)
+        if left.max() <= least:
+            break
+        winners.append(int(left.argmax()))
+    return winners

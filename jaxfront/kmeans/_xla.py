@@ -4,15 +4,50 @@ Work on rows runs on tiles of one fixed shape, and sums over columns are written
 XLA's own reductions change their order with the number of rows and of cores.
 """
 
+import dataclasses
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 TILE = 256
+_GROUP = 32
+_MOST_BOUNDS, _MOST_SCREEN_ROWS = 1 << 21, 2048  # A screen's bounds stay in a CPU's last cache.
 _FARTHEST_CENTROID, _HUGE, _TINY = 2.0**40, 2.0**60, 2.0**-50
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Chunk:
+    """The rows `array[start : start + count]`, of any real type. Results have `room` rows, whole tiles."""
+
+    array: jax.Array
+    start: Any
+    count: Any
+    room: int = dataclasses.field(metadata={"static": True})
+
+    def rows(self, entries: jax.Array) -> jax.Array:
+        """The chunk's rows `entries`. Those beyond it repeat its last."""
+        return self.array[self.start + jnp.minimum(entries.astype(jnp.int64), self.count - 1)]
+
+
+def room_for(rows: int) -> int:
+    """XLA would inline a loop over one tile, and might then round differently. So there are at least two."""
+    return max(2, -(-rows // TILE)) * TILE
+
+
+def _by_tile(chunk: Chunk, tile: int, work: Any) -> Any:
+    """Joins the arrays `work(entries)` of the tiles that hold rows, leaving zeros for the other tiles."""
+    tiles, entries = -(-chunk.room // tile), jnp.arange(tile)
+    blanks = jax.tree.map(lambda a: jnp.zeros((tiles, *a.shape), a.dtype), jax.eval_shape(work, entries))
+
+    def step(t: jax.Array, results: Any) -> Any:
+        return jax.tree.map(lambda whole, part: whole.at[t].set(part), results, work(t * tile + entries))
+
+    results = lax.fori_loop(0, (chunk.count + tile - 1) // tile, step, blanks)
+    return jax.tree.map(lambda a: a.reshape(-1)[: chunk.room], results)
 
 
 def _square_norms(x: jax.Array) -> jax.Array:
@@ -34,43 +69,84 @@ def points(rows: jax.Array, cosine: bool) -> jax.Array:
     return x * jnp.where((squares > 1e-290) & (squares < jnp.inf), 1 / jnp.sqrt(squares), jnp.nan)
 
 
-def _lower_bounds(centroids: jax.Array) -> Any:
-    """A function from points [t, d] to (bounds [t, k], a function from distances [t] to thresholds [t]).
+class Screen(NamedTuple):
+    """Centroids, with what gives a lower bound on every distance from a float32 matrix product.
 
-    A centroid within the distance has a bound no greater than the threshold. With a common centre taken
-    from both and a common scale, |x - c|^2 - |x|^2 = |c|^2 - 2 x.c. In float32, rounding the inputs, d terms
-    of a product and a few more steps lose less than (d + 16) * 2^-24 of |c|^2 + 2 |x| |c|, to first order.
-    `slack` leaves room for the higher orders, and `_TINY` for what underflows.
+    With a common centre taken from both and a common scale, |x - c|^2 - |x|^2 = |c|^2 - 2 x.c. In float32,
+    rounding the inputs, d terms of a product and a few more steps lose less than (d + 16) * 2^-24 of
+    |c|^2 + 2 |x| |c|, to first order. That is `allowances + |x| * margins`, with room for the higher orders,
+    and `_TINY` for what underflows. Padding has infinite bounds.
     """
-    k, d = centroids.shape
+
+    points: jax.Array
+    centre: jax.Array
+    scale: jax.Array
+    factors: jax.Array
+    offsets: jax.Array
+    allowances: jax.Array
+    margins: jax.Array
+
+
+def screen_size(k: int) -> int:
+    """The number of centroids that `screen_of` takes for k."""
+    return k + -k % _GROUP
+
+
+@functools.partial(jax.jit, static_argnames="cosine")
+def screen_of(padded: jax.Array, k: Any, cosine: bool) -> Screen:
+    """The screen of the first k centroids. The others must repeat the last of those."""
+    centroids = points(padded, cosine)
+    d = centroids.shape[1]
     slack = 1.25 * (d + 16) * 2.0**-24
-    centre = jnp.median(centroids[:: -(-k // 16)], axis=0, keepdims=True)  # An outlier would drag a mean.
+    centre = jnp.sort(centroids[jnp.arange(15) * k // 15], axis=0)[7:8]  # An outlier would drag a mean.
     scale = _FARTHEST_CENTROID / jnp.maximum(jnp.abs(centroids - centre).max() * d**0.5, 1e-130)
     c = (centroids - centre) * scale
-    c_squares = (c * c).sum(1)[None]
-    offsets = ((1 - slack) * c_squares).astype(jnp.float32)
-    margins = (2 * slack * jnp.sqrt(c_squares) + _TINY).astype(jnp.float32)
-    columns = (-2 * c).astype(jnp.float32).T
-
-    def bound(x: jax.Array) -> Any:
-        x = (x - centre) * scale
-        squares = (x * x).sum(1)
-        in_range = squares < _HUGE**2  # A row too far out for float32 rules nothing out.
-        x = jnp.where(in_range[:, None], x, 0).astype(jnp.float32)
-        norms = (jnp.where(in_range, jnp.sqrt(squares), 0) + _TINY).astype(jnp.float32)
-        products = jnp.dot(x, columns, precision=lax.Precision.HIGHEST)
-
-        def threshold(distances: jax.Array) -> jax.Array:
-            gap = distances * scale * scale - squares
-            gap += 2.0**-22 * jnp.abs(gap) + 2.0**-36 * squares
-            return jnp.where(in_range, jnp.minimum(gap, 1e38), 1e38).astype(jnp.float32)
-
-        return products + offsets - norms[:, None] * margins, threshold
-
-    return bound
+    squares = (c * c).sum(1)
+    offsets = jnp.where(jnp.arange(len(c)) < k, (1 - slack) * squares, jnp.inf)
+    terms = (-2 * c, offsets, slack * squares, 2 * slack * jnp.sqrt(squares) + _TINY)
+    return Screen(centroids, centre, scale, *(term.astype(jnp.float32) for term in terms))
 
 
-def _settle(
+def _bounds(screen: Screen, x: jax.Array, norms: jax.Array) -> jax.Array:
+    """Lower bounds [k, t] on |x - c|^2 - |x|^2, for centred and scaled float32 rows."""
+    products = jnp.dot(screen.factors, x.T, precision=lax.Precision.HIGHEST)
+    return products + screen.offsets[:, None] - screen.margins[:, None] * norms[None]
+
+
+def _two_least(values: jax.Array, least: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Where each column of `values` has its `least`, and the least of the others.
+
+    Plain minima are several times faster than an argmin on a CPU.
+    """
+    index = lax.broadcasted_iota(jnp.float32, values.shape, 0)
+    where = jnp.where(values == least[None], index, len(values) - 1).min(0)
+    return where.astype(jnp.int32), jnp.where(index == where[None], jnp.inf, values).min(0)
+
+
+@functools.partial(jax.jit, static_argnames="cosine")
+def likely_labels(chunk: Chunk, screen: Screen, cosine: bool) -> tuple[jax.Array, jax.Array]:
+    """Each row's centroid of least bound, and whether it is in doubt: whether another might be as near."""
+    k = len(screen.points)
+    tile = max(1, min(_MOST_BOUNDS // k, _MOST_SCREEN_ROWS, chunk.room) // TILE) * TILE
+
+    def label(entries: jax.Array) -> tuple[jax.Array, jax.Array]:
+        x = ((points(chunk.rows(entries), cosine) - screen.centre) * screen.scale).astype(jnp.float32)
+        norms = jnp.sqrt(_square_norms(x)) + _TINY
+        # Seen as a table, any other bound is in another row or another column than the least.
+        table = _bounds(screen, x, norms).reshape(-1, _GROUP, tile)
+        by_group, by_member = table.min(1), table.min(0)
+        least = by_member.min(0)
+        (group, second), (member, other) = _two_least(by_group, least), _two_least(by_member, least)
+        labels = group * _GROUP + member
+        error = screen.allowances[labels] + screen.margins[labels] * norms
+        # The last term leaves to `settle` what float64 distances could not tell apart.
+        sure = (jnp.minimum(second, other) - least > 2.5 * error + 2.0**-36 * norms * norms) & (norms < _HUGE)
+        return labels, ~sure & (entries < chunk.count)
+
+    return _by_tile(chunk, tile, label)
+
+
+def _candidates_in_turn(
     x: jax.Array, centroids: jax.Array, bounds: jax.Array, threshold: Any
 ) -> tuple[jax.Array, jax.Array]:
     """Measures each point's candidates, the most promising first, until the bounds rule out the rest.
@@ -113,59 +189,79 @@ def _settle(
 
 
 @functools.partial(jax.jit, static_argnames="cosine")
-def nearest(rows: jax.Array, centroids: jax.Array, cosine: bool) -> tuple[jax.Array, jax.Array]:
-    """For `rows` [n, d], the nearest of the points `centroids` and the float64 squared distance to it.
+def settle(chunk: Chunk, screen: Screen, labels: jax.Array, doubtful: jax.Array, cosine: bool) -> jax.Array:
+    """`labels`, with the `doubtful` ones decided in float64. A row that is no point gets label 0."""
+    # Not jnp.nonzero, whose types are decided at lowering, when 64 bits may be off again.
+    ranks = jnp.where(doubtful, lax.cumsum(doubtful.astype(jnp.int32)) - 1, chunk.room)
+    entries = jnp.arange(chunk.room, dtype=jnp.int32)
+    tiles = jnp.full_like(entries, chunk.room).at[ranks].set(entries, mode="drop").reshape(-1, TILE)
 
-    A row that is no point gets label 0 and a distance of NaN.
-    """
-    n, d = rows.shape
-    bound = _lower_bounds(centroids)
+    def settle_tile(t: jax.Array, labels: jax.Array) -> jax.Array:
+        rows = points(chunk.rows(tiles[t]), cosine)
+        rows = jnp.where(jnp.isfinite(rows).all(1, keepdims=True), rows, screen.points[:1])
+        x = (rows - screen.centre) * screen.scale
+        squares = (x * x).sum(1)
+        in_range = squares < _HUGE**2  # A row too far out for float32 rules nothing out.
+        norms = (jnp.where(in_range, jnp.sqrt(squares), 0) + _TINY).astype(jnp.float32)
+        bounds = _bounds(screen, jnp.where(in_range[:, None], x, 0).astype(jnp.float32), norms).T
 
-    def label_tile(tile: jax.Array) -> tuple[jax.Array, jax.Array]:
-        x = points(tile, cosine)
-        finite = jnp.isfinite(x).all(1)
-        x = jnp.where(finite[:, None], x, centroids[:1])
-        labels, distances = _settle(x, centroids, *bound(x))
-        return labels, jnp.where(finite, distances, jnp.nan)
+        def threshold(distances: jax.Array) -> jax.Array:
+            """The largest bound of a centroid that may be within each distance."""
+            gap = distances * screen.scale * screen.scale - squares
+            gap += 2.0**-22 * jnp.abs(gap) + 2.0**-36 * squares
+            return jnp.where(in_range, jnp.minimum(gap, 1e38), 1e38).astype(jnp.float32)
 
-    tiles = jnp.pad(rows, [(0, -n % TILE), (0, 0)], mode="edge").reshape(-1, TILE, d)
-    labels, distances = lax.map(label_tile, tiles)
-    return labels.reshape(-1)[:n], distances.reshape(-1)[:n]
+        found, _ = _candidates_in_turn(rows, screen.points, bounds, threshold)
+        return labels.at[tiles[t]].set(found, mode="drop")
+
+    return lax.fori_loop(0, (jnp.count_nonzero(doubtful) + TILE - 1) // TILE, settle_tile, labels)
 
 
 @functools.partial(jax.jit, static_argnames="cosine")
-def ranges(rows: jax.Array, cosine: bool) -> tuple[jax.Array, jax.Array]:
-    """Each column's smallest nonzero magnitude and its largest, for whole tiles of rows."""
+def distances(chunk: Chunk, screen: Screen, labels: jax.Array, cosine: bool) -> jax.Array:
+    """Each row's float64 squared distance to its centroid, or NaN if it is no point."""
 
-    def of_tile(tile: jax.Array) -> tuple[jax.Array, jax.Array]:
-        sizes = jnp.abs(points(tile, cosine))
-        return jnp.where(sizes > 0, sizes, jnp.inf).min(0), jnp.where(sizes < jnp.inf, sizes, jnp.inf).max(0)
+    def measure(entries: jax.Array) -> jax.Array:
+        return _square_norms(points(chunk.rows(entries), cosine) - screen.points[labels[entries]])
 
-    smallest, largest = lax.map(of_tile, rows.reshape(-1, TILE, rows.shape[1]))
+    squares = _by_tile(chunk, TILE, measure)
+    return jnp.where(squares < jnp.inf, squares, jnp.nan)
+
+
+@functools.partial(jax.jit, static_argnames="cosine")
+def ranges(chunk: Chunk, cosine: bool) -> tuple[jax.Array, jax.Array]:
+    """Each column's smallest nonzero magnitude and its largest."""
+
+    def extend(t: jax.Array, state: Any) -> tuple[jax.Array, jax.Array]:
+        sizes = jnp.abs(points(chunk.rows(t * TILE + jnp.arange(TILE)), cosine))
+        smallest = jnp.minimum(state[0], jnp.where(sizes > 0, sizes, jnp.inf))
+        return smallest, jnp.maximum(state[1], jnp.where(sizes < jnp.inf, sizes, jnp.inf))
+
+    zeros = jnp.zeros((TILE, chunk.array.shape[1]), jnp.float64)
+    smallest, largest = lax.fori_loop(0, (chunk.count + TILE - 1) // TILE, extend, (zeros + jnp.inf, zeros))
     return smallest.min(0), largest.max(0)
 
 
 @jax.jit
-def distances_to_picks(sample: jax.Array, picks: jax.Array) -> jax.Array:
-    """Squared distances [t, n] from the points `sample[picks]` to all of `sample`."""
-    return lax.map(lambda pick: _square_norms(sample - sample[pick][None]), picks)
+def fetch(chunk: Chunk, entries: jax.Array) -> jax.Array:
+    return chunk.rows(entries)
 
 
 @functools.partial(jax.jit, static_argnames="cosine", donate_argnames="sums")
-def move_rows(
+def add_rows(
     sums: jax.Array,
-    rows: jax.Array,
-    moves: tuple[jax.Array, jax.Array, jax.Array],
+    chunk: Chunk,
+    additions: tuple[jax.Array, ...],
     tiles: int,
     scales: jax.Array,
     base: float,
     cosine: bool,
 ) -> jax.Array:
-    """Adds the first `tiles` tiles of (entries, clusters, signs) to `sums` [k, limbs, d], as integers."""
+    """Adds the first `tiles` tiles of (entries, clusters, weights) to `sums` [k, limbs, d], as integers."""
 
     def add_tile(tile: jax.Array, sums: jax.Array) -> jax.Array:
-        entries, clusters, signs = (part[tile] for part in moves)
-        rest = points(rows[entries], cosine) * (signs[:, None] * scales[None])
+        entries, clusters, weights = (part[tile] for part in additions)
+        rest = points(chunk.rows(entries), cosine) * scales[None] * weights[:, None]
         digits = []
         for _ in range(sums.shape[1]):
             digits.append(jnp.trunc(rest))

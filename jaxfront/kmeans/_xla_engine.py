@@ -1,20 +1,17 @@
 """The XLA reference on JAX's default device."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxfront._dispatch import Implementation
+from jaxfront._dispatch import Implementation, default_device
 from jaxfront.kmeans import _xla
+from jaxfront.kmeans._engine import HOST_SPARE_NBYTES, Hints, Moves, Search
 from jaxfront.kmeans._fixed_point import FixedPoint
-
-
-class _Chunk(NamedTuple):
-    padded: jax.Array
-    rows: int
+from jaxfront.kmeans._source import Source
+from jaxfront.kmeans._space import working_dtype
+from jaxfront.kmeans._xla import Chunk
 
 
 class XlaEngine:
@@ -25,63 +22,74 @@ class XlaEngine:
 
     def __init__(self, cosine: bool) -> None:
         self.cosine = cosine
-        self._tiles = 2  # XLA would inline a loop over one tile, and might then round differently.
+        self._device = default_device()
 
-    def put(self, rows: np.ndarray) -> _Chunk:
-        # A short chunk is padded to the longest so far, so that nothing is compiled again for it.
-        self._tiles = max(self._tiles, -(-len(rows) // _xla.TILE))
-        missing = self._tiles * _xla.TILE - len(rows)
+    def spare_nbytes(self) -> int:
+        """Half of what is free, which leaves room for the centroids, the temporaries and the caller."""
+        stats = self._device.memory_stats()
+        if self._device.platform == "cpu" or not stats or "bytes_limit" not in stats:
+            return HOST_SPARE_NBYTES
+        return max(1, (stats["bytes_limit"] - stats["bytes_in_use"]) // 2)
+
+    def in_place(self, source: Source, room: int) -> Callable[[slice], Chunk] | None:
+        array = source.matrix
+        if not isinstance(array, jax.Array) or array.devices() != {self._device} or source.may_round:
+            return None
+        return lambda span: Chunk(array, span.start, span.stop - span.start, _xla.room_for(room))
+
+    def put(self, rows: np.ndarray, room: int) -> Chunk:
+        room = _xla.room_for(room)
+        padded = np.pad(rows, [(0, room - len(rows)), (0, 0)]) if len(rows) < room else rows
         with jax.enable_x64(True):
-            padded = np.pad(rows, [(0, missing), (0, 0)], mode="edge") if missing else rows
-            return _Chunk(jax.device_put(padded), len(rows))
+            return Chunk(jax.device_put(padded, self._device).block_until_ready(), 0, len(rows), room)
 
-    def ranges(self, chunk: _Chunk) -> tuple[np.ndarray, np.ndarray]:
+    def fetch(self, chunk: Chunk, entries: np.ndarray) -> np.ndarray:
+        size = _xla.TILE if len(entries) <= _xla.TILE else chunk.room
         with jax.enable_x64(True):
-            return jax.device_get(_xla.ranges(chunk.padded, self.cosine))
+            rows = np.asarray(_xla.fetch(chunk, np.pad(entries, (0, size - len(entries)))))
+        return rows[: len(entries)].astype(working_dtype(rows.dtype))
 
-    def searcher(self, centroids: np.ndarray) -> Callable[[_Chunk], tuple[np.ndarray, np.ndarray]]:
+    def ranges(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
         with jax.enable_x64(True):
-            points = _xla.points(centroids.astype(np.float64), self.cosine)
+            return jax.device_get(_xla.ranges(chunk, self.cosine))
 
-        def search(chunk: _Chunk) -> tuple[np.ndarray, np.ndarray]:
+    def searcher(self, centroids: np.ndarray, *, moves: np.ndarray | None = None, room: int = 0) -> Search:
+        k = len(centroids)
+        padded = centroids[np.minimum(np.arange(_xla.screen_size(max(k, room))), k - 1)].astype(np.float64)
+        with jax.enable_x64(True):
+            screen = _xla.screen_of(padded, k, self.cosine)
+
+        def search(chunk: Chunk, hints: Hints | None = None, /) -> tuple[np.ndarray, np.ndarray]:
             with jax.enable_x64(True):
-                labels, distances = jax.device_get(_xla.nearest(chunk.padded, points, self.cosine))
-            return labels[: chunk.rows], distances[: chunk.rows]
+                labels, doubtful = _xla.likely_labels(chunk, screen, self.cosine)
+                if np.asarray(doubtful).any():
+                    labels = _xla.settle(chunk, screen, labels, doubtful, self.cosine)
+                distances = _xla.distances(chunk, screen, labels, self.cosine)
+            return np.asarray(labels)[: chunk.count], np.asarray(distances)[: chunk.count]
 
         return search
 
-    def pairwise(self, rows: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        with jax.enable_x64(True):
-            sample = _xla.points(rows, self.cosine)
-
-        def measure(picks: np.ndarray) -> np.ndarray:
-            with jax.enable_x64(True):
-                return np.asarray(_xla.distances_to_picks(sample, picks))
-
-        return measure
-
     def sums(self, k: int, number_format: FixedPoint) -> "_Sums":
-        return _Sums(self.cosine, k, number_format)
+        zeros = np.zeros((k, number_format.limbs, len(number_format.scales)), np.int64)
+        with jax.enable_x64(True):
+            return _Sums(self.cosine, number_format, jax.device_put(zeros, self._device, may_alias=False))
 
     def close(self) -> None:
         """It starts no thread."""
 
 
 class _Sums:
-    def __init__(self, cosine: bool, k: int, number_format: FixedPoint) -> None:
-        self._cosine, self._format = cosine, number_format
-        with jax.enable_x64(True):
-            self._sums = jnp.zeros((k, number_format.limbs, len(number_format.scales)), jnp.int64)
+    def __init__(self, cosine: bool, number_format: FixedPoint, sums: jax.Array) -> None:
+        self._cosine, self._format, self._sums = cosine, number_format, sums
 
-    def add(self, chunk: _Chunk, entries: np.ndarray, clusters: np.ndarray, signs: np.ndarray) -> None:
-        spare = 2 * len(chunk.padded) - len(entries)  # A row leaves one cluster and joins one, at most.
-        moves = tuple(np.pad(part, (0, spare)).reshape(-1, _xla.TILE) for part in (entries, clusters, signs))
-        tiles = -(-len(entries) // _xla.TILE)
-        scales, base = self._format.scales, self._format.base
+    def move(self, chunk: Chunk, moves: Moves) -> None:
+        signed = moves.signed()
+        count = len(signed[0])  # A row leaves one cluster and joins one, at most.
+        additions = tuple(np.pad(part, (0, 2 * chunk.room - count)).reshape(-1, _xla.TILE) for part in signed)
+        tiles, scales, base = -(-count // _xla.TILE), self._format.scales, self._format.base
         with jax.enable_x64(True):
-            self._sums = _xla.move_rows(self._sums, chunk.padded, moves, tiles, scales, base, self._cosine)
-        # On a CPU the chunk may be the source's own buffer, which the next read is free to overwrite.
-        self._sums.block_until_ready()
+            self._sums = _xla.add_rows(self._sums, chunk, additions, tiles, scales, base, self._cosine)
+        self._sums.block_until_ready()  # On a CPU the chunk may be the pipeline's own buffer.
 
     def read(self) -> np.ndarray:
         return np.array(self._sums)

@@ -1,5 +1,8 @@
+"""XLA compiles for each shape, so tests share one where they can: 20 columns, k <= 32, chunks <= 512 rows."""
+
 import numpy as np
 import pytest
+from sklearn import datasets
 
 
 @pytest.fixture(params=["cpu", "xla"])
@@ -15,6 +18,24 @@ def metric(request):
 @pytest.fixture
 def random():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def blobs():
+    return datasets.make_blobs(500, 20, centers=8, cluster_std=9, random_state=0)[0].astype(np.float32)
+
+
+@pytest.fixture(scope="session")
+def bits():
+    """Everything in a result that tuning must leave alone."""
+    return lambda r: (
+        r.centroids.tobytes(),
+        r.labels.tobytes(),
+        r.inertia,
+        r.iterations,
+        r.converged,
+        r.steps,
+    )
 
 
 @pytest.fixture(scope="session")

@@ -1,28 +1,17 @@
 """`fit` against scikit-learn and float64 NumPy."""
 
 import math
-import threading
-import tracemalloc
 
 import jax
 import jax.numpy as jnp
 import numba
 import numpy as np
 import pytest
-from sklearn import cluster, datasets
+from sklearn import cluster
 
 from jaxfront import kmeans
 
-D, K = 12, 8
-
-
-@pytest.fixture
-def blobs():
-    return datasets.make_blobs(500, D, centers=K, cluster_std=6, random_state=0)[0].astype(np.float32)
-
-
-def bits(result):
-    return result.centroids.tobytes(), result.labels.tobytes(), result.inertia, result.iterations
+D, K = 20, 8
 
 
 def scikit_learn(x, init, max_iter):
@@ -108,11 +97,13 @@ def test_relocation_takes_distinct_rows(implementation, blobs):
 
 
 @pytest.mark.parametrize("init", ["k-means++", "random"])
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_fewer_distinct_points_than_k_stops_and_warns(implementation, metric, init, dtype, random):
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(("metric", "dtype"), [("euclidean", "f4"), ("euclidean", "f8"), ("cosine", "f4")])
+def test_fewer_distinct_points_than_k_stops_and_warns(implementation, metric, init, dtype, weighted, random):
+    weights = random.uniform(0.1, 9, 500) if weighted else None
     x = random.standard_normal((3, D)).astype(dtype)[np.arange(500) % 3]
     with pytest.warns(UserWarning, match="only 3 distinct points, fewer than k=8"):
-        result = kmeans.fit(x, K, init=init, metric=metric, implementation=implementation)
+        result = kmeans.fit(x, K, init=init, metric=metric, weights=weights, implementation=implementation)
     assert sorted(result.sizes) == [0] * 5 + [166, 167, 167]
     assert result.converged
     assert result.iterations <= 3
@@ -123,35 +114,10 @@ def test_fewer_distinct_points_than_k_stops_and_warns(implementation, metric, in
 def test_two_distinct_points_make_two_clusters(implementation, init):
     x = np.zeros((8500, D), np.float32)
     x[4321] = 1
-    assert sorted(kmeans.fit(x, 2, init=init, implementation=implementation).sizes) == [1, 8499]
-
-
-def test_seeding_finds_lone_far_rows_in_data_larger_than_its_sample(implementation, random):
-    x = random.standard_normal((30_000, D), np.float32)
-    far = [5, 12_345, 20_000, 29_999]
-    x[far, range(4)] = 1e9, 1e4, 1e4, 1e4
-    result = kmeans.fit(x, K, max_iter=0, chunk_rows=512, implementation=implementation)
-    assert result.sizes[result.labels[far]].tolist() == [1] * 4
-
-
-@pytest.mark.parametrize("name", ["digits", "blobs"])
-def test_seeding_is_as_good_as_scikit_learns(name):
-    if name == "digits":
-        x = datasets.load_digits().data
-    else:
-        x = datasets.make_blobs(np.geomspace(20, 1000, 40).astype(int), D, random_state=0)[0]
-    ours = [kmeans.fit(x.astype(np.float32), 40, seed=seed).inertia for seed in range(9)]
-    theirs = [cluster.KMeans(40, n_init=1, random_state=seed).fit(x).inertia_ for seed in range(9)]
-    assert len(set(ours)) > 1
-    assert np.median(ours) < np.median(theirs) * 1.005
-
-
-def test_random_init_draws_different_rows_evenly():
-    x = np.arange(10, dtype=np.float32)[:, None]
-    draws = [kmeans.fit(x, 3, init="random", max_iter=0, seed=seed).centroids[:, 0] for seed in range(200)]
-    assert all(len(set(draw)) == 3 for draw in draws)
-    counts = np.bincount(np.concatenate(draws).astype(int))
-    assert np.square(counts - 60).sum() / 60 < 27.9  # Chi-squared with 9 degrees of freedom, p = 0.001.
+    assert sorted(kmeans.fit(x, 2, init=init, chunk_rows=512, implementation=implementation).sizes) == [
+        1,
+        8499,
+    ]
 
 
 def test_tol_stops_early(random):
@@ -163,15 +129,25 @@ def test_tol_stops_early(random):
     assert np.square(loose.centroids - before.centroids).sum() <= 0.05 * loose.inertia / x.size
 
 
-def test_chunks_and_threads_change_no_bit(implementation, metric, random, view, monkeypatch):
-    x = (random.standard_normal((8500, D)) * np.logspace(-1, 2, D)).astype(np.float32)
-    options = {"metric": metric, "max_iter": 4, "implementation": implementation}
-    expected = bits(kmeans.fit(x, K, **options))
-    for threads, chunk_rows in [(1, 277), (5, 8499)]:
+def test_chunks_threads_and_memory_change_no_bit(implementation, metric, random, view, monkeypatch, bits):
+    rows = 8500 if metric == "euclidean" else 500  # The first is more than seeding's sample.
+    x = (random.standard_normal((rows, D)) * np.logspace(-1, 0, D)).astype(np.float32)
+    options = {"metric": metric, "max_iter": 6, "n_init": 2, "implementation": implementation}
+    options["weights"] = random.uniform(0, 1, rows)
+    expected = bits(kmeans.fit(x, K, chunk_rows=8192, **options))
+    for threads, chunk_rows, memory_nbytes in [(1, 277, 100_000), (5, 499, None)]:
         monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", threads)
         data = view(x)
-        assert bits(kmeans.fit(data, K, chunk_rows=chunk_rows, **options)) == expected
+        result = kmeans.fit(data, K, chunk_rows=chunk_rows, memory_nbytes=memory_nbytes, **options)
+        assert bits(result) == expected
         assert max(data.reads) == chunk_rows
+
+
+@pytest.mark.parametrize("chunk_rows", [1, 7])
+def test_tiny_chunks_change_no_bit(implementation, blobs, chunk_rows, bits):
+    options = {"init": np.zeros((3, D)), "max_iter": 3, "implementation": implementation}
+    expected = bits(kmeans.fit(blobs[:30], 3, **options))
+    assert bits(kmeans.fit(blobs[:30], 3, chunk_rows=chunk_rows, **options)) == expected
 
 
 def test_the_order_of_rows_changes_no_bit(implementation, blobs, random):
@@ -182,7 +158,7 @@ def test_the_order_of_rows_changes_no_bit(implementation, blobs, random):
     assert (one.centroids.tobytes(), one.inertia) == (other.centroids.tobytes(), other.inertia)
 
 
-def test_x64_changes_no_bit(implementation, blobs):
+def test_x64_changes_no_bit(implementation, blobs, bits):
     expected = bits(kmeans.fit(blobs, K, implementation=implementation))
     assert jnp.asarray(1.0).dtype == np.float32
     with jax.enable_x64(True):
@@ -190,12 +166,12 @@ def test_x64_changes_no_bit(implementation, blobs):
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.float16, jnp.bfloat16, ">f4"])
-def test_narrow_types_give_what_float32_gives(dtype, random):
+def test_narrow_types_give_what_float32_gives(dtype, random, bits):
     x = random.integers(0, 100, (300, D))
     assert bits(kmeans.fit(x.astype(dtype), K)) == bits(kmeans.fit(x.astype(np.float32), K))
 
 
-def test_any_container_gives_the_same_bits(blobs, tmp_path):
+def test_any_container_gives_the_same_bits(blobs, tmp_path, bits):
     path = tmp_path / "x.npy"
     np.save(path, blobs)
     expected = bits(kmeans.fit(blobs, K))
@@ -203,22 +179,49 @@ def test_any_container_gives_the_same_bits(blobs, tmp_path):
         assert bits(kmeans.fit(data, K, chunk_rows=123)) == expected
 
 
-def test_a_file_is_never_held_whole(random, tmp_path):
-    x = random.standard_normal((150_000, 64), np.float32)
-    np.save(tmp_path / "x.npy", x)
-    kmeans.fit(x[:9000], K, max_iter=1)  # Compilation allocates too.
-    tracemalloc.start()
-    kmeans.fit(tmp_path / "x.npy", K, max_iter=2, chunk_rows=1000)
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert peak < x.nbytes / 3
+def test_the_best_of_several_starts_is_returned(implementation, blobs, assert_exact):
+    ends = {}
+    options = {"init": "random", "seed": 3, "implementation": implementation}
+    result = kmeans.fit(blobs, 20, n_init=5, callback=lambda step: ends.update({step.start: step}), **options)
+    inertias = [step.inertia for step in ends.values()]
+    best = ends[np.argmin(inertias)]
+    assert len(set(inertias)) == 5
+    assert 0 < best.start < 4
+    assert inertias[0] == kmeans.fit(blobs, 20, **options).inertia
+    assert (result.inertia, result.iterations) == (best.inertia, best.iteration)
+    np.testing.assert_array_equal(result.centroids, best.centroids)
+    assert_exact(blobs, result.centroids, result.labels)
 
 
-@pytest.mark.parametrize("error", [OSError, KeyboardInterrupt])
-def test_an_error_leaves_no_thread_behind(implementation, error, random, view, monkeypatch):
-    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 4)
-    data = view(random.standard_normal((2000, D), np.float32), fail_at=7, error=error)
-    before = set(threading.enumerate())
-    with pytest.raises(error, match="the source failed"):
-        kmeans.fit(data, K, chunk_rows=512, implementation=implementation)
-    assert set(threading.enumerate()) <= before
+def test_the_callback_sees_every_step(blobs, assert_exact):
+    steps, labels = [], [np.full(len(blobs), -1)]
+
+    def record(step):
+        assert step.inertia == pytest.approx(assert_exact(blobs, step.centroids, step.labels).sum())
+        assert step.changed == np.count_nonzero(step.labels != labels[-1])
+        steps.append(step)
+        labels.append(step.labels.copy())
+
+    result = kmeans.fit(blobs, K, init=blobs[:K], callback=record)
+    assert [step.number for step in steps] == [step.iteration for step in steps] == list(range(result.steps))
+    assert result.steps == result.iterations + 1 > 3
+    assert sum((step.events for step in steps), ()) == result.timings.events
+
+
+def test_a_sample_is_fitted_and_then_every_row_is_labelled(implementation, random, view, assert_exact, bits):
+    # Sorted by cluster, so that a sample of the first rows would miss most clusters.
+    x = (30 * np.eye(K, D)[np.arange(4000) // 500] + random.standard_normal((4000, D))).astype(np.float32)
+    options = {"sample_rows": 400, "implementation": implementation}
+    data, seen = view(x), set()
+    result = kmeans.fit(
+        data, K, chunk_rows=100, memory_nbytes=24_000, callback=lambda s: seen.add(len(s.labels)), **options
+    )
+    assert seen == {400}
+    assert sum(data.reads) <= 3 * len(x) + 200  # To check, to sample and to label, and two chunks ahead.
+    assert result.sizes.tolist() == [500] * K
+    assert result.inertia == pytest.approx(assert_exact(x, result.centroids, result.labels).sum())
+    assert bits(kmeans.fit(x, K, chunk_rows=512, **options)) == bits(result)
+
+
+def test_a_sample_as_large_as_the_data_is_the_data(blobs, bits):
+    assert bits(kmeans.fit(blobs, K, sample_rows=10**9)) == bits(kmeans.fit(blobs, K))

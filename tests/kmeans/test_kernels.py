@@ -4,31 +4,60 @@ import os
 import pathlib
 import subprocess
 import sys
-from concurrent import futures
 
 import numpy as np
 import pytest
 
 from jaxfront import kmeans
-from jaxfront.cpu._simd import HAS_VNNI
+from jaxfront.cpu._simd import HAS_PAIRS, HAS_VNNI
 
 CPU_INFO = pathlib.Path("/proc/cpuinfo")
 FLAGS = set(CPU_INFO.read_text().split() if CPU_INFO.exists() else [])
 
+NATIVE = "vnni" if HAS_VNNI else "avx2" if HAS_PAIRS else "portable"
+AVX2 = "+avx,+avx2,+fma"
+AVX512 = AVX2 + ",+avx512f,+avx512bw,+avx512vl,+avx512dq"
+
 # Numba's CPU name and features, the hardware flags that they need, and the kernel that they should get.
 MASKS = {
     "baseline": ("generic", "", set(), "portable"),
-    "avx2": ("haswell", "+avx,+avx2,+fma", {"avx2"}, "portable"),
-    "avx-vnni": ("haswell", "+avx,+avx2,+fma,+avxvnni", {"avx_vnni"}, "vnni"),
+    "avx2": ("haswell", AVX2, {"avx2"}, "avx2"),
+    "avx512": ("skylake-avx512", AVX512, {"avx512bw", "avx512vl"}, "avx2"),
+    "avx-vnni": ("haswell", AVX2 + ",+avxvnni", {"avx_vnni"}, "vnni"),
 }
 
 FIT = """
 import sys, numpy as np
 from jaxfront import kmeans
 x = np.load(sys.argv[1])
-result = kmeans.fit(x, 70, init=x[:70], max_iter=3, implementation="cpu")
+result = kmeans.fit(x, 70, init=x[:70], max_iter=5, implementation="cpu")
 np.savez(sys.argv[2], centroids=result.centroids, labels=result.labels)
 print(result.kernel)
+"""
+
+# The AVX-512 VNNI kernel, with its one instruction spelt out in portable code as Intel's manual defines it.
+EMULATE_VNNI = """
+from llvmlite import ir
+from jaxfront.cpu import _simd
+
+def vpdpbusd(b, sums, unsigned, signed):
+    lanes = sums.type
+    for shift in (0, 8, 16, 24):
+        x = b.and_(b.lshr(unsigned, lanes(shift)), lanes(255))
+        sums = b.add(sums, b.mul(x, b.ashr(b.shl(signed, lanes(24 - shift)), lanes(24))))
+    return sums
+
+vars(_simd).update(HAS_VNNI=True, HAS_PAIRS=False, HAS_INT8=True, REGISTER_LANES=16, REGISTERS=32)
+_simd._byte_products = vpdpbusd
+"""
+
+COMPILE = """
+import re, numba
+from jaxfront.cpu._screen import tile
+words, floats, size = numba.types.CPointer(numba.int32), numba.types.CPointer(numba.float32), numba.intp
+signature = (words, floats, size, size, size, words, floats, floats)
+tile.compile(signature)
+print(*sorted(set(re.findall(r"(vpdpbusd|vpmaddubsw)\\s+%(.mm)", tile.inspect_asm(signature))))[0])
 """
 
 
@@ -41,38 +70,88 @@ def python(code, *arguments, **variables):
     return done.stdout.strip()
 
 
-def test_masked_features_choose_the_kernel_and_change_no_label(random, assert_exact, tmp_path):
-    x = random.standard_normal((1000, 37), np.float32) + np.float32(1e4)
+@pytest.fixture
+def assert_same_fit(random, assert_exact, tmp_path):
+    """Fits in a new process, after some code and with some variables, and returns the kernel's name."""
+    x = random.standard_normal((1000, 147), np.float32) + np.float32(1e4)
     np.save(tmp_path / "x.npy", x)
 
-    def fit_masked(mask):
-        name, features, _, _ = MASKS[mask]
-        variables = {
-            "NUMBA_CPU_NAME": name,
-            "NUMBA_CPU_FEATURES": features,
-            "NUMBA_CACHE_DIR": str(tmp_path / mask),
-        }
-        return python(FIT, tmp_path / "x.npy", tmp_path / f"{mask}.npz", **variables)
+    def check(code, **variables):
+        files = tmp_path / "x.npy", tmp_path / "result.npz"
+        kernel = python(code + FIT, *files, NUMBA_CACHE_DIR=str(tmp_path), **variables)
+        with np.load(files[1]) as result:
+            assert_exact(x, result["centroids"], result["labels"])
+            np.testing.assert_array_equal(
+                result["centroids"], kmeans.fit(x, 70, init=x[:70], max_iter=5).centroids
+            )
+        return kernel
 
-    runnable = {mask: kernel for mask, (_, _, needs, kernel) in MASKS.items() if needs <= FLAGS}
-    with futures.ThreadPoolExecutor() as pool:
-        assert list(pool.map(fit_masked, runnable)) == list(runnable.values())
-    native = kmeans.fit(x, 70, init=x[:70], max_iter=3)
-    for mask in runnable:
-        with np.load(tmp_path / f"{mask}.npz") as masked:
-            assert_exact(x, masked["centroids"], masked["labels"])
-            np.testing.assert_array_equal(masked["centroids"], native.centroids)
+    return check
 
 
-@pytest.mark.skipif(not HAS_VNNI, reason="CPU without VNNI")
+@pytest.mark.parametrize("mask", [mask for mask, m in MASKS.items() if m[2] <= FLAGS and m[3] != NATIVE])
+def test_masked_features_choose_the_kernel_and_change_no_label(mask, assert_same_fit):
+    name, features, _, kernel = MASKS[mask]
+    assert assert_same_fit("", NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features) == kernel
+
+
+@pytest.mark.skipif(HAS_VNNI, reason="the other tests run the real instruction")
+def test_the_vnni_kernel_with_its_instruction_emulated(assert_same_fit):
+    assert assert_same_fit(EMULATE_VNNI) == "vnni"
+
+
+@pytest.mark.skipif(not HAS_PAIRS, reason="needs x86, and the masks cover a CPU with VNNI")
+@pytest.mark.parametrize(
+    ("name", "features", "expected"),
+    [
+        ("cascadelake", AVX512 + ",+avx512vnni", "vpdpbusd zmm"),
+        pytest.param("haswell", AVX2 + ",+avxvnni", "vpdpbusd ymm", marks=pytest.mark.large),
+        pytest.param("skylake-avx512", AVX512, "vpmaddubsw zmm", marks=pytest.mark.large),
+    ],
+)
+def test_the_tile_compiles_for_other_cpus(name, features, expected):
+    assert python(COMPILE, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features) == expected
+
+
+@pytest.mark.skipif(NATIVE == "portable", reason="CPU without an int8 kernel")
 def test_int8_gives_way_to_float32_only_where_it_is_too_coarse(random, assert_exact):
     x = random.standard_normal((3000, 64), np.float32)
     x[0] *= 1e9
-    assert kmeans.fit(x + np.float32(1e4), 256, max_iter=2).kernel == "vnni"
-    x[:, 0] += 300 * np.sign(x[:, 1])
+    assert kmeans.fit(x + np.float32(1e4), 256, max_iter=2).kernel == NATIVE
+    x[:, 0] *= 300
+    x[:, 0] += 1e4 * np.sign(x[:, 1])
     result = kmeans.fit(x, 256, max_iter=2)
-    assert result.kernel == "vnni+portable"
+    assert result.kernel == NATIVE + "+portable"
     assert_exact(x, result.centroids, result.labels)
+
+
+@pytest.mark.parametrize("columns", [64, 128, 129, 300])
+def test_codes_at_their_limits_do_not_overflow(columns, random, assert_exact):
+    # Rows of one magnitude, on all columns or on a few, meet their copies: the largest sums that there are.
+    signs = random.choice(np.float32([-1, 1]), (60, columns))
+    signs[:6] = 1
+    places = np.arange(columns)
+    masks = [places >= 0, places % 4 < 2, places % 4 > 1, places < 2, places < 8, places >= columns - 3]
+    half = signs * np.tile(masks, (10, 1))
+    centroids = np.vstack([half, -half, np.zeros((120, columns), np.float32)])  # The centre is zero.
+    x = np.vstack([centroids[:120], 0.9 * centroids[:120]])
+    assert_exact(x, centroids, *kmeans.predict(x, centroids, return_distances=True, implementation="cpu"))
+
+
+@pytest.mark.parametrize(("columns", "k", "spread"), [(3, 300, 0), (24, 40, 2), (24, 1100, 5), (140, 90, 0)])
+def test_skipping_centroids_that_hardly_moved_changes_no_label(
+    metric, columns, k, spread, random, assert_exact
+):
+    x = spread * random.standard_normal((k, columns))[np.arange(3000) % k]
+    x = (x + random.standard_normal(x.shape)).astype(np.float32)
+    init = x[random.integers(len(x), size=k)]  # Repeats leave empty clusters, which then jump.
+
+    def check(step):
+        np.testing.assert_array_equal(step.labels, kmeans.predict(x, step.centroids, metric=metric))
+
+    result = kmeans.fit(x, k, init=init, metric=metric, tol=0, callback=check, implementation="cpu")
+    assert result.iterations > 2
+    assert_exact(x[::10], result.centroids, result.labels[::10], metric=metric)
 
 
 def test_importing_starts_no_backend_and_loads_no_numba():

@@ -1,0 +1,120 @@
+"""How far a fit has come, and its stored form."""
+
+import dataclasses
+import hashlib
+import io
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxfront._errors import InputError
+from jaxfront.io._checkpoint import MANIFEST, Checkpoint, write_checkpoint
+from jaxfront.io._document import Format
+from jaxfront.io._lock import sole_writer
+
+_FORMAT = Format("jaxfront.kmeans", 1)
+_INERTIA_TOLERANCE = 1e-9  # Another machine or implementation adds a distance's terms in another order.
+_REMEDY = "or give another checkpoint folder."
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """One start after some iterations."""
+
+    centroids: np.ndarray
+    inertia: float
+    iterations: int
+    converged: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Position:
+    """The start in hand, the best of those before it, and the number of steps taken in all."""
+
+    start: int
+    current: Run
+    best: Run | None
+    steps: int
+
+
+def digest(array: np.ndarray) -> str:
+    """The SHA-256 of an array's values as little-endian float64."""
+    return hashlib.sha256(np.ascontiguousarray(array, "<f8").data).hexdigest()
+
+
+def checked_folder(checkpoint: Any) -> Path:
+    if not isinstance(checkpoint, str | os.PathLike) or not os.fspath(checkpoint):
+        raise InputError(f"checkpoint is {checkpoint!r}; give the path of a folder, or None.")
+    return Path(checkpoint)
+
+
+class Store:
+    """The checkpoint folder of a fit. `problem` holds what a resumed fit must share with the saved one."""
+
+    def __init__(self, folder: Path, problem: dict[str, Any], max_iter: int, n_init: int) -> None:
+        self._folder, self._problem, self._max_iter, self._n_init = folder, problem, max_iter, n_init
+
+    def load(self) -> Position | None:
+        """The saved position, if any. A folder that cannot be written is refused now, before any work."""
+        with sole_writer(self._folder):
+            if not (self._folder / MANIFEST).exists():
+                return None
+            saved = Checkpoint(self._folder, _FORMAT)
+            content = saved.content
+            self._check_options(content)
+
+            def run(name: str) -> Run:
+                centroids = np.load(io.BytesIO(b"".join(saved.read(f"{name}.npy"))))
+                fields = content[name]
+                return Run(centroids, float(fields["inertia"]), fields["iterations"], fields["converged"])
+
+            best = run("best") if content["best"] else None
+            return Position(content["start"], run("current"), best, content["steps"])
+
+    def save(self, position: Position) -> None:
+        content = {"problem": self._problem, "max_iter": self._max_iter, "best": None}
+        content |= {"start": position.start, "steps": position.steps}
+        files = {}
+        for name, run in (("current", position.current), ("best", position.best)):
+            if run is not None:
+                fields = {"iterations": run.iterations, "converged": run.converged}
+                content[name] = {"inertia": repr(run.inertia), **fields}
+                file = io.BytesIO()
+                np.save(file, run.centroids.astype(run.centroids.dtype.newbyteorder("<"), copy=False))
+                files[f"{name}.npy"] = [file.getbuffer()]
+        write_checkpoint(self._folder, _FORMAT, content, files)
+
+    def check_data(self, saved: Run, inertia: float) -> None:
+        """Refuses data on which the saved centroids have another inertia. That costs no pass of its own."""
+        if not math.isclose(inertia, saved.inertia, rel_tol=_INERTIA_TOLERANCE):
+            raise InputError(
+                f"The checkpoint at {self._folder} was made from other data: its centroids had an inertia of "
+                f"{saved.inertia!r} there, and have {inertia!r} here. Give the same data, {_REMEDY}"
+            )
+
+    def _check_options(self, content: dict[str, Any]) -> None:
+        opening = f"The checkpoint at {self._folder}"
+        for name, value in self._problem.items():
+            if (saved := content["problem"][name]) != value:
+                raise InputError(
+                    f"{opening} has {name}={saved!r}, but this fit has {name}={value!r}. Make them agree, "
+                    f"{_REMEDY}"
+                )
+        start, iterations = content["start"], content["current"]["iterations"]
+        if start >= self._n_init:
+            raise InputError(
+                f"{opening} has begun {start + 1} starts, but n_init is {self._n_init}. Raise it, {_REMEDY}"
+            )
+        if start and content["max_iter"] != self._max_iter:
+            raise InputError(
+                f"{opening} has finished starts with max_iter={content['max_iter']}, but this fit has "
+                f"max_iter={self._max_iter}. Make them agree, {_REMEDY}"
+            )
+        if iterations > self._max_iter:
+            raise InputError(
+                f"{opening} has made {iterations} iterations, but max_iter is {self._max_iter}. Raise it, "
+                f"{_REMEDY}"
+            )

@@ -1,0 +1,153 @@
+"""Residual levels: each clusters what the levels before it leave of the rows."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxfront._errors import InputError, whole_number
+from jaxfront.io._matrix import Matrix, MatrixLike, open_matrix
+from jaxfront.kmeans._checkpoint import checked_folder, digest
+from jaxfront.kmeans._fit import fit
+from jaxfront.kmeans._predict import checked_out, predict
+from jaxfront.kmeans._results import ResidualResult, Result, Step
+from jaxfront.kmeans._source import Source
+from jaxfront.kmeans._space import Metric, given_centroids, is_cosine, unit_rows
+
+_BLOCK_VALUES = 1 << 16
+
+
+class _Residuals:
+    """The rows less the centroids that `codes` name, worked out as they are read."""
+
+    def __init__(self, source: Source, cosine: bool, centroids: Sequence[np.ndarray], codes: Any) -> None:
+        self.shape, self.dtype = (source.rows, source.columns), source.dtype
+        self.name = f"the residuals of {source.name}"
+        self._source, self._cosine, self._codes = source, cosine, codes
+        self._centroids = [level.astype(source.dtype) for level in centroids]
+
+    def read_into(self, start: int, out: np.ndarray) -> None:
+        self._source.read_into(start, out)
+        codes = np.asarray(self._codes[start : start + len(out)])
+        step = max(1, _BLOCK_VALUES // self.shape[1])
+        for at in range(0, len(out), step):
+            block = out[at : at + step]
+            if self._cosine:
+                block[:] = unit_rows(block)
+            with np.errstate(over="ignore"):  # An overflow is refused later, by its row.
+                for level, centroids in enumerate(self._centroids):
+                    block -= centroids[codes[at : at + step, level]]
+
+    def __getitem__(self, rows: slice, /) -> np.ndarray:
+        start, stop, _ = rows.indices(self.shape[0])
+        out = np.empty((stop - start, self.shape[1]), self.dtype)
+        self.read_into(start, out)
+        return out
+
+
+def _level(
+    source: Source, metric: Metric, earlier: Sequence[np.ndarray], codes: Any
+) -> tuple[Matrix, Metric]:
+    """The data and the metric of the level that follows the centroids `earlier`."""
+    if not earlier:
+        return source.matrix, metric
+    return _Residuals(source, is_cosine(metric), earlier, codes), "euclidean"
+
+
+def fit_residual(
+    data: MatrixLike,
+    ks: Sequence[int],
+    *,
+    init: str = "k-means++",
+    metric: Metric = "euclidean",
+    checkpoint: str | os.PathLike[str] | None = None,
+    callback: Callable[[Step], object] | None = None,
+    **options: Any,
+) -> ResidualResult:
+    """Gives each row a short code, a semantic id, with one level of clusters for each of `ks`.
+
+        codes = kmeans.fit_residual("items.npy", [256, 256, 256]).codes
+
+    Residuals are worked out as the rows are read, and are stored nowhere.
+
+    Args:
+      data, checkpoint, callback, options: As for `fit`. More levels can be added to a checkpoint later.
+      ks: The number of clusters at each level.
+      init: "k-means++" or "random".
+      metric: Under "cosine" the first level is cosine, and the others are Euclidean on what it leaves of the
+        rows at length one.
+    """
+    if not isinstance(ks, Sequence | np.ndarray) or np.ndim(np.array(ks, object)) != 1 or not len(ks):
+        raise InputError(f"ks is {ks!r}; give the number of clusters at each level, such as [256, 256].")
+    if not isinstance(init, str):
+        raise InputError("init is an array, which cannot serve every level; give 'k-means++' or 'random'.")
+    levels: list[Result] = []
+    with open_matrix(data) as matrix:
+        source = Source(matrix)
+        sizes = [whole_number(f"ks[{i}]", k, minimum=1) for i, k in enumerate(ks)]
+        if max(sizes) > source.rows:
+            raise InputError(
+                f"ks has {max(sizes)}, but the data has only {source.rows} rows; give fewer clusters."
+            )
+        codes = np.zeros((source.rows, len(sizes)), np.int32)
+        for level, k in enumerate(sizes):
+            earlier = [result.centroids for result in levels]
+            first = sum(result.steps for result in levels)
+            if checkpoint is not None:
+                # A level that takes more steps changes the later ones' data and numbers: they start anew.
+                suffix = f"-{digest(np.append(np.concatenate(earlier), first))[:12]}" if earlier else ""
+                options["checkpoint"] = checked_folder(checkpoint) / f"level-{level}{suffix}"
+            relay = functools.partial(_relay, callback, level, first) if callable(callback) else callback
+            rows, level_metric = _level(source, metric, earlier, codes)
+            result = fit(rows, k, init=init, metric=level_metric, callback=relay, **options)
+            codes[:, level] = result.labels
+            levels.append(dataclasses.replace(result, labels=codes[:, level]))
+    return ResidualResult(codes=codes, levels=tuple(levels))
+
+
+def _relay(callback: Callable[[Step], object], level: int, first: int, step: Step) -> None:
+    callback(dataclasses.replace(step, level=level, number=first + step.number))
+
+
+def predict_residual(
+    data: MatrixLike,
+    centroids: Sequence[ArrayLike] | np.ndarray,
+    *,
+    metric: Metric = "euclidean",
+    out: Any = None,
+    return_distances: bool = False,
+    memory_nbytes: int | None = None,
+    chunk_rows: int | None = None,
+    progress: bool = False,
+    implementation: str | None = None,
+) -> Any:
+    """The codes of the rows of `data`, [n, levels], in one pass for each level.
+
+    Args:
+      data, metric, memory_nbytes, chunk_rows, progress, implementation: As for `fit_residual`.
+      centroids: Each level's, [k, d], as in `ResidualResult.centroids`.
+      out: Where to write the codes: an integer array of shape [n, levels], a memory map for instance.
+      return_distances: Whether to return (codes, squared distances from the sums of the codes' centroids).
+    """
+    cosine = is_cosine(metric)
+    if not np.iterable(centroids) or not len(centroids):
+        raise InputError(f"centroids is {centroids!r}; give one array [k, d] for each level.")
+    tuning: dict[str, Any] = {"memory_nbytes": memory_nbytes, "chunk_rows": chunk_rows, "progress": progress}
+    tuning["implementation"] = implementation
+    with open_matrix(data) as matrix:
+        source = Source(matrix)
+        books = [
+            given_centroids(f"centroids[{level}]", values, source.columns, cosine and not level)
+            for level, values in enumerate(centroids)
+        ]
+        out = checked_out(out, (source.rows, len(books)), max(map(len, books)))
+        for level, book in enumerate(books):
+            rows, level_metric = _level(source, metric, books[:level], out)
+            out[:, level], distances = predict(
+                rows, book, metric=level_metric, return_distances=True, **tuning
+            )
+    return (out, distances) if return_distances else out

@@ -1,0 +1,63 @@
+"""Initial centroids."""
+
+import numpy as np
+import pytest
+from sklearn import cluster, datasets
+
+from jaxfront import kmeans
+
+D, K = 20, 8
+
+
+def test_seeding_finds_lone_far_rows_in_data_larger_than_its_sample(implementation, random):
+    x = random.standard_normal((30_000, D), np.float32)
+    far = [5, 12_345, 20_000, 29_999]
+    x[far, range(4)] = 1e9, 1e4, 1e4, 1e4
+    result = kmeans.fit(x, K, max_iter=0, chunk_rows=512, implementation=implementation)
+    assert result.sizes[result.labels[far]].tolist() == [1] * 4
+
+
+def assert_as_good_as_scikit_learn(x, k, **options):
+    ours = [kmeans.fit(x, k, seed=seed, **options).inertia for seed in range(10)]
+    theirs = [cluster.KMeans(k, n_init=1, random_state=seed).fit(x).inertia_ for seed in range(10)]
+    assert len(set(ours)) > 1
+    assert np.median(ours) < np.median(theirs) * 1.005
+
+
+def test_inertia_on_embedded_digits_is_as_good_as_scikit_learns(implementation):
+    pixels = datasets.load_digits().data
+    pixels -= pixels.mean(0)
+    x = (pixels @ np.linalg.svd(pixels, full_matrices=False)[2][:D].T).astype(np.float32)
+    assert_as_good_as_scikit_learn(x, 30, implementation=implementation)
+
+
+def test_inertia_on_uneven_blobs_is_as_good_as_scikit_learns():
+    x = datasets.make_blobs(np.geomspace(20, 1000, 40).astype(int), 6, random_state=0)[0]
+    assert_as_good_as_scikit_learn(x.astype(np.float32), 40)
+
+
+@pytest.mark.large
+def test_inertia_on_gpt2_embeddings_is_as_good_as_scikit_learns(implementation):
+    pytest.importorskip("huggingface_hub")
+    from experiments.kmeans_data import gpt2_embeddings
+
+    assert_as_good_as_scikit_learn(gpt2_embeddings()[::5].copy(), 64, implementation=implementation)
+
+
+def test_batches_of_seeds_put_one_in_each_of_many_clusters(random):
+    k = 1000
+    truth = np.arange(12 * k) % k
+    x = (100 * random.standard_normal((k, D))[truth] + random.standard_normal((12 * k, D))).astype(np.float32)
+    assert kmeans.fit(x, k, max_iter=0).sizes.tolist() == [12] * k
+
+
+def test_as_many_clusters_as_rows_takes_every_row(blobs):
+    assert kmeans.fit(blobs, len(blobs), max_iter=0).sizes.tolist() == [1] * len(blobs)
+
+
+def test_random_init_draws_different_rows_evenly():
+    x = np.arange(10, dtype=np.float32)[:, None]
+    draws = [kmeans.fit(x, 3, init="random", max_iter=0, seed=seed).centroids[:, 0] for seed in range(200)]
+    assert all(len(set(draw)) == 3 for draw in draws)
+    counts = np.bincount(np.concatenate(draws).astype(int))
+    assert np.square(counts - 60).sum() / 60 < 27.9  # Chi-squared with 9 degrees of freedom, p = 0.001.
