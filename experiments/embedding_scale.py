@@ -2,8 +2,8 @@
 
     python -m experiments.embedding_scale
 
-Each size has its own process, which grows a table by lookups, trains it, saves it and restores it. The default
-sizes need 13 GB of memory and 11 GB in the temporary folder.
+Each size has its own process, which grows a table by lookups, trains it, saves it and restores it. The
+default sizes need 13 GB of memory and 11 GB in the temporary folder.
 """
 
 import gc
@@ -81,13 +81,12 @@ def main(_: list[str]) -> None:
     print(f"{'ids':24}" + "".join(f"{size:14,}" for size in sizes))
     for name in results[0]:
         print(f"{name:24}" + "".join(f"{result[name]:14.1f}" for result in results))
-    print(
-        f"The largest table's step takes {results[-1]['ms a step'] / results[0]['ms a step']:.2f}x the smallest's."
-    )
+    ratio = results[-1]["ms a step"] / results[0]["ms a step"]
+    print(f"The largest table's step takes {ratio:.2f}x the smallest's.")
     most = max(value for result in results for name, value in result.items() if name.startswith("bytes"))
     print(
-        f"A row and its state are {_RECORD_NBYTES} bytes. Memory peaks at {most / _BUDGET_NBYTES:.2f}x the budget "
-        f"of 1.3 times that plus 48."
+        f"A row and its state are {_RECORD_NBYTES} bytes. Memory peaks at {most / _BUDGET_NBYTES:.2f}x "
+        "the budget of 1.3 times that plus 48."
     )
 
 

@@ -84,10 +84,9 @@ def main(_: list[str]) -> int:
         f"({ratios.min():.2f}x to {ratios.max():.2f}x by turn)."
     )
     gap = np.abs(table.read(scrambled(watched)) - answer["rows"]).max()
-    print(
-        f"{len(watched)} trained rows {'agree' if gap <= _TOLERANCE else 'DISAGREE'}: they differ by {gap:.1e}."
-    )
-    return 0 if gap <= _TOLERANCE else 1
+    agree = gap <= _TOLERANCE
+    print(f"{len(watched)} trained rows {'agree' if agree else 'DISAGREE'}: they differ by {gap:.1e}.")
+    return 0 if agree else 1
 
 
 if __name__ == "__main__":
