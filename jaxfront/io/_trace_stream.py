@@ -64,6 +64,8 @@ def open_stream(path: str | os.PathLike[str]) -> Iterator[tuple[io.BufferedReade
                 if re.match(mark, head):
                     codec = candidate
                     stream = io.BufferedReader(_Filling(opener(stream)), HEAD_NBYTES)
+            if codec and any(re.match(mark, stream.peek()) for mark, _, _ in _CODECS):
+                raise InputError(f"this is compressed twice; unpack it with {codec} first.")
             yield stream, codec
     except InputError as error:
         raise InputError(f"{name}: {error}") from None

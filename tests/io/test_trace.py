@@ -195,6 +195,7 @@ REFUSED = {
     "one line of ids": (LINES.replace("\n", " "), "one id on a line"),
     "rounded by a spreadsheet": ("id\n5\n9.22337E+18\n", "rounded"),
     "damaged text": (LINES[:900] + "\0" + LINES[900:], "line .* zero byte"),
+    "compressed twice": (gzip.compress(lzma.compress(NOISE)), "twice"),
     "zip": (b"PK\x03\x04" + NOISE, "zip"),
     "json": ('{"id": 1}\n{"id": 2}\n', "JSON"),
 }
