@@ -68,6 +68,22 @@ def _unpack(file: BinaryIO, layout: str) -> tuple[int, ...]:
 
 def _open_npy(file: BinaryIO, reading: Reading, notes: list[str]) -> RowMajor:
     reading.refuse_all_but(what=f"{file.name} is a .npy file")
+    shape, by_column, dtype = _read_npy_header(file, notes)
+    data = DataFile(file, file.name)
+    return _whole(data, (ColumnMajor if by_column else RowMajor)(data, file.tell(), shape, dtype))
+
+
+def load_npy(path: str, notes: list[str]) -> np.ndarray:
+    """A whole array of any shape. Unlike `numpy.load`, it checks the header's claim first."""
+    with open(path, "rb") as file:
+        shape, by_column, dtype = _read_npy_header(file, notes)
+        data = DataFile(file, path)
+        count = math.prod(shape) if min(shape, default=0) >= 0 else -1
+        values = _whole(data, RowMajor(data, file.tell(), (count, 1), dtype))[:]
+    return values.reshape(shape, order="F" if by_column else "C")
+
+
+def _read_npy_header(file: BinaryIO, notes: list[str]) -> tuple[tuple[int, ...], bool, np.dtype]:
     try:
         old = np.lib.format.read_magic(file) == (1, 0)
         read_header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
@@ -79,8 +95,7 @@ def _open_npy(file: BinaryIO, reading: Reading, notes: list[str]) -> RowMajor:
     if dtype == np.dtype("V2"):
         dtype = np.dtype(ml_dtypes.bfloat16)
         notes.append("Read the two-byte values of no type as bfloat16, which numpy.save stores that way.")
-    data = DataFile(file, file.name)
-    return _whole(data, (ColumnMajor if by_column else RowMajor)(data, file.tell(), shape, dtype))
+    return shape, by_column, dtype
 
 
 def _open_bin(file: BinaryIO, reading: Reading, notes: list[str]) -> RowMajor:

@@ -136,10 +136,24 @@ class RowMajor(StoredMatrix):
             records = buffer[: len(out) - done]
             self._file.read_into(self._offset + (start + done) * self._stride, records)
             self._check_prefixes(records[:, : self.prefix_nbytes], start + done)
-            out[done : done + step] = records[:, self.prefix_nbytes :].view(self.dtype)
+            _convert(records[:, self.prefix_nbytes :].view(self.dtype), out[done : done + step])
 
     def _check_prefixes(self, prefixes: np.ndarray, first_row: int) -> None:
         """For formats whose rows have a prefix."""
+
+
+def _convert(values: np.ndarray, out: np.ndarray) -> None:
+    if values.dtype == np.float16 and out.dtype == np.float32:
+        # NumPy converts these one at a time. Instead, move each one's sign, exponent and fraction to their
+        # places in a float32, and make up for the exponents' biases. Infinity and NaN become 2**16 or more.
+        bits = out.view(np.int32)
+        bits[:] = values.view(np.int16)
+        bits <<= 13
+        bits &= ~(0b111 << 28)
+        out *= 2.0 ** (127 - 15)
+        if max(out.max(), -out.min()) < 2**16:
+            return
+    out[:] = values
 
 
 class ColumnMajor(RowMajor):

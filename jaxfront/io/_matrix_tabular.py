@@ -1,15 +1,13 @@
 """Parquet and text as matrices.
 
 Neither can be read from a given row on, and decoding is slower than a pass of KMeans. So they are decoded
-once, block by block, into a temporary file that has no name and so cannot outlive the process.
+once, block by block, into a temporary file.
 """
 
 from __future__ import annotations
 
 import contextlib
 import itertools
-import os
-import tempfile
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -18,39 +16,30 @@ import numpy as np
 from jaxfront._errors import InputError
 from jaxfront.io import _matrix_columns
 from jaxfront.io._columns import Block, Tabular, shown
-from jaxfront.io._matrix_rows import DataFile, Reading, RowMajor, common_dtype, widened
+from jaxfront.io._matrix_rows import Reading, RowMajor, common_dtype, widened
 from jaxfront.io._numbers import NumberParser
+from jaxfront.io._scratch import open_scratch
 from jaxfront.io._tabular import open_tabular
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_FOLDER_ON_DISK = "/var/tmp"  # /tmp is often held in memory.
-
 
 @contextlib.contextmanager
 def decoded_tables(paths: Sequence[str], reading: Reading, notes: list[str]) -> Iterator[dict[str, RowMajor]]:
     """Yields the matrix of each file that has rows. They all take the columns chosen for the first."""
-    on_disk = "TMPDIR" not in os.environ and os.access(_FOLDER_ON_DISK, os.W_OK)
-    folder = _FOLDER_ON_DISK if on_disk else tempfile.gettempdir()
-    decoder, extents = _Decoder(reading, notes), {}
-    with tempfile.TemporaryFile(dir=folder, buffering=0) as copy:
+    decoder, extents, end = _Decoder(reading, notes), {}, 0
+    with open_scratch(paths[0]) as scratch:
         for path in paths:
-            offset, rows = copy.tell(), 0
+            offset, rows = end, 0
             with contextlib.closing(decoder.matrices(path)) as blocks:
                 for block in blocks:
-                    try:
-                        block.tofile(copy)
-                    except OSError as error:
-                        raise OSError(
-                            f"There is no room in {folder} for the decoded rows of {path} ({error}). "
-                            "Set TMPDIR to a folder on a larger disk."
-                        ) from error
-                    rows += len(block)
+                    scratch.write(end, block)
+                    end, rows = end + block.nbytes, rows + len(block)
                     extents[path] = (offset, (rows, block.shape[1]), block.dtype)
         if not extents:
             raise InputError(f"{paths[0]}: it has column names and no rows; give a file that has rows.")
-        file = DataFile(copy, f"the decoded copy of {paths[0]}")
+        file = scratch.written()
         yield {path: RowMajor(file, *extent) for path, extent in extents.items()}
 
 

@@ -117,6 +117,15 @@ def test_converting_takes_a_small_buffer_whatever_the_chunk(tmp_path, name):
     assert (out == x).all()
 
 
+def test_every_float16_is_converted_as_numpy_does_it(tmp_path):
+    x = np.arange(2**16, dtype=np.uint16).view(np.float16).reshape(-1, 1024)  # Two rows are not finite.
+    out = np.empty(x.shape, np.float32)
+    with open_matrix(save(tmp_path / "x.npy", x)) as matrix:
+        for row in range(len(x)):
+            matrix.read_into(row, out[row : row + 1])
+    assert out.tobytes() == x.astype(np.float32).tobytes()
+
+
 def test_rows_beyond_4_gib_are_found(tmp_path):
     rows = 2**31 + 5
     with (tmp_path / "x.u8bin").open("wb") as file:  # Sparse, so it takes no room.

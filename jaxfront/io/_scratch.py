@@ -1,0 +1,45 @@
+"""Room on disk for rows that cannot be read where they lie."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import numpy as np
+
+from jaxfront.io._matrix_rows import DataFile
+
+_FOLDER_ON_DISK = "/var/tmp"  # /tmp is often held in memory.
+
+
+class Scratch:
+    """A temporary file that has no name, and so cannot outlive the process."""
+
+    def __init__(self, file: BinaryIO, folder: str, source: str) -> None:
+        self._file, self._folder, self._source = file, folder, source
+
+    def write(self, offset: int, rows: np.ndarray) -> None:
+        rest = rows.reshape(-1).view(np.uint8).data
+        try:
+            while rest:
+                nbytes = os.pwrite(self._file.fileno(), rest[: 1 << 30], offset)
+                rest, offset = rest[nbytes:], offset + nbytes
+        except OSError as error:
+            raise OSError(
+                f"There is no room in {self._folder} for a copy of the rows of {self._source} "
+                f"({error.strerror}). Set TMPDIR to a folder on a larger disk."
+            ) from error
+
+    def written(self) -> DataFile:
+        """The file, for reading until the next `write`."""
+        return DataFile(self._file, f"the copy of {self._source}")
+
+
+@contextlib.contextmanager
+def open_scratch(source: str) -> Iterator[Scratch]:
+    """`source` is what will be copied, for messages."""
+    on_disk = "TMPDIR" not in os.environ and os.access(_FOLDER_ON_DISK, os.W_OK)
+    folder = _FOLDER_ON_DISK if on_disk else tempfile.gettempdir()
+    with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+        yield Scratch(file, folder, source)
