@@ -37,6 +37,7 @@ class Tabular:
         notes: What was skipped or inferred. Reading blocks may add to it.
         delimiter: What separates the cells, if this is text.
         types: The columns' types, if it is not.
+        index_names: The columns that the file itself calls its index.
     """
 
     names: Sequence[str] | None
@@ -45,6 +46,7 @@ class Tabular:
     notes: list[str]
     delimiter: str | None = None
     types: Sequence[pa.DataType] | None = None
+    index_names: Sequence[str] = ()
 
     def find(self, column: str | int, flag: str) -> int:
         """Returns the index of the column with this name or, failing that, this 1-based position."""

@@ -82,4 +82,5 @@ def open_matrix(
 def _with_keywords(message: str) -> str:
     """The readers name the command's flags, where a Python caller has keywords."""
     message = message.replace(" --header or --noheader", " --header=True or False")
+    message = message.replace(" --noheader", " --header=False")
     return _FLAG.sub(r"open_matrix's \1=", message)

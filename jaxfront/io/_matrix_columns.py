@@ -121,6 +121,8 @@ def _is_dimension(table: Tabular, index: int, column: pa.Array) -> bool:
     import pyarrow.compute as pc
 
     name = table.names[index].strip() if table.names else None
+    if name in table.index_names:
+        return False
     # A nameless column is an index only where pandas and R put one.
     if (
         name is not None

@@ -4,12 +4,15 @@ import contextlib
 import glob
 import os
 import re
-from collections.abc import Iterator
+import stat
+from collections.abc import Callable, Iterator
 
 from jaxfront._errors import InputError
+from jaxfront.io._checkpoint import MANIFEST
 from jaxfront.io._columns import listed
 from jaxfront.io._matrix_binary import OPENERS, binary_opener, suffix_of
 from jaxfront.io._matrix_rows import Reading, Stacked, StoredMatrix
+from jaxfront.io._matrix_table import open_table
 from jaxfront.io._matrix_tabular import decoded_tables
 
 _TABULAR_SUFFIXES = (".parquet", ".pq", ".csv", ".tsv")
@@ -22,33 +25,53 @@ _ONE_OF = re.compile(r"\d+-of-(\d+)\.")
 
 
 @contextlib.contextmanager
-def open_stored(path: str | os.PathLike[str], reading: Reading, notes: list[str]) -> Iterator[StoredMatrix]:
-    """Opens a file, a folder of shards or a pattern. `notes` gets what was left out or guessed."""
-    found: list[str] = []
+def open_stored(
+    path: str | os.PathLike[str],
+    reading: Reading,
+    notes: list[str],
+    advance: Callable[[int], object] = lambda rows: None,
+) -> Iterator[StoredMatrix]:
+    """Opens a file, a folder of shards, a pattern or a saved table.
+
+    `notes` gets what was left out or guessed. `advance` is told of rows that are decoded while it opens.
+    """
+    name = os.fspath(path)
     with contextlib.ExitStack() as stack:
         try:
-            paths = _shard_paths(os.fspath(path), notes)
-            shards: dict[str, StoredMatrix] = {}
-            for shard in filter(os.path.isfile, paths):  # Looking into a pipe would use up its start.
-                file = stack.enter_context(open(shard, "rb"))
-                start = os.pread(file.fileno(), 512, 0)
-                if opener := binary_opener(shard, start):
-                    shards[shard] = opener(file, reading, found)
-                else:
-                    _refuse_other_formats(shard, start)
-                if len(paths) > 1:
-                    file.close()
-            if tables := [shard for shard in paths if shard not in shards]:
-                for shard in tables:
-                    os.stat(shard)
-                shards |= stack.enter_context(decoded_tables(tables, reading, found))
+            if os.path.isfile(os.path.join(name, MANIFEST)):
+                matrix: StoredMatrix = stack.enter_context(open_table(name, reading))
+            else:
+                shards = _open_shards(stack, _shard_paths(name, notes), reading, notes, advance)
+                matrix = Stacked(shards) if len(shards) > 1 else shards.popitem()[1]
         except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
             raise InputError(f"Cannot read {error.filename}: {error.strerror}. Check the path.") from error
-        notes += dict.fromkeys(found)
-        ordered = {shard: shards[shard] for shard in paths if shard in shards}
-        matrix = Stacked(ordered) if len(ordered) > 1 else ordered.popitem()[1]
-        matrix.name = os.fspath(path)
+        notes[:] = dict.fromkeys(notes)  # Shards are alike.
+        matrix.name = name
         yield matrix
+
+
+def _open_shards(
+    stack: contextlib.ExitStack,
+    paths: list[str],
+    reading: Reading,
+    notes: list[str],
+    advance: Callable[[int], object],
+) -> dict[str, StoredMatrix]:
+    shards: dict[str, StoredMatrix] = {}
+    for path in paths:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            continue  # Looking into a pipe would use up its start.
+        file = stack.enter_context(open(path, "rb"))  # noqa: SIM115
+        start = os.pread(file.fileno(), 512, 0)
+        if opener := binary_opener(path, start):
+            shards[path] = opener(file, reading, notes)
+        else:
+            _refuse_other_formats(path, start)
+        if len(paths) > 1:
+            file.close()
+    if tabular := [path for path in paths if path not in shards]:
+        shards |= stack.enter_context(decoded_tables(tabular, reading, notes, advance))
+    return {path: shards[path] for path in paths if path in shards}
 
 
 def _refuse_other_formats(name: str, start: bytes) -> None:

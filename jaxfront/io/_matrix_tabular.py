@@ -26,7 +26,9 @@ if TYPE_CHECKING:
 
 
 @contextlib.contextmanager
-def decoded_tables(paths: Sequence[str], reading: Reading, notes: list[str]) -> Iterator[dict[str, RowMajor]]:
+def decoded_tables(
+    paths: Sequence[str], reading: Reading, notes: list[str], advance: Callable[[int], object]
+) -> Iterator[dict[str, RowMajor]]:
     """Yields the matrix of each file that has rows. They all take the columns chosen for the first."""
     decoder, extents, end = _Decoder(reading, notes), {}, 0
     with open_scratch(paths[0]) as scratch:
@@ -37,6 +39,7 @@ def decoded_tables(paths: Sequence[str], reading: Reading, notes: list[str]) -> 
                     scratch.write(end, block)
                     end, rows = end + block.nbytes, rows + len(block)
                     extents[path] = (offset, (rows, block.shape[1]), block.dtype)
+                    advance(len(block))
         if not extents:
             raise InputError(f"{paths[0]}: it has column names and no rows; give a file that has rows.")
         file = scratch.written()

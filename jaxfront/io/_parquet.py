@@ -27,7 +27,17 @@ def open_parquet(file: BinaryIO, notes: list[str]) -> Tabular:
         # A buffer, so that a row group of any size is read piece by piece. Each column gets its own.
         parquet = pq.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True)
         names, types = parquet.schema_arrow.names, parquet.schema_arrow.types
-    return Tabular(names, len(names), functools.partial(_blocks, parquet, names), notes, types=types)
+    blocks = functools.partial(_blocks, parquet, names)
+    return Tabular(names, len(names), blocks, notes, types=types, index_names=_pandas_index(parquet))
+
+
+def _pandas_index(parquet: pq.ParquetFile) -> list[str]:
+    try:
+        return [
+            name for name in parquet.schema_arrow.pandas_metadata["index_columns"] if isinstance(name, str)
+        ]
+    except (TypeError, KeyError, ValueError):  # It is not from pandas.
+        return []
 
 
 def _blocks(parquet: pq.ParquetFile, names: list[str], indices: Sequence[int]) -> Iterator[Block]:

@@ -277,6 +277,15 @@ def test_parquet_that_is_no_matrix_is_refused(read, monkeypatch, column, message
         read({"v": column, "w": X[:, 0]}, select="v,w")
 
 
+def test_a_named_index_of_pandas_is_no_dimension(read):
+    file = io.BytesIO()
+    metadata = {"pandas": '{"index_columns": ["film"]}'}
+    pq.write_table(pa.table({**COLUMNS, "film": [7, 3, 9, 4]}, metadata=metadata), file)
+    x, notes = read(file.getvalue())
+    np.testing.assert_array_equal(x, F32, strict=True)
+    assert "4 'film'; open_matrix's select=" in notes
+
+
 def test_wide_parquet_comes_in_blocks_of_fewer_rows(tmp_path, monkeypatch):
     monkeypatch.setattr(_parquet, "_BLOCK_VALUES", 1000)
     pq.write_table(pa.table({"id": range(50), "v": list(np.ones((50, 100)))}), tmp_path / "x")
