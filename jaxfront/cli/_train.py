@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Any
 
-from jaxfront._errors import InputError
 from jaxfront.cli._command import Command, Outcome, OutputFlags
 from jaxfront.runs._flags import Role, option
 from jaxfront.runs._options import TrainOptions
@@ -75,9 +74,8 @@ def _run(flags: Flags) -> Outcome:
     from jaxfront.runs._train import read_data, train
     from jaxfront.runs._workdir import Workdir
 
-    if not flags.workdir:
-        raise InputError("--workdir is empty. Give a folder.")
-    results = train(flags, read_data(flags), Workdir(flags.workdir))
+    workdir = Workdir(flags.workdir)
+    results = train(flags, read_data(flags), workdir)
     return Outcome({**results, "workdir": flags.workdir}, _summary(results, flags.workdir))
 
 

@@ -79,6 +79,11 @@ def stored(options: Any) -> dict[str, Any]:
     return {name: getattr(options, name) for name in with_role(options, *set(Role) - {Role.INVOCATION})}
 
 
+def storable_delimiter(delimiter: str | None) -> str | None:
+    """A flagfile's lines lose the spaces at their ends."""
+    return delimiter and {"\t": "tab", " ": "space"}.get(delimiter, delimiter)
+
+
 def as_flagfile(options: Any) -> str:
     """A flagfile that gives these options again."""
     lines = []

@@ -1,4 +1,4 @@
-"""The training loop's clock, and `metrics.jsonl`."""
+"""The training loop's clock, and the logs with a line of JSON for a step, such as `metrics.jsonl`."""
 
 import contextlib
 import dataclasses

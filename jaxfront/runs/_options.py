@@ -7,7 +7,7 @@ from typing import Self
 
 from jaxfront._cache_layout import POLICIES, WAYS
 from jaxfront._errors import InputError
-from jaxfront.runs._flags import Role, option
+from jaxfront.runs._flags import Role, option, storable_delimiter
 
 _DEFAULT_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 12, 3000, 30_000
 
@@ -82,7 +82,7 @@ class TrainOptions:
             data=self.data and os.path.abspath(self.data),
             user_column=self.user_column and self.user_column.strip(),
             item_column=self.item_column and self.item_column.strip(),
-            delimiter=self.delimiter and {"\t": "tab", " ": "space"}.get(self.delimiter, self.delimiter),
+            delimiter=storable_delimiter(self.delimiter),
             steps=self.steps or min(max(steps, _FEWEST_STEPS), _MOST_STEPS),
             clusters=self.clusters or min(max(items // 4, 1), 64),
             cache_rows=self.cache_rows or max((users + items) // 4 // WAYS, 1) * WAYS,

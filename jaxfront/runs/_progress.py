@@ -5,7 +5,12 @@ from typing import Any
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    """Writes a line, above any progress bar."""
+    if "tqdm" in sys.modules:
+        sys.modules["tqdm"].tqdm.write(message, file=sys.stderr)
+    else:
+        print(message, file=sys.stderr)
+    sys.stderr.flush()
 
 
 def progress(what: str, **options: Any) -> Any:

@@ -51,13 +51,14 @@ def train(options: TrainOptions, data: Interactions, workdir: Workdir) -> dict[s
     users, items = len(data.user_names), len(data.item_names)
     options = options.settled(users=users, items=items, train_pairs=len(pairs.train))
     environment, input = describe_environment(), {"source": data.source, "sha256": data.checksum()}
-    with workdir.claim("train", options, input):
+    with workdir.claim("train", options, input, [workdir.clusters]):
         results = workdir.stored_results()
         if results is not None and results["steps"] == options.steps and workdir.clusters.exists():
             say(f"The run in {workdir.path} is finished. These are its stored results.")
             return results
         trainer = Trainer(options, pairs, workdir.checkpoint)
-        _announce_resume(trainer, workdir, environment)
+        if trainer.table.step:
+            workdir.announce_resume(trainer.table.step, environment)
         workdir.begin("train", options, input, environment)
         results = {
             "data": data.source,
@@ -71,16 +72,6 @@ def train(options: TrainOptions, data: Interactions, workdir: Workdir) -> dict[s
         }
         workdir.write_results(results)
         return results
-
-
-def _announce_resume(trainer: Trainer, workdir: Workdir, now: dict[str, Any]) -> None:
-    if trainer.table.step:
-        say(f"Resuming from step {trainer.table.step:,}")
-        was = workdir.description()["environment"]
-        for name in [name for name in now if was.get(name) != now[name]]:
-            say(
-                f"Warning: {name} was {was.get(name)!r} and is {now[name]!r}, so a rerun may give other bits."
-            )
 
 
 def _run(

@@ -4,6 +4,8 @@ import dataclasses
 import filecmp
 import shutil
 import tempfile
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import optax
 
@@ -11,48 +13,66 @@ from jaxfront import determinism, embedding
 from jaxfront._errors import InputError
 from jaxfront.determinism._diff import Comparison, Difference
 from jaxfront.determinism._digest import hex_digest
+from jaxfront.runs._cluster import cluster
+from jaxfront.runs._cluster_input import open_input
+from jaxfront.runs._cluster_options import ClusterOptions
 from jaxfront.runs._options import TrainOptions
 from jaxfront.runs._progress import say
 from jaxfront.runs._train import read_data, table_digest, train
 from jaxfront.runs._workdir import Workdir
 
-# The results that are decided by the flags and the data. The others describe speed.
-_REPEATABLE = ("auc", "recall", "popularity_auc", "popularity_recall", "inertia", "table_digest")
+Results = dict[str, Any]
+
+
+class _Job(NamedTuple):
+    """What there is to check about one command's runs.
+
+    Attributes:
+        options: The dataclass of its flags.
+        repeatable: The results that the flags and the data decide. The others describe speed.
+        files: Given the workdir and its results, the names of the files that must have the rerun's bytes.
+        rerun: Given the options, the workdir and an empty one, the new results and any faults of its own.
+    """
+
+    options: type
+    repeatable: tuple[str, ...]
+    files: Callable[[Workdir, Results], list[str]]
+    rerun: Callable[[Any, Workdir, Workdir], tuple[Results, list[str]]]
 
 
 def verify(workdir: Workdir, *, data_path: str | None = None) -> Comparison:
     """Writes nothing in `workdir`. The rerun has a temporary folder, which is kept if it differs."""
-    source = workdir.description()["input"]
-    results = workdir.stored_results()
+    command = workdir.description()["command"]
+    if command not in _JOBS:
+        raise InputError(f"{workdir.path} holds a run of {command!r}, which this release cannot rerun.")
+    job, results = _JOBS[command], workdir.stored_results()
     if results is None:
         raise InputError(
             f"The run in {workdir.path} is not finished. Finish it with: "
-            f"jaxfront train --workdir={workdir.path} --flagfile={workdir.flags}"
+            f"jaxfront {command} --workdir={workdir.path} --flagfile={workdir.flags}"
         )
-    for path in (workdir.fingerprints, workdir.clusters):
+    files = [workdir.path / name for name in job.files(workdir, results)]
+    for path in (workdir.fingerprints, *files):
         if not path.exists():
             raise InputError(f"{path} is missing, so the run cannot be checked. Use an intact copy.")
-    options = workdir.stored_options(TrainOptions)
-    stored_table = _checkpoint_digest(workdir)
-    options = dataclasses.replace(options, data=data_path or options.data, checkpoint_every=0)
-    data = read_data(options)
-    if data.checksum() != source["sha256"]:
-        remedy = "Give the original with --data." if options.data else "Use the Python that made the run."
-        raise InputError(f"The data, {data.source}, is not what the run in {workdir.path} read. {remedy}")
+    options: Any = workdir.stored_options(job.options)
+    options = dataclasses.replace(options, data=data_path or options.data)
 
     rerun, keep = Workdir(tempfile.mkdtemp(prefix="jaxfront-verify-")), False
     try:
-        again = train(options, data, rerun)
+        again, own_faults = job.rerun(options, workdir, rerun)
         comparison = determinism.diff(workdir.fingerprints, rerun.fingerprints)
         faults = [
             f"{name} in {workdir.results} is {results[name]}, and the rerun's is {again[name]}"
-            for name in _REPEATABLE
+            for name in job.repeatable
             if results[name] != again[name]
         ]
-        if stored_table != again["table_digest"]:
-            faults.append(f"the table in {workdir.checkpoint} is not the rerun's")
-        if not filecmp.cmp(workdir.clusters, rerun.clusters, shallow=False):
-            faults.append(f"{workdir.clusters} is not the rerun's")
+        faults += own_faults
+        faults += [
+            f"{path} is not the rerun's"
+            for path in files
+            if not filecmp.cmp(path, rerun.path / path.name, shallow=False)
+        ]
         if comparison.identical and faults:
             first = Difference(reason=f"the fingerprints agree, but {faults[0]}")
             comparison = dataclasses.replace(comparison, identical=False, first=first)
@@ -65,6 +85,46 @@ def verify(workdir: Workdir, *, data_path: str | None = None) -> Comparison:
             shutil.rmtree(rerun.path)
 
 
+def _check_input(workdir: Workdir, source: str, sha256: str, remedy: str) -> None:
+    if sha256 != workdir.description()["input"]["sha256"]:
+        raise InputError(f"The data, {source}, is not what the run in {workdir.path} read. {remedy}")
+
+
+def _rerun_train(options: TrainOptions, workdir: Workdir, rerun: Workdir) -> tuple[Results, list[str]]:
+    stored_table = _checkpoint_digest(workdir)
+    data = read_data(options)
+    remedy = "Give the original with --data." if options.data else "Use the Python that made the run."
+    _check_input(workdir, data.source, data.checksum(), remedy)
+    again = train(dataclasses.replace(options, checkpoint_every=0), data, rerun)
+    is_same = stored_table == again["table_digest"]
+    return again, [] if is_same else [f"the table in {workdir.checkpoint} is not the rerun's"]
+
+
 def _checkpoint_digest(workdir: Workdir) -> str:
     table = embedding.Table.restore(workdir.checkpoint, cache_rows=1, optimizer=optax.adagrad(0.0))
     return hex_digest(table_digest(table))
+
+
+def _rerun_cluster(options: ClusterOptions, workdir: Workdir, rerun: Workdir) -> tuple[Results, list[str]]:
+    stored = workdir.description()["flags"]
+    if stored["weights"] == stored["data"]:  # One file, which may have moved.
+        options = dataclasses.replace(options, weights=options.data)
+    with open_input(options) as data:
+        _check_input(workdir, data.source, data.sha256, "Give the original with --data.")
+        return cluster(data, rerun), []
+
+
+_JOBS = {
+    "train": _Job(
+        TrainOptions,
+        ("auc", "recall", "popularity_auc", "popularity_recall", "inertia", "table_digest"),
+        lambda workdir, results: [workdir.clusters.name],
+        _rerun_train,
+    ),
+    "cluster": _Job(
+        ClusterOptions,
+        ("inertia", "iterations", "levels", "digest"),
+        lambda workdir, results: results["files"],
+        _rerun_cluster,
+    ),
+}

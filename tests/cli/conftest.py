@@ -2,6 +2,9 @@ import contextlib
 import io
 import json
 import os
+import signal
+import subprocess
+import sys
 import types
 
 import numpy as np
@@ -30,6 +33,34 @@ def run(*arguments):
 @pytest.fixture(scope="session")
 def jaxfront():
     return run
+
+
+# Runs the command, and kills it just before the given rename: the moment at which a file would commit.
+KILLED_RUN = """
+import os, signal, sys
+from jaxfront.cli._main import main
+name, count, replace = sys.argv[1], int(sys.argv[2]), os.replace
+def fatal_replace(source, target):
+    global count
+    count -= os.path.basename(target) == name
+    if count == 0:
+        os.kill(os.getpid(), signal.SIGKILL)
+    replace(source, target)
+os.replace = fatal_replace
+main(sys.argv[3:])
+"""
+
+
+@pytest.fixture(scope="session")
+def killed():
+    def killed(name, count, *arguments):
+        """Returns what the command wrote to standard error."""
+        command = [sys.executable, "-c", KILLED_RUN, name, str(count), *arguments]
+        outcome = subprocess.run(command, capture_output=True, text=True)
+        assert outcome.returncode == -signal.SIGKILL, outcome.stderr
+        return outcome.stderr
+
+    return killed
 
 
 @pytest.fixture(scope="session")

@@ -48,7 +48,7 @@ def test_a_fault_of_ours_gets_status_3(jaxfront, monkeypatch):
     assert "Traceback" in outcome.err
 
 
-@pytest.mark.parametrize("command", [[], ["train"], ["verify"], ["diff"]])
+@pytest.mark.parametrize("command", [[], ["train"], ["cluster"], ["verify"], ["diff"]])
 def test_help_imports_nothing_heavy(command):
     arguments = [sys.executable, "-X", "importtime", "-m", "jaxfront", *command, "--help"]
     outcome = subprocess.run(arguments, capture_output=True, text=True, check=True)

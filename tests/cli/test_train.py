@@ -1,9 +1,6 @@
 import csv
 import json
 import shutil
-import signal
-import subprocess
-import sys
 
 import numpy as np
 import optax
@@ -97,23 +94,7 @@ def test_a_finished_run_is_reported_and_left_alone(jaxfront, finished, small):
     assert contents(finished.workdir) == before
 
 
-# Runs the command, and kills it just before the given rename: the moment at which a file would commit.
-KILLED_RUN = """
-import os, signal, sys
-from jaxfront.cli._main import main
-name, count, replace = sys.argv[1], int(sys.argv[2]), os.replace
-def fatal_replace(source, target):
-    global count
-    count -= os.path.basename(target) == name
-    if count == 0:
-        os.kill(os.getpid(), signal.SIGKILL)
-    replace(source, target)
-os.replace = fatal_replace
-main(sys.argv[3:])
-"""
-
-
-def test_a_run_killed_again_and_again_ends_on_the_same_bits(jaxfront, finished, small, tmp_path):
+def test_a_run_killed_again_and_again_ends_on_the_same_bits(jaxfront, killed, finished, small, tmp_path):
     command = ["train", f"--workdir={tmp_path}", *small]
     for name, count in [
         ("flags.txt", 1),
@@ -121,16 +102,13 @@ def test_a_run_killed_again_and_again_ends_on_the_same_bits(jaxfront, finished, 
         ("checkpoint.json", 2),
         ("results.json", 1),
     ]:
-        killed = subprocess.run(
-            [sys.executable, "-c", KILLED_RUN, name, str(count), *command], capture_output=True
-        )
-        assert killed.returncode == -signal.SIGKILL, killed.stderr
+        stderr = killed(name, count, *command)
         assert "not finished" in jaxfront("verify", tmp_path).err
         for log in ("metrics.jsonl", "fingerprints.jsonl"):
             if name == "checkpoint.json":
                 with (tmp_path / log).open("ab") as file:
                     file.write(b'{"step": 1')
-    assert b"Resuming from step 50\n" in killed.stderr
+    assert "Resuming from step 50\n" in stderr
     assert jaxfront(*command, "--json").results["table_digest"] == finished.results["table_digest"]
     assert jaxfront("diff", finished.workdir, tmp_path).status == 0
 
