@@ -1,0 +1,120 @@
+"""Times the readers of users' files, and takes their peak memory, beside readers that load a file whole.
+
+    python -m experiments.reading [CASE ...]
+
+Each file is written to a temporary folder and read from the page cache, and each reader has its own process.
+"""
+
+import concurrent.futures
+import multiprocessing
+import resource
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv, parquet
+
+from jaxfront.io._interactions import read_interactions
+from jaxfront.io._matrix import open_matrix
+
+ROWS, CSV_ROWS, COLUMNS, CHUNK_ROWS = 1_000_000, 200_000, 256, 32_768
+PAIRS, USERS, ITEMS = 50_000_000, 5_000_000, 1_000_000
+
+
+def normal(rows: int) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal((rows, COLUMNS), np.float32)
+
+
+def by_column(rows: int) -> pa.Table:
+    return pa.table({f"x{j}": column for j, column in enumerate(normal(rows).T)})
+
+
+def write(case: str, path: Path) -> None:
+    match case:
+        case "float32.npy" | "float16.npy":
+            np.save(path, normal(ROWS).astype(path.stem))
+        case "float32.fvecs":
+            np.hstack([np.full((ROWS, 1), COLUMNS, np.int32), normal(ROWS).view(np.int32)]).tofile(path)
+        case "lists.parquet":
+            lists = pa.FixedSizeListArray.from_arrays(normal(ROWS).ravel(), COLUMNS)
+            parquet.write_table(pa.table({"vector": lists}), path)
+        case "columns.parquet":
+            parquet.write_table(by_column(ROWS), path)
+        case "matrix.csv":
+            csv.write_csv(by_column(CSV_ROWS), path)
+        case "interactions.csv":
+            random = np.random.default_rng(0)
+            pairs = {"user": random.integers(USERS, size=PAIRS), "item": random.integers(ITEMS, size=PAIRS)}
+            csv.write_csv(pa.table(pairs), path)
+
+
+def read(case: str, path: Path) -> int:
+    """Opens the file, and reads every row as float32 into one buffer."""
+    if case == "interactions.csv":
+        return len(read_interactions(path).users)
+    chunk = np.empty((CHUNK_ROWS, COLUMNS), np.float32)
+    with open_matrix(path) as matrix:
+        for start in range(0, matrix.shape[0], CHUNK_ROWS):
+            matrix.read_into(start, chunk[: matrix.shape[0] - start])
+        return matrix.shape[0]
+
+
+def read_whole(case: str, path: Path) -> int:
+    """NumPy's or Arrow's way to the same result, on one thread."""
+    if path.suffix == ".npy":
+        return len(np.load(path).astype(np.float32, copy=False))
+    if path.suffix == ".fvecs":
+        return len(np.fromfile(path, np.float32).reshape(-1, COLUMNS + 1)[:, 1:].copy())
+    if path.suffix == ".parquet":
+        table = parquet.read_table(path, use_threads=False)
+    elif case == "matrix.csv":
+        table = csv.read_csv(path, csv.ReadOptions(use_threads=False))
+    else:
+        as_text = csv.ConvertOptions(column_types={"user": pa.string(), "item": pa.string()})
+        table = csv.read_csv(path, csv.ReadOptions(use_threads=False), convert_options=as_text)
+        return min(len(column.dictionary_encode()) for column in table.columns)
+    if case == "lists.parquet":
+        return len(table["vector"].combine_chunks().flatten().to_numpy().reshape(-1, COLUMNS))
+    return len(np.stack([column.to_numpy() for column in table.columns], axis=1, dtype=np.float32))
+
+
+def measure(reader, case: str, path: Path) -> tuple[int, float, float]:
+    """Rows, seconds, and the process's peak resident MiB."""
+    start = time.perf_counter()
+    rows = reader(case, path)
+    seconds = time.perf_counter() - start
+    unit_nbytes = 1 if sys.platform == "darwin" else 1024
+    return rows, seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit_nbytes / 2**20
+
+
+def in_new_process(function, *arguments):
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+CASES = (
+    *("float32.npy", "float16.npy", "float32.fvecs", "lists.parquet", "columns.parquet"),
+    *("matrix.csv", "interactions.csv"),
+)
+
+
+def main(cases: list[str]) -> None:
+    if unknown := set(cases) - set(CASES):
+        sys.exit(f"There is no case {min(unknown)}. Choose from {', '.join(CASES)}.")
+    print("| File | MiB | Seconds | Peak MiB | Whole: seconds | Whole: peak MiB |\n|---|---|---|---|---|---|")
+    for case in cases or CASES:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, case)
+            in_new_process(write, case, path)
+            ours, whole = (in_new_process(measure, reader, case, path) for reader in (read, read_whole))
+            if ours[0] != whole[0]:
+                sys.exit(f"{case}: the readers found {ours[0]:,} and {whole[0]:,} rows.")
+            figures = " | ".join(f"{seconds:.2f} | {mib:,.0f}" for _, seconds, mib in (ours, whole))
+            print(f"| `{case}` | {path.stat().st_size / 2**20:,.0f} | {figures} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
