@@ -27,7 +27,13 @@ class CpuCache:
         self.records = _aligned_zeros(buckets * WAYS, width)
 
     def lookup(self, keys: np.ndarray, counts: np.ndarray, tick: Tick) -> np.ndarray:
-        return ops.lookup(self._directory, keys, counts, tick, self._policy)
+        slots = np.empty(len(keys), np.int64)
+
+        def probe(part: slice) -> None:  # The keys are distinct, so each writes a slot of its own.
+            slots[part] = ops.lookup(self._directory, keys[part], counts[part], tick, self._policy)
+
+        in_shares(self.team, len(keys), WAYS // 2, probe)
+        return slots
 
     def admit(
         self,

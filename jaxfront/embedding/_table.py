@@ -97,8 +97,6 @@ class Table:
             overflow=Overflow.of(host_rows, disk),
         )
         self._checkpoints = _checkpoint.Checkpoints(self._tiers)
-        # The last lookup's keys and their places, which spare its update a search.
-        self._last_lookup: tuple[np.ndarray, np.ndarray] | None = None
         self._shared = self._optimizer.initial_shared
         self._step = 0
         self._features, self._tickets, self._lock = Features(), Tickets(), threading.RLock()
@@ -164,15 +162,11 @@ class Table:
         return Batch(jax.device_put(rows), positions, request.bags, distinct.keys, Tickets.READ_ONLY)
 
     def _serve(self, request: Request, distinct: Distinct, start: float) -> Batch:
-        keys, tiers = distinct.keys, self._tiers
         with self._changing():
-            places, ticket = tiers.use(keys, distinct.counts, self._step), self._tickets.issue()
-            rows = jax.device_put(tiers.read(places, [self._optimizer.row_field])[0])
-            if tiers.min_count > 1:  # The gradient of a key that gathered zeros is not its row's.
-                keys[places < 0] = 0
-            self._last_lookup = keys, places
-            tiers.stats.stalled_seconds += time.perf_counter() - start
-        return Batch(rows, request.mirror(distinct.positions), request.bags, keys, ticket)
+            rows = jax.device_put(self._tiers.use(distinct.keys, distinct.counts, self._step))
+            ticket = self._tickets.issue()
+            self._tiers.stats.stalled_seconds += time.perf_counter() - start
+        return Batch(rows, request.mirror(distinct.positions), request.bags, distinct.keys, ticket)
 
     def _prepare(self, request: Request) -> Distinct:
         """Runs on the prefetch thread. What it learns of the table is a hint, which may go out of date."""
@@ -241,9 +235,8 @@ class Table:
         if self._implementation == "cpu":  # The prefetch thread may want the lock while the step runs.
             jax.block_until_ready(total)
         with self._changing():
-            serials, last = self._tickets.check(batches), self._last_lookup
-            places = last[1] if last and last[0] is keys else self._tiers.find(keys)
-            self._shared = self._tiers.update(places, total, self._shared, self._step + 1)
+            serials = self._tickets.check(batches)
+            self._shared = self._tiers.update(keys, total, self._shared, self._step + 1)
             self._step += 1
             self._tickets.spend(serials)
 
@@ -281,7 +274,7 @@ class Table:
 
     def _remove(self, remove: Callable[..., None], *arguments: Any) -> int:
         with self._changing():
-            self._last_lookup, before = None, len(self)
+            before = len(self)
             remove(self._tiers, *arguments)
             return before - len(self)
 

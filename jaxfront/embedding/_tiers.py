@@ -45,6 +45,8 @@ class Tiers:
         self.cache: Cache = (CpuCache if implementation == "cpu" else XlaCache)(buckets, self._width, policy)
         self._owners = np.full(self.cache_rows, -1)
         self._cached = self._lookups = self._requests = 0
+        # The keys, places and lines of the last `use`, until a record moves. They spare `update` a search.
+        self._last_use: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
 
     def __len__(self) -> int:
         return self._cached + len(self.host) + len(self.host.disk or ())
@@ -54,12 +56,16 @@ class Tiers:
 
     def make_room(self, keys: int) -> None:
         """Spills what the last call left above the host's limit, and makes room for this many keys."""
+        self._last_use = None
         self.host.spill(self._tick().now)
         self.index.reserve(keys)
         self.host.reserve(keys)
 
-    def use(self, keys: np.ndarray, counts: np.ndarray, step: int) -> np.ndarray:
-        """Counts the uses of padded keys, admits and caches those that it may, and returns their places."""
+    def use(self, keys: np.ndarray, counts: np.ndarray, step: int) -> Array:
+        """Counts the uses of padded keys, admits and caches those that it may, and returns their rows.
+
+        A key that is not admitted gets zeros and is blanked in `keys`, since its gradient is no row's.
+        """
         self.make_room(len(keys))
         self._lookups, self._requests = self._lookups + 1, self._requests + int(counts.sum())
         tick, entries = self._tick(), self.index.entries
@@ -81,17 +87,20 @@ class Tiers:
             self.host.add(
                 places[block], self.optimizer.new_records(self._initial_rows(keys.take(block, axis=0)))
             )
-        places[rowless[~is_admitted]] = -1
+        places[rowless[~is_admitted]], keys[rowless[~is_admitted]] = -1, 0
 
         padded = min(len(keys), BLOCK_ROWS)
         arrivals = missed[places[missed] >= 0]
         self.host.fetch(places[arrivals])
         for block in _blocks(arrivals, padded):
-            self._offer(keys.take(block, axis=0), places[block], tick, padded)
-        return places
+            slots[block] = self._offer(keys.take(block, axis=0), places[block], tick, padded)
+        lines, left_out = np.full((DISK + 1, len(keys)), -1), arrivals[slots[arrivals] < 0]
+        lines[CACHE], lines[HOST, left_out] = slots, entries["line"][places[left_out]]
+        self._last_use = keys, places, lines
+        return self._read(lines, [self.optimizer.row_field])[0]
 
-    def _offer(self, keys: np.ndarray, places: np.ndarray, tick: Tick, padded: int) -> None:
-        """Offers host records to the cache, and takes its victims in their stead."""
+    def _offer(self, keys: np.ndarray, places: np.ndarray, tick: Tick, padded: int) -> np.ndarray:
+        """Offers host records to the cache, takes its victims in their stead, and returns the slots."""
         entries = self.index.entries
         lines = entries["line"][places].astype(np.int64)
         slots, scores = self.cache.admit(
@@ -105,17 +114,17 @@ class Tiers:
         self.stats.evictions += evictions
         self.stats.bytes_to_cache += 4 * self._width * len(taken)
         self.stats.bytes_to_host += 4 * self._width * evictions
+        return slots
 
-    def find(self, keys: np.ndarray) -> np.ndarray:
+    def _find(self, keys: np.ndarray) -> np.ndarray:
         """Returns the places of the keys that have a record."""
         places = self.index.find(keys)
         return np.where(self.index.entries["tier"][places] == NOWHERE, -1, places)
 
-    def read(
-        self, places: np.ndarray, fields: Sequence[Field], absent: Patch | None = None
+    def _read(
+        self, lines: np.ndarray, fields: Sequence[Field], absent: Patch | None = None
     ) -> Sequence[Array]:
-        """Returns fields of padded places, and changes nothing. For no key they are `absent`, or 0."""
-        lines = self.index.locate(places)
+        """Returns fields of located records, and changes nothing. For no key they are `absent`, or 0."""
         positions = np.flatnonzero(lines[HOST] >= 0)
         patches = [Patch(positions, gather(self.host.records, lines[HOST, positions], 0, self._width))]
         if self.host.disk and len(positions := np.flatnonzero(lines[DISK] >= 0)):
@@ -127,16 +136,18 @@ class Tiers:
 
     def peek(self, keys: np.ndarray, *, initial: bool) -> Array:
         """Returns the rows of padded keys. A key with no record gets its initial row if `initial`, or 0."""
-        places, absent = self.find(keys), None
+        places, absent = self._find(keys), None
         if initial and len(unseen := np.flatnonzero((places < 0) & (keys[:, FEATURE] != 0))):
             absent = Patch(unseen, self.optimizer.new_records(self._initial_rows(keys[unseen])))
-        return self.read(places, [self.optimizer.row_field], absent)[0]
+        return self._read(self.index.locate(places), [self.optimizer.row_field], absent)[0]
 
     def words(self, places: np.ndarray, width: int) -> np.ndarray:
         """Returns the first `width` words of the records of any number of places."""
         padded = np.full(padded_size(0, len(places)), -1)
         padded[: len(places)] = places
-        return np.asarray(self.read(padded, [Field(0, width, "uint32")])[0])[: len(places)]
+        return np.asarray(self._read(self.index.locate(padded), [Field(0, width, "uint32")])[0])[
+            : len(places)
+        ]
 
     def _lines_in_memory(self, places: np.ndarray) -> np.ndarray:
         if self.host.disk is not None:
@@ -150,16 +161,20 @@ class Tiers:
                 scatter(self.host.records, lines[HOST], field.start, array)
         self.cache.write(lines[CACHE], fields, values)
 
-    def update(self, places: np.ndarray, grads: Array, shared: list[jax.Array], step: int) -> list[jax.Array]:
-        """Takes the optimizer's `step`-th step on padded places, and returns its new shared state."""
-        optimizer, lines = self.optimizer, self._lines_in_memory(places)
+    def update(self, keys: np.ndarray, grads: Array, shared: list[jax.Array], step: int) -> list[jax.Array]:
+        """Takes the optimizer's `step`-th step on padded keys, and returns its new shared state."""
+        optimizer, last = self.optimizer, self._last_use
+        if last is not None and last[0] is keys:
+            _, places, lines = last
+        else:
+            lines = self._lines_in_memory(places := self._find(keys))
         if isinstance(self.cache, CpuCache) and optimizer.fused is not None:
             uniforms, shared = optimizer.fused.begin(shared)
             grads = np.ascontiguousarray(grads, np.float32)
             for tier, records in ((CACHE, self.cache.records), (HOST, self.host.records)):
                 optimizer.fused.apply(uniforms, records, lines[tier], grads, self.cache.team)
         else:
-            values, shared = optimizer.step(self.read(places, optimizer.fields), shared, grads)
+            values, shared = optimizer.step(self._read(lines, optimizer.fields), shared, grads)
             self._store(lines, optimizer.fields, values)
         set_versions(self.index.entries, places, step)
         return shared
@@ -177,6 +192,7 @@ class Tiers:
 
     def release(self, places: np.ndarray) -> None:
         """Frees the keys' records."""
+        self._last_use = None
         slots, host_lines, disk_lines = (lines[lines >= 0] for lines in self.index.locate(places)[CACHE:])
         if len(slots):
             self.cache.erase(slots)

@@ -60,7 +60,7 @@ def test_prefetch_asks_for_a_later_batch_s_rows_and_still_serves_them_current(
 def test_a_full_disk_is_named_and_loses_nothing(make_table, contents, tmp_path, monkeypatch):
     table, ids = make_table(host_rows=10, disk=tmp_path), np.arange(1000)
     table.write(ids, numbered(ids))
-    batch, before = table.lookup(ids[:512]), contents(table)
+    batch, _, before = table.lookup(ids[:512]), table.lookup(ids[500:]), contents(table)
     write, room = os.pwritev, [100]
 
     def filling(descriptor, buffers, offset):
