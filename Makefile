@@ -5,10 +5,11 @@ WORKDIR ?= runs/train
 FLAGS ?=
 
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PIP_INSTALL := pip install --quiet --disable-pip-version-check --constraint constraints.txt
+INSTALL := $(BIN)/python -m $(PIP_INSTALL)
 HAS_GPU = $(shell nvidia-smi -L 2>/dev/null | grep '^GPU')
 
-.PHONY: run test lint bench clean
+.PHONY: run test lint bench bench-embedding clean
 
 run: $(VENV)/.run
 	$(BIN)/jaxfront train --workdir="$(WORKDIR)" $(FLAGS)
@@ -24,6 +25,15 @@ lint: $(VENV)/.test
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m experiments.kmeans_speed $(FLAGS)
+
+bench-embedding: $(VENV)/.run .venv-fbgemm/.installed
+	$(BIN)/python -m experiments.embedding_speed --peer_python=.venv-fbgemm/bin/python $(FLAGS)
+
+# FBGEMM's wheels fit only one PyTorch, so the two have an environment of their own.
+.venv-fbgemm/.installed: constraints.txt
+	python="$$(sh scripts/find_python.sh 3.11)" && "$$python" -m venv $(@D)
+	$(@D)/bin/python -m $(PIP_INSTALL) fbgemm-gpu-cpu torch
+	@touch $@
 
 # Numba's compiled kernels live in __pycache__. Environments and workdirs stay.
 clean:
