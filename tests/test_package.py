@@ -11,7 +11,7 @@ LAYERS = [
     {"runs"},
     {"models"},
     LIBRARIES,
-    {"_dispatch", "cpu", "io"},
+    {"_dispatch", "cpu", "io", "pallas"},
     {"_cache_layout", "_errors"},
 ]
 

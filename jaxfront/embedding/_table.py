@@ -24,6 +24,7 @@ from jaxfront.embedding._host import Overflow
 from jaxfront.embedding._initializer import Initializer, InitialRows
 from jaxfront.embedding._interrupts import uninterrupted
 from jaxfront.embedding._keys import DEFAULT_FEATURE, Distinct, Features, deduplicate
+from jaxfront.embedding._op import CACHE
 from jaxfront.embedding._optimizer import RowOptimizer
 from jaxfront.embedding._request import Request
 from jaxfront.embedding._staging import staged
@@ -84,7 +85,7 @@ class Table:
         seed = whole_number("seed", seed, minimum=0, maximum=2**64 - 1)
         if not isinstance(policy, str) or policy not in POLICIES:
             raise InputError(f"policy is {policy!r}. Give one of {', '.join(map(repr, POLICIES))}.")
-        self._implementation = choose("The embedding cache", implementation)
+        self._implementation = choose(CACHE, implementation)
         self._initial_rows = InitialRows(initializer, self._dim, seed)
         self._optimizer = RowOptimizer(optimizer, self._dim, fuse=self._implementation == "cpu")
         self._tiers = Tiers(

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxfront._dispatch import Implementation, choose
 from jaxfront.kmeans._fixed_point import FixedPoint
+from jaxfront.kmeans._op import ASSIGNMENT
 from jaxfront.kmeans._source import Source
 
 HOST_SPARE_NBYTES = 256 << 20
@@ -106,7 +107,7 @@ class Engine(Protocol):
 def open_engine(implementation: str | None, columns: int, cosine: bool) -> Iterator[Engine]:
     """The requested engine, or the fastest."""
     engine: Engine
-    if choose("KMeans", implementation) == "cpu":
+    if choose(ASSIGNMENT, implementation) == "cpu":
         from jaxfront.kmeans._cpu_engine import CpuEngine
 
         engine = CpuEngine(columns, cosine)

@@ -15,6 +15,7 @@ from jaxfront.determinism._environment import describe_environment
 from jaxfront.io._atomic import atomic_write
 from jaxfront.io._csv_output import write_csv
 from jaxfront.io._matrix_table import TableRows
+from jaxfront.kmeans._op import ASSIGNMENT
 from jaxfront.runs import _flags
 from jaxfront.runs._cluster_input import ClusterInput, pack_codebooks
 from jaxfront.runs._cluster_log import ClusterLog
@@ -36,7 +37,7 @@ class _Clustering:
 def cluster(data: ClusterInput, workdir: Workdir) -> dict[str, Any]:
     """Runs or resumes the job, and returns its results."""
     options, environment = data.options, describe_environment()
-    implementation = choose("KMeans", options.implementation)
+    implementation = choose(ASSIGNMENT, options.implementation)
     if workdir.path.resolve() == Path(options.data or "").resolve():
         raise InputError("--workdir is --data, so the results would count as shards. Give another folder.")
     input, outputs = {"source": data.source, "sha256": data.sha256}, [workdir.centroids, workdir.labels]

@@ -9,9 +9,11 @@ from jaxfront._dispatch import choose, default_device
 from jaxfront.cost._measure import device_peak
 from jaxfront.determinism._digest import digest_rows, hex_digest
 from jaxfront.determinism._environment import describe_environment
+from jaxfront.embedding._op import CACHE
 from jaxfront.io._csv_output import write_csv
 from jaxfront.io._interactions import Interactions, read_interactions
 from jaxfront.io._stdlib import stdlib_interactions
+from jaxfront.kmeans._op import ASSIGNMENT
 from jaxfront.runs import _clusters
 from jaxfront.runs._metrics import metrics_file
 from jaxfront.runs._options import TrainOptions
@@ -46,7 +48,8 @@ def table_digest(table: embedding.Table) -> np.ndarray:
 
 def train(options: TrainOptions, data: Interactions, workdir: Workdir) -> dict[str, Any]:
     """Runs or resumes the job, and returns its results."""
-    choose("The main job", options.implementation)
+    for op in (CACHE, ASSIGNMENT):  # Before any work is done.
+        choose(op, options.implementation)
     pairs = Pairs.split(data, most_held_out=options.eval_pairs, seed=options.seed)
     users, items = len(data.user_names), len(data.item_names)
     options = options.settled(users=users, items=items, train_pairs=len(pairs.train))

@@ -1,0 +1,3 @@
+"""Mosaic GPU kernels, written in Pallas. Nothing here is public."""
+
+__all__: list[str] = []
