@@ -9,45 +9,8 @@ import numpy as np
 from jax import lax
 
 from jaxfront import _cache_layout as layout
-from jaxfront._cache_layout import FEATURE, FRACTION_BITS, HIGH, KEY_WORDS, LOW, ONE, SCORE, STAMP, WAYS, Tick
-
-
-def _mix(word: jax.Array) -> jax.Array:
-    word = (word ^ (word >> 16)) * np.uint32(layout.MIX_FIRST)
-    word = (word ^ (word >> 15)) * np.uint32(layout.MIX_SECOND)
-    return word ^ (word >> 16)
-
-
-def _buckets(keys: jax.Array, buckets: int) -> jax.Array:
-    word = _mix(_mix(_mix(keys[:, FEATURE]) ^ keys[:, HIGH]) ^ keys[:, LOW])
-    return (word % np.uint32(buckets)).astype(jnp.int32)
-
-
-def _log2_one_plus(fraction: jax.Array) -> jax.Array:
-    return fraction + ((fraction * (ONE - fraction) >> FRACTION_BITS) * layout.LOG_BOW >> FRACTION_BITS)
-
-
-def _since(scores: jax.Array, now: jax.Array | int) -> jax.Array:
-    return lax.bitcast_convert_type(scores - now, jnp.int32)
-
-
-def scores_after(policy: int, scores: jax.Array, counts: jax.Array, now: jax.Array | int) -> jax.Array:
-    """Keys' scores after `counts` more uses. Before its first use, a key's score is 0."""
-    if policy == layout.LRU:
-        return jnp.full_like(scores, now)
-    if policy == layout.LFU:
-        return scores + jnp.minimum(counts, layout.MOST_USES - scores)
-    zeros = lax.clz(counts)
-    mantissa = (counts << zeros >> (31 - FRACTION_BITS)) & (ONE - 1)
-    fresh = (31 - zeros.astype(jnp.int32)) * ONE + _log2_one_plus(mantissa.astype(jnp.int32))
-    old = _since(scores, now)
-    remembered = (scores != 0) & (old > -layout.FURTHEST_AHEAD) & (old < layout.FURTHEST_AHEAD)
-    gap = jnp.abs(old - fresh)
-    fraction = gap & (ONE - 1)
-    slope = layout.EXP_LINEAR - (layout.EXP_SQUARE * fraction >> FRACTION_BITS)
-    power = (ONE - (fraction * slope >> FRACTION_BITS)) >> jnp.minimum(gap >> FRACTION_BITS, 31)
-    ahead = jnp.where(remembered, jnp.maximum(old, fresh) + _log2_one_plus(power), fresh)
-    return now + ahead.astype(jnp.uint32)
+from jaxfront._cache_layout import FEATURE, KEY_WORDS, SCORE, STAMP, WAYS, Tick
+from jaxfront.pallas._cache_arithmetic import bucket_of, priorities, scores_after
 
 
 def _bucket_and_way(directory: jax.Array, slots: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -56,7 +19,7 @@ def _bucket_and_way(directory: jax.Array, slots: jax.Array) -> tuple[jax.Array, 
 
 
 def find(directory: jax.Array, keys: jax.Array) -> jax.Array:
-    bucket = _buckets(keys, directory.shape[1])
+    bucket = bucket_of(keys.T, directory.shape[1])
     matches = keys[:, FEATURE, None] != 0
     for plane in range(KEY_WORDS):
         matches &= directory[plane, bucket] == keys[:, plane, None]
@@ -84,22 +47,20 @@ def _arrival_ranks(bucket: jax.Array) -> jax.Array:
 
 def _ways_by_priority(buckets: jax.Array, tick: Tick) -> tuple[jax.Array, jax.Array]:
     """Sorts the ways of `[PLANES, n, WAYS]` buckets into the order of eviction."""
-    priority = _since(buckets[SCORE], tick.now).clip(layout.EMPTY_PRIORITY + 1, layout.IN_USE_PRIORITY - 1)
-    priority = jnp.where(buckets[STAMP] == tick.stamp, layout.IN_USE_PRIORITY, priority)
-    priority = jnp.where(buckets[FEATURE] == 0, layout.EMPTY_PRIORITY, priority)
+    priority = priorities(buckets[FEATURE], buckets[SCORE], buckets[STAMP], tick)
     return lax.sort_key_val(priority, lax.broadcasted_iota(jnp.int32, priority.shape, 1), is_stable=True)
 
 
 def choose_victims(directory: jax.Array, keys: jax.Array, tick: Tick) -> tuple[jax.Array, jax.Array]:
     """The half of `evict` that reads. A bucket's j-th key takes its j-th victim, as if taken in turn."""
-    home = _buckets(keys, directory.shape[1])
+    home = bucket_of(keys.T, directory.shape[1])
     is_key = keys[:, FEATURE] != 0
     rank = _arrival_ranks(jnp.where(is_key, home, -1))
     if directory.shape[1] <= len(keys):
-        (priorities, ways), line = _ways_by_priority(directory, tick), home
+        (ordered, ways), line = _ways_by_priority(directory, tick), home
     else:
-        (priorities, ways), line = _ways_by_priority(directory[:, home], tick), jnp.arange(len(keys))
-    priority = priorities.at[line, rank].get(mode="fill", fill_value=layout.IN_USE_PRIORITY)
+        (ordered, ways), line = _ways_by_priority(directory[:, home], tick), jnp.arange(len(keys))
+    priority = ordered.at[line, rank].get(mode="fill", fill_value=layout.IN_USE_PRIORITY)
     slots = jnp.where(is_key & (priority != layout.IN_USE_PRIORITY), home * WAYS + ways[line, rank], -1)
 
     bucket, way = _bucket_and_way(directory, slots)

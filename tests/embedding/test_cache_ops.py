@@ -1,5 +1,6 @@
 """One suite for every implementation of the cache's ops, against a model made of Python lists."""
 
+import functools
 import itertools
 import math
 
@@ -18,6 +19,7 @@ def _words(tick):
 
 
 class Cpu:
+    most_steps = math.inf
     find = staticmethod(kernels.find)
     scores_after = staticmethod(kernels.scores_after)
 
@@ -31,6 +33,7 @@ class Cpu:
 
 
 class Xla:
+    most_steps = math.inf
     find = staticmethod(jax.jit(reference.find))
 
     @staticmethod
@@ -47,9 +50,36 @@ class Xla:
         return jax.jit(reference.insert)(directory, slots, keys, scores, _words(tick)), slots, victims
 
 
-@pytest.fixture
-def ops(implementation):
-    return {"cpu": Cpu, "xla": Xla}[implementation]
+class Pallas(Xla):
+    """The kernels. `find` has none."""
+
+    def __init__(self, interpret):
+        from jaxfront.pallas._cache_evict import evict
+        from jaxfront.pallas._cache_lookup import lookup
+
+        self._lookup = jax.jit(functools.partial(lookup, interpret=interpret), static_argnums=4)
+        self._evict = jax.jit(functools.partial(evict, interpret=interpret))
+        # The interpreter takes milliseconds a key, so it joins a long run at the end.
+        self.most_steps = 2 if interpret else math.inf
+
+    def lookup(self, directory, keys, counts, tick, policy):
+        return self._lookup(directory, keys, counts, _words(tick), policy)
+
+    def evict(self, directory, keys, scores, tick):
+        return self._evict(directory, keys, scores, _words(tick))
+
+
+@functools.cache
+def _ops(name):
+    return {"cpu": Cpu, "xla": Xla}.get(name) or Pallas(interpret=name == "pallas_interpreter")
+
+
+KERNELS = [pytest.param("pallas_interpreter", marks=pytest.mark.kernels)]
+
+
+@pytest.fixture(params=["cpu", "xla", *KERNELS])
+def ops(request):
+    return _ops(request.param)
 
 
 def bucket_of(key, buckets):
@@ -104,9 +134,10 @@ def test_slots_and_victims_are_those_of_the_model(ops, buckets, batch, steps):
         counts = random.integers(1, 3, batch).astype(np.uint32)
         pairs = list(zip(map(tuple, keys.tolist()), counts.tolist(), strict=True))
 
+        runner = ops if steps - stamp < ops.most_steps else Xla
         expected = [model.lookup(key, count, stamp) for key, count in pairs]
-        assert ops.find(directory, keys).tolist() == expected
-        directory, slots = ops.lookup(directory, keys, counts, Tick(stamp, 0), layout.LFU)
+        assert runner.find(directory, keys).tolist() == expected
+        directory, slots = runner.lookup(directory, keys, counts, Tick(stamp, 0), layout.LFU)
         assert slots.tolist() == expected
 
         keys[np.asarray(slots) >= 0, layout.FEATURE] = 0
@@ -114,7 +145,7 @@ def test_slots_and_victims_are_those_of_the_model(ops, buckets, batch, steps):
             model.evict(key, count, stamp) if is_miss else (-1, [0] * 4)
             for (key, count), is_miss in zip(pairs, keys[:, layout.FEATURE], strict=True)
         ]
-        directory, slots, victims = ops.evict(directory, keys, counts, Tick(stamp, 0))
+        directory, slots, victims = runner.evict(directory, keys, counts, Tick(stamp, 0))
         assert list(zip(slots.tolist(), victims.tolist(), strict=True)) == expected
         evicted += np.count_nonzero(victims[:, layout.FEATURE])
     assert evicted > 50
@@ -128,6 +159,7 @@ def test_the_oldest_row_leaves_after_the_clock_wraps(ops):
     assert slots.tolist() == [WAYS - 1]
 
 
+@pytest.mark.parametrize("ops", ["cpu", "xla"], indirect=True)
 @pytest.mark.parametrize("start", [1, 2**32 - 5 * layout.ONE])
 def test_a_decayed_score_is_the_log_of_the_decayed_count(ops, start):
     random = np.random.default_rng(0)
@@ -153,7 +185,8 @@ def test_scores_have_the_same_bits_in_every_implementation(policy):
 
 
 @pytest.mark.parametrize("now", [0, 5000, 2**31, 2**32 - 3])
-def test_awkward_directories_give_the_same_bits_in_every_implementation(now):
+@pytest.mark.parametrize("ops", ["xla", *KERNELS], indirect=True)
+def test_awkward_directories_give_the_same_bits_in_every_implementation(ops, now):
     """Holes anywhere, shared low halves, tied and extreme scores, and slots that are already in use."""
     random = np.random.default_rng(now)
     pool = np.array(list(itertools.product(range(20), range(20), (1, 2, 3))), np.uint32)
@@ -174,10 +207,10 @@ def test_awkward_directories_give_the_same_bits_in_every_implementation(now):
         counts = random.integers(1, 9, 300).astype(np.uint32)
 
         outcomes = []
-        for ops in Cpu, Xla:
-            after, slots = ops.lookup(directory.copy(), keys, counts, tick, layout.DECAY)
+        for runner in Cpu, ops if 42 - stamp < ops.most_steps else Xla:
+            after, slots = runner.lookup(directory.copy(), keys, counts, tick, layout.DECAY)
             absent = keys * (np.asarray(slots) < 0)[:, None]
-            outcomes.append((slots, *ops.evict(after, absent, counts + np.uint32(now), tick)))
+            outcomes.append((slots, *runner.evict(after, absent, counts + np.uint32(now), tick)))
         for ours, theirs in zip(*outcomes, strict=True):
             np.testing.assert_array_equal(ours, theirs)
         directory = outcomes[0][1]
