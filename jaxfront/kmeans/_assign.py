@@ -7,14 +7,16 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from jaxfront._dispatch import choose
 from jaxfront._errors import InputError
 from jaxfront.io._matrix import real_dtype
 from jaxfront.kmeans import _xla
+from jaxfront.kmeans._op import ASSIGNMENT
 from jaxfront.kmeans._space import Metric, as_array, check_centroid_shape, is_cosine, working_dtype
 
 
 def assign(
-    x: ArrayLike, centroids: ArrayLike, *, metric: Metric = "euclidean"
+    x: ArrayLike, centroids: ArrayLike, *, metric: Metric = "euclidean", implementation: str | None = None
 ) -> tuple[jax.Array, jax.Array]:
     """Finds each row's nearest centroid, under `jit`, `vmap` and `grad` too, with no n x k matrix.
 
@@ -23,6 +25,8 @@ def assign(
         enclosing `jax.jit` rounds its own arguments to float32 first.
       centroids: [k, d].
       metric: Under "cosine", rows and centroids count at length one, so a distance is 2 - 2 cos.
+      implementation: "pallas", "xla", "pallas_interpreter", or None for the faster of the first two on JAX's
+        default device.
 
     Returns:
       int32 labels [n], with ties to the lowest index, and squared distances [n], in float32 unless an input
@@ -36,10 +40,11 @@ def assign(
     check_centroid_shape("centroids", centres.shape, rows.shape[1])
     widest = max(working_dtype(rows.dtype), working_dtype(centres.dtype))
     dtype = jax.dtypes.canonicalize_dtype(widest)
+    target = _kernel_target(implementation, rows)
     if not len(rows):
         return jnp.zeros(0, jnp.int32), jnp.zeros(0, dtype)
     with jax.enable_x64(True):
-        labels, distances = _search(rows, centres, cosine, dtype)
+        labels, distances = _search(rows, centres, cosine, dtype, target)
     return labels, _differentiable(cosine, distances, labels, rows.astype(dtype), centres.astype(dtype))
 
 
@@ -50,14 +55,39 @@ def _operand(name: str, values: Any) -> Any:
     return values
 
 
-@functools.partial(jax.jit, static_argnames=("cosine", "dtype"))
-def _search(rows: jax.Array, centroids: jax.Array, cosine: bool, dtype: Any) -> tuple[jax.Array, jax.Array]:
+def _kernel_target(implementation: str | None, rows: Any) -> Any:
+    """What to write the Pallas kernel for, or None to use XLA."""
+    if implementation == "cpu":
+        raise InputError(
+            "assign cannot use implementation='cpu', whose kernels JAX cannot trace. Use 'xla' or None, or "
+            "call predict."
+        )
+    placed = isinstance(rows, jax.Array) and not isinstance(rows, jax.core.Tracer)
+    if implementation is None and placed and all(device.platform == "cpu" for device in rows.devices()):
+        return None
+    chosen = choose(ASSIGNMENT, implementation)
+    if chosen in ("cpu", "xla"):
+        return None
+    from jaxfront.kmeans import _pallas
+
+    return _pallas.target_of(chosen)
+
+
+@functools.partial(jax.jit, static_argnames=("cosine", "dtype", "target"))
+def _search(
+    rows: jax.Array, centroids: jax.Array, cosine: bool, dtype: Any, target: Any
+) -> tuple[jax.Array, jax.Array]:
     n, k = len(rows), len(centroids)
     padded = jnp.pad(jax.lax.stop_gradient(centroids), [(0, _xla.screen_size(k) - k), (0, 0)], mode="edge")
     screen = _xla.screen_of(padded, k, cosine)
     chunk = _xla.Chunk(jax.lax.stop_gradient(rows), 0, n, _xla.room_for(n))
-    labels = _xla.settle(chunk, screen, *_xla.likely_labels(chunk, screen, cosine), cosine)
-    distances = _xla.distances(chunk, screen, labels, cosine)
+    if target is None:
+        labels = _xla.settle(chunk, screen, *_xla.likely_labels(chunk, screen, cosine), cosine)
+        distances = _xla.distances(chunk, screen, labels, cosine)
+    else:
+        from jaxfront.kmeans import _pallas
+
+        labels, distances = _pallas.search(chunk, screen, cosine, target)
     return labels[:n], jnp.where(jnp.isfinite(screen.points).all(), distances[:n], jnp.nan).astype(dtype)
 
 

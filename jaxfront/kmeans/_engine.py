@@ -107,13 +107,18 @@ class Engine(Protocol):
 def open_engine(implementation: str | None, columns: int, cosine: bool) -> Iterator[Engine]:
     """The requested engine, or the fastest."""
     engine: Engine
-    if choose(ASSIGNMENT, implementation) == "cpu":
+    chosen = choose(ASSIGNMENT, implementation)
+    if chosen == "cpu":
         from jaxfront.kmeans._cpu_engine import CpuEngine
 
         engine = CpuEngine(columns, cosine)
-    else:
+    elif chosen == "xla":
         from jaxfront.kmeans._xla_engine import XlaEngine
 
         engine = XlaEngine(cosine)
+    else:
+        from jaxfront.kmeans._pallas_engine import PallasEngine
+
+        engine = PallasEngine(chosen, columns, cosine)
     with contextlib.closing(engine):
         yield engine

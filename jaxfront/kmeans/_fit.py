@@ -62,7 +62,7 @@ def fit(
       memory_nbytes: The budget for chunks. Three are in flight, and others that fit stay between passes.
       chunk_rows: The most rows read at once. By default it follows from the budget. Neither changes a bit.
       progress: Whether to show a bar on standard error.
-      implementation: "cpu", "xla", or None for the fastest.
+      implementation: "cpu", "xla", "pallas", "pallas_interpreter" (for tests), or None for the fastest.
     """
     plan, budget = Plan(k, n_init, max_iter, tol, seed, callback), Budget(memory_nbytes, chunk_rows)
     cosine = is_cosine(metric)

@@ -20,9 +20,9 @@ class Result:
       converged: Whether that start stopped for a reason other than `max_iter`.
       steps: The number of steps of all starts, those before a resume included.
       resumed_at: The iteration that the checkpoint had reached, or None if there was nothing to resume.
-      implementation: "cpu" or "xla".
-      kernel: What screened the distances: "vnni", "avx2", "portable" or "xla". "+portable" follows the first
-        two if int8 was too coarse for some rows.
+      implementation: "cpu", "xla", "pallas" or "pallas_interpreter".
+      kernel: What screened the distances: "vnni", "avx2", "portable", "xla", "wgmma" or "mma". "+portable"
+        follows the first two if int8 was too coarse for some rows.
       timings: Where the time went.
     """
 

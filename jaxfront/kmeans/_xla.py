@@ -38,7 +38,7 @@ def room_for(rows: int) -> int:
     return max(2, -(-rows // TILE)) * TILE
 
 
-def _by_tile(chunk: Chunk, tile: int, work: Any) -> Any:
+def by_tile(chunk: Chunk, tile: int, work: Any) -> Any:
     """Joins the arrays `work(entries)` of the tiles that hold rows, leaving zeros for the other tiles."""
     tiles, entries = -(-chunk.room // tile), jnp.arange(tile)
     blanks = jax.tree.map(lambda a: jnp.zeros((tiles, *a.shape), a.dtype), jax.eval_shape(work, entries))
@@ -59,14 +59,18 @@ def _square_norms(x: jax.Array) -> jax.Array:
     return x[..., 0]
 
 
+def inverse_lengths(squares: jax.Array) -> jax.Array:
+    """What brings rows of these squared lengths to length one, or NaN if nothing does."""
+    return jnp.where((squares > 1e-290) & (squares < jnp.inf), 1 / jnp.sqrt(squares), jnp.nan)
+
+
 @functools.partial(jax.jit, static_argnames="cosine")
 def points(rows: jax.Array, cosine: bool) -> jax.Array:
     """`rows` in float64, and at length one under cosine, where a row with no direction becomes NaN."""
     x = rows.astype(jnp.float64)
     if not cosine:
         return x
-    squares = _square_norms(x)[:, None]
-    return x * jnp.where((squares > 1e-290) & (squares < jnp.inf), 1 / jnp.sqrt(squares), jnp.nan)
+    return x * inverse_lengths(_square_norms(x)[:, None])
 
 
 class Screen(NamedTuple):
@@ -143,7 +147,7 @@ def likely_labels(chunk: Chunk, screen: Screen, cosine: bool) -> tuple[jax.Array
         sure = (jnp.minimum(second, other) - least > 2.5 * error + 2.0**-36 * norms * norms) & (norms < _HUGE)
         return labels, ~sure & (entries < chunk.count)
 
-    return _by_tile(chunk, tile, label)
+    return by_tile(chunk, tile, label)
 
 
 def _candidates_in_turn(
@@ -188,13 +192,19 @@ def _candidates_in_turn(
     return lax.while_loop(unsettled, measure, start)[-2:]
 
 
+def places_of(chosen: jax.Array, tile: int) -> jax.Array:
+    """Where `chosen` is true, in rows of `tile` places, filled up with one that is out of range."""
+    # Not jnp.nonzero, whose types are decided at lowering, when 64 bits may be off again.
+    room = len(chosen) + -len(chosen) % tile
+    ranks = jnp.where(chosen, lax.cumsum(chosen.astype(jnp.int32)) - 1, room)
+    places = jnp.arange(len(chosen), dtype=jnp.int32)
+    return jnp.full(room, room, jnp.int32).at[ranks].set(places, mode="drop").reshape(-1, tile)
+
+
 @functools.partial(jax.jit, static_argnames="cosine")
 def settle(chunk: Chunk, screen: Screen, labels: jax.Array, doubtful: jax.Array, cosine: bool) -> jax.Array:
     """`labels`, with the `doubtful` ones decided in float64. A row that is no point gets label 0."""
-    # Not jnp.nonzero, whose types are decided at lowering, when 64 bits may be off again.
-    ranks = jnp.where(doubtful, lax.cumsum(doubtful.astype(jnp.int32)) - 1, chunk.room)
-    entries = jnp.arange(chunk.room, dtype=jnp.int32)
-    tiles = jnp.full_like(entries, chunk.room).at[ranks].set(entries, mode="drop").reshape(-1, TILE)
+    tiles = places_of(doubtful, TILE)
 
     def settle_tile(t: jax.Array, labels: jax.Array) -> jax.Array:
         rows = points(chunk.rows(tiles[t]), cosine)
@@ -224,7 +234,7 @@ def distances(chunk: Chunk, screen: Screen, labels: jax.Array, cosine: bool) -> 
     def measure(entries: jax.Array) -> jax.Array:
         return _square_norms(points(chunk.rows(entries), cosine) - screen.points[labels[entries]])
 
-    squares = _by_tile(chunk, TILE, measure)
+    squares = by_tile(chunk, TILE, measure)
     return jnp.where(squares < jnp.inf, squares, jnp.nan)
 
 

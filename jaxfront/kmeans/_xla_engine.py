@@ -19,6 +19,7 @@ class XlaEngine:
 
     implementation: Implementation = "xla"
     kernel = "xla"
+    _sum_tile = _xla.TILE
 
     def __init__(self, cosine: bool) -> None:
         self.cosine = cosine
@@ -61,32 +62,37 @@ class XlaEngine:
 
         def search(chunk: Chunk, hints: Hints | None = None, /) -> tuple[np.ndarray, np.ndarray]:
             with jax.enable_x64(True):
-                labels, doubtful = _xla.likely_labels(chunk, screen, self.cosine)
-                if np.asarray(doubtful).any():
-                    labels = _xla.settle(chunk, screen, labels, doubtful, self.cosine)
-                distances = _xla.distances(chunk, screen, labels, self.cosine)
+                labels, distances = self._search(chunk, screen)
             return np.asarray(labels)[: chunk.count], np.asarray(distances)[: chunk.count]
 
         return search
 
+    def _search(self, chunk: Chunk, screen: _xla.Screen) -> tuple[jax.Array, jax.Array]:
+        labels, doubtful = _xla.likely_labels(chunk, screen, self.cosine)
+        if np.asarray(doubtful).any():
+            labels = _xla.settle(chunk, screen, labels, doubtful, self.cosine)
+        return labels, _xla.distances(chunk, screen, labels, self.cosine)
+
     def sums(self, k: int, number_format: FixedPoint) -> "_Sums":
         zeros = np.zeros((k, number_format.limbs, len(number_format.scales)), np.int64)
         with jax.enable_x64(True):
-            return _Sums(self.cosine, number_format, jax.device_put(zeros, self._device, may_alias=False))
+            sums = jax.device_put(zeros, self._device, may_alias=False)
+        return _Sums(self.cosine, number_format, sums, self._sum_tile)
 
     def close(self) -> None:
         """It starts no thread."""
 
 
 class _Sums:
-    def __init__(self, cosine: bool, number_format: FixedPoint, sums: jax.Array) -> None:
-        self._cosine, self._format, self._sums = cosine, number_format, sums
+    def __init__(self, cosine: bool, number_format: FixedPoint, sums: jax.Array, tile: int) -> None:
+        self._cosine, self._format, self._sums, self._tile = cosine, number_format, sums, tile
 
     def move(self, chunk: Chunk, moves: Moves) -> None:
         signed = moves.signed()
         count = len(signed[0])  # A row leaves one cluster and joins one, at most.
-        additions = tuple(np.pad(part, (0, 2 * chunk.room - count)).reshape(-1, _xla.TILE) for part in signed)
-        tiles, scales, base = -(-count // _xla.TILE), self._format.scales, self._format.base
+        room = max(2, -(-2 * chunk.room // self._tile)) * self._tile
+        additions = tuple(np.pad(part, (0, room - count)).reshape(-1, self._tile) for part in signed)
+        tiles, scales, base = -(-count // self._tile), self._format.scales, self._format.base
         with jax.enable_x64(True):
             self._sums = _xla.add_rows(self._sums, chunk, additions, tiles, scales, base, self._cosine)
         self._sums.block_until_ready()  # On a CPU the chunk may be the pipeline's own buffer.

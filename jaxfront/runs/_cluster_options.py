@@ -59,7 +59,7 @@ class ClusterOptions:
     sample_rows: int | None = option(
         None, Role.RESULT, "Fit on this many rows, and then label all. Default: fit on all.", lower_bound=1
     )
-    implementation: str | None = option(None, Role.RESULT, "'cpu' or 'xla'. Default: the fastest here.")
+    implementation: str | None = option(None, Role.RESULT, "'cpu', 'xla' or 'pallas'. Default: the fastest.")
 
     memory_mib: int | None = option(
         None,

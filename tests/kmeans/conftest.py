@@ -1,13 +1,28 @@
 """XLA compiles for each shape, so tests share one where they can: 20 columns, k <= 32, chunks <= 512 rows."""
 
+import functools
+
+import jax
 import numpy as np
 import pytest
 from sklearn import datasets
 
+from jaxfront import kmeans
 
-@pytest.fixture(params=["cpu", "xla"])
+INTERPRETER = pytest.param("pallas_interpreter", marks=pytest.mark.kernels)
+ON_A_GPU = ["pallas"] if jax.default_backend() == "gpu" else []
+
+
+@pytest.fixture(params=["cpu", "xla", *ON_A_GPU])
 def implementation(request):
     return request.param
+
+
+@pytest.fixture(params=["cpu", "xla", *(ON_A_GPU or [INTERPRETER]), "assign"])
+def label(request):
+    """Each way to find labels and distances."""
+    options = {"implementation": request.param, "return_distances": True}
+    return kmeans.assign if request.param == "assign" else functools.partial(kmeans.predict, **options)
 
 
 @pytest.fixture(params=["euclidean", "cosine"])

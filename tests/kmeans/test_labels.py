@@ -28,14 +28,6 @@ HARD = {
 }
 
 
-@pytest.fixture(params=["cpu", "xla", "assign"])
-def label(request):
-    if request.param == "assign":
-        return kmeans.assign
-    options = {"implementation": request.param, "return_distances": True}
-    return lambda x, centroids, **more: kmeans.predict(x, centroids, **options, **more)
-
-
 @pytest.mark.parametrize("case", HARD)
 def test_labels_are_exact_at_any_offset_and_scale(label, metric, case, random, assert_exact):
     rows = HARD[case](random.standard_normal((N + K, D))).astype(np.float32)
@@ -139,6 +131,12 @@ def test_assign_marks_bad_rows_with_nan(random):
     assert np.flatnonzero(np.isnan(kmeans.assign(x, centroids, metric="cosine")[1])).tolist() == [3, 7, 9]
     centroids[5, 2] = np.nan
     assert np.isnan(kmeans.assign(x, centroids)[1]).all()
+
+
+@pytest.mark.parametrize(("name", "cause"), [("cpu", "cannot trace"), ("fast", "no such implementation")])
+def test_assign_refuses_an_implementation_that_it_lacks(name, cause):
+    with pytest.raises(ValueError, match=cause):
+        kmeans.assign(np.ones((2, 2)), np.ones((1, 2)), implementation=name)
 
 
 def test_assign_holds_no_n_by_k_matrix():

@@ -1,0 +1,25 @@
+"""The Pallas kernel on JAX's default device."""
+
+import jax
+
+from jaxfront._dispatch import Implementation
+from jaxfront.kmeans import _pallas
+from jaxfront.kmeans._xla import Chunk, Screen
+from jaxfront.kmeans._xla_engine import XlaEngine
+
+_SUM_ENTRIES, _SUM_ROWS = 1 << 21, 1 << 14
+
+
+class PallasEngine(XlaEngine):
+    """The reference's chunks and integer sums, with a search on tensor cores."""
+
+    def __init__(self, implementation: Implementation, columns: int, cosine: bool) -> None:
+        super().__init__(cosine)
+        self.implementation = implementation
+        self._target = _pallas.target_of(implementation)
+        self.kernel = self._target.instruction
+        # The host waits for each turn of a loop on a GPU, so a turn must be worth the wait.
+        self._sum_tile = max(self._sum_tile, min(_SUM_ROWS, _SUM_ENTRIES // columns))
+
+    def _search(self, chunk: Chunk, screen: Screen) -> tuple[jax.Array, jax.Array]:
+        return _pallas.search(chunk, screen, self.cosine, self._target)
