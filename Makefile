@@ -3,13 +3,15 @@ VENV ?= .venv
 PYTHON ?=
 WORKDIR ?= runs/train
 FLAGS ?=
+JAX ?= newest
 
 BIN := $(VENV)/bin
 PIP_INSTALL := pip install --quiet --disable-pip-version-check --constraint constraints.txt
 INSTALL := $(BIN)/python -m $(PIP_INSTALL)
+KERNELS_VENV := $(VENV)-kernels-$(JAX)
 HAS_GPU = $(shell nvidia-smi -L 2>/dev/null | grep '^GPU')
 
-.PHONY: run test lint bench bench-embedding clean
+.PHONY: run test test-kernels lint bench bench-embedding clean
 
 run: $(VENV)/.run
 	$(BIN)/jaxfront train --workdir="$(WORKDIR)" $(FLAGS)
@@ -17,6 +19,9 @@ run: $(VENV)/.run
 
 test: $(VENV)/.test
 	JAX_PLATFORMS=cpu $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(FLAGS)
+
+test-kernels: $(KERNELS_VENV)/.installed
+	JAX_PLATFORMS=cpu $(KERNELS_VENV)/bin/python -m pytest -m "kernels and not large" $(FLAGS)
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
@@ -28,6 +33,10 @@ bench: $(VENV)/.bench
 
 bench-embedding: $(VENV)/.run .venv-fbgemm/.installed
 	$(BIN)/python -m experiments.embedding_speed --peer_python=.venv-fbgemm/bin/python $(FLAGS)
+
+$(KERNELS_VENV)/.installed: $(VENV)/.test scripts/kernels_environment.sh
+	sh scripts/kernels_environment.sh $(BIN)/python $(@D) $(JAX)
+	@touch $@
 
 # FBGEMM's wheels fit only one PyTorch, so the two have an environment of their own.
 .venv-fbgemm/.installed: constraints.txt
