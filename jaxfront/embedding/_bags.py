@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxfront._errors import InputError
+from jaxfront.embedding._segments import add_up
 
 COMBINERS = ("sum", "mean", "sqrtn")
 
@@ -19,15 +20,20 @@ class Bags(NamedTuple):
     """With `lengths`, each id's bag, or a number past the last for padding."""
 
 
-def _sum_by_bag(values: jax.Array, bags: Bags, id_axes: int) -> jax.Array:
-    if bags.lengths is not None:
-        sums = jax.ops.segment_sum(values, bags.numbers, bags.lengths.size, indices_are_sorted=True)
-        return sums.reshape(*bags.lengths.shape, values.shape[-1])
-    return values.sum(-2) if id_axes >= 2 else values
-
-
-def pooled(vectors: jax.Array, is_id: jax.Array, bags: Bags, combiner: Any, name: str) -> jax.Array:
+def pooled(
+    vectors: jax.Array, is_id: jax.Array, bags: Bags, combiner: Any, name: str, sorts_to_add: bool
+) -> jax.Array:
     """`vectors` are zero where `is_id` is false. `name` is what errors call the weights."""
+
+    def sum_by_bag(values: jax.Array) -> jax.Array:
+        if bags.lengths is None:
+            return values.sum(-2) if is_id.ndim >= 2 else values
+        if sorts_to_add:
+            sums = add_up(bags.lengths.size, values, bags.numbers)
+        else:
+            sums = jax.ops.segment_sum(values, bags.numbers, bags.lengths.size, indices_are_sorted=True)
+        return sums.reshape(*bags.lengths.shape, values.shape[-1])
+
     if not isinstance(combiner, str) or combiner not in COMBINERS:
         raise InputError(f"combiner is {combiner!r}. Give one of {', '.join(map(repr, COMBINERS))}.")
     weights = is_id.astype(vectors.dtype)[..., None]
@@ -39,9 +45,9 @@ def pooled(vectors: jax.Array, is_id: jax.Array, bags: Bags, combiner: Any, name
             )
         weights = jnp.where(is_id, jnp.asarray(bags.weights).astype(vectors.dtype), 0)[..., None]
         vectors = vectors * weights
-    sums = _sum_by_bag(vectors, bags, is_id.ndim)
+    sums = sum_by_bag(vectors)
     if combiner == "sum":
         return sums
-    total = _sum_by_bag(weights if combiner == "mean" else weights**2, bags, is_id.ndim)
+    total = sum_by_bag(weights if combiner == "mean" else weights**2)
     divisor = jnp.where(total == 0, 1, total)  # Before the division, or an empty bag's gradient is NaN.
     return jnp.where(total == 0, 0, sums / (divisor if combiner == "mean" else jnp.sqrt(divisor)))

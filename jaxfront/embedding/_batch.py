@@ -13,12 +13,13 @@ from jaxfront._errors import InputError
 from jaxfront.embedding._bags import Bags, pooled
 from jaxfront.embedding._keys import DEFAULT_FEATURE
 from jaxfront.embedding._request import by_feature, for_features, label
+from jaxfront.embedding._segments import spread, take
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class Batch:
-    """The rows of one lookup. It is a pytree of arrays alone, so pass it to a jitted step.
+    """The rows of one lookup. It is a pytree, so pass it to a jitted step.
 
     Attributes:
         rows: float32 `[padded, dim]`: the row of each distinct key at the time of the lookup, then zeros.
@@ -30,6 +31,8 @@ class Batch:
     _bags: dict[str, Bags]
     _keys: Any
     _ticket: Any
+    # The same for all of a table's batches. A CPU's scatter-add keeps its order, and is faster than sorting.
+    _sorts_to_add: bool = dataclasses.field(metadata={"static": True})
 
     def gather(self, rows: jax.Array) -> Any:
         """Spreads `rows` over the ids: `ids.shape + (dim,)` for each array of ids, and zeros where masked."""
@@ -38,7 +41,15 @@ class Batch:
                 f"rows has shape {jnp.shape(rows)}, but this batch has {len(self._keys)} padded rows. "
                 "Pass batch.rows, or an array made from it."
             )
-        return jax.tree.map(lambda at: jnp.take(rows, at, axis=0, mode="fill", fill_value=0), self._positions)
+        if not self._sorts_to_add:
+            return jax.tree.map(lambda positions: take(rows, positions), self._positions)
+        # All features at once, so that the gradient is one sort and one array.
+        parts, structure = jax.tree.flatten(self._positions)
+        vectors = spread(rows, jnp.concatenate([jnp.zeros(0, jnp.int32), *map(jnp.ravel, parts)]))
+        pieces = jnp.split(vectors, list(itertools.accumulate(part.size for part in parts)))
+        return structure.unflatten(
+            piece.reshape(part.shape + rows.shape[1:]) for part, piece in zip(parts, pieces, strict=False)
+        )
 
     def pool(self, rows: jax.Array, combiner: str | Mapping[str, str] = "sum", *, weights: Any = None) -> Any:
         """Returns one vector for each bag, with the structure of the ids. An empty bag gives zeros.
@@ -65,7 +76,12 @@ class Batch:
             bags, is_id = self._bags.get(name, Bags()), jnp.asarray(positions[name]) < len(self._keys)
             bags = bags._replace(weights=weights.get(name, bags.weights))
             result[name] = pooled(
-                vectors[name], is_id, bags, combiners.get(name, "sum"), label("weights", name)
+                vectors[name],
+                is_id,
+                bags,
+                combiners.get(name, "sum"),
+                label("weights", name),
+                self._sorts_to_add,
             )
         return result if isinstance(self._positions, Mapping) else result[DEFAULT_FEATURE]
 

@@ -1,6 +1,6 @@
 """The cache in host memory, run by the Numba kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from jaxfront._cache_layout import PLANES, SCORE, WAYS, Tick
 from jaxfront.cpu import _cache as ops
 from jaxfront.cpu._records import gather, in_shares, scatter, swap
 from jaxfront.cpu._team import Team
-from jaxfront.embedding._cache import Array, Field, Patch
+from jaxfront.embedding._cache import Array, Arrivals, Field, Patch, Trades
 from jaxfront.embedding._pool import GrowingArray
 
 
@@ -26,7 +26,7 @@ class CpuCache:
         self._directory = _aligned_zeros(PLANES * buckets, WAYS).reshape(PLANES, buckets, WAYS)
         self.records = _aligned_zeros(buckets * WAYS, width)
 
-    def lookup(self, keys: np.ndarray, counts: np.ndarray, tick: Tick) -> np.ndarray:
+    def _lookup(self, keys: np.ndarray, counts: np.ndarray, tick: Tick) -> np.ndarray:
         slots = np.empty(len(keys), np.int64)
 
         def probe(part: slice) -> None:  # The keys are distinct, so each writes a slot of its own.
@@ -35,24 +35,25 @@ class CpuCache:
         in_shares(self.team, len(keys), WAYS // 2, probe)
         return slots
 
-    def admit(
+    def serve(
         self,
         keys: np.ndarray,
-        scores: np.ndarray,
+        counts: np.ndarray,
         tick: Tick,
+        arrivals: Arrivals,
         host: np.ndarray,
-        lines: np.ndarray,
-        padded: int,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        slots, victims = ops.evict(self._directory, keys, scores, tick)
-        ours, theirs = slots[slots >= 0], lines[slots >= 0]
+        row: Field,
+    ) -> tuple[Array, Callable[[np.ndarray], Trades]]:
+        """Records swap places with no buffer between them, so the arrivals need no blocks."""
+        slots, (positions, lines, scores) = self._lookup(keys, counts, tick), arrivals
+        given, victims = ops.evict(self._directory, keys.take(positions, axis=0), scores, tick)
+        slots[positions], fits = given, given >= 0
+        ours, theirs, width = given[fits], lines[fits], host.shape[1]
         in_shares(
-            self.team,
-            len(ours),
-            host.shape[1],
-            lambda part: swap(self.records, ours[part], host, theirs[part]),
+            self.team, len(ours), width, lambda part: swap(self.records, ours[part], host, theirs[part])
         )
-        return slots, victims[:, SCORE]
+        left_out = Patch(positions[~fits], gather(host, lines[~fits], 0, row.width))
+        return self.read(slots, [row], left_out)[0], lambda _: Trades(given, victims[:, SCORE])
 
     def erase(self, slots: np.ndarray) -> None:
         self._directory.reshape(PLANES, -1)[:, slots] = 0
@@ -65,6 +66,14 @@ class CpuCache:
             values.append(words.view(dtype))
         return values
 
-    def write(self, slots: np.ndarray, fields: Sequence[Field], values: Sequence[Array]) -> None:
+    def write(
+        self,
+        slots: np.ndarray,
+        fields: Sequence[Field],
+        values: Sequence[Array],
+        host: np.ndarray,
+        lines: np.ndarray,
+    ) -> None:
         for field, array in zip(fields, [np.asarray(array) for array in values], strict=True):
             scatter(self.records, slots, field.start, array)
+            scatter(host, lines, field.start, array)

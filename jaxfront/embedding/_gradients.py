@@ -10,6 +10,7 @@ import numpy as np
 from jaxfront._errors import InputError
 from jaxfront.embedding._batch import Batch
 from jaxfront.embedding._keys import deduplicate
+from jaxfront.embedding._segments import take
 
 
 def _checked(batch: Any, grads: Any, dim: int) -> Any:
@@ -41,8 +42,8 @@ def paired(batches: Any, grads: Any, dim: int) -> tuple[list[Batch], list[Any]]:
 
 @jax.jit
 def _add(total: jax.Array, positions: jax.Array, grads: jax.Array) -> jax.Array:
-    # One batch's keys are distinct, so no two of these additions meet and their order cannot matter.
-    return total.at[positions].add(grads.astype(jnp.float32), mode="drop")
+    # One batch's keys are distinct, so this needs no scatter that adds.
+    return total.at[positions].set(take(total, positions) + grads.astype(jnp.float32), mode="drop")
 
 
 def summed(batches: Sequence[Batch], grads: Sequence[Any]) -> tuple[np.ndarray, Any]:

@@ -125,7 +125,9 @@ class Table:
     @property
     def stats(self) -> Stats:
         """A snapshot of the hits, the bytes moved and the time stalled since creation or restore."""
-        return dataclasses.replace(self._tiers.stats)
+        with self._lock:
+            self._tiers.settle()
+            return dataclasses.replace(self._tiers.stats)
 
     def __len__(self) -> int:
         return len(self._tiers)
@@ -159,15 +161,18 @@ class Table:
             return self._serve(request, distinct, start)
         with self._lock:
             rows = self._tiers.peek(distinct.keys, initial=self._tiers.min_count == 1)
-        positions = request.mirror(distinct.positions)
-        return Batch(jax.device_put(rows), positions, request.bags, distinct.keys, Tickets.READ_ONLY)
+        return self._batch(rows, request, distinct, Tickets.READ_ONLY)
+
+    def _batch(self, rows: Any, request: Request, distinct: Distinct, ticket: np.ndarray) -> Batch:
+        positions, on_device = request.mirror(distinct.positions), self._implementation != "cpu"
+        return Batch(jax.device_put(rows), positions, request.bags, distinct.keys, ticket, on_device)
 
     def _serve(self, request: Request, distinct: Distinct, start: float) -> Batch:
         with self._changing():
-            rows = jax.device_put(self._tiers.use(distinct.keys, distinct.counts, self._step))
-            ticket = self._tickets.issue()
+            rows = self._tiers.use(distinct.keys, distinct.counts, self._step)
+            batch = self._batch(rows, request, distinct, self._tickets.issue())
             self._tiers.stats.stalled_seconds += time.perf_counter() - start
-        return Batch(rows, request.mirror(distinct.positions), request.bags, distinct.keys, ticket)
+        return batch
 
     def _prepare(self, request: Request) -> Distinct:
         """Runs on the prefetch thread. What it learns of the table is a hint, which may go out of date."""

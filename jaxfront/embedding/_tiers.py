@@ -1,5 +1,6 @@
 """Keeps exactly one record for each admitted key: in the cache, in host memory or on the disk."""
 
+import time
 from collections.abc import Callable, Sequence
 
 import jax
@@ -9,15 +10,16 @@ from jaxfront._cache_layout import FEATURE, MOST_USES, WAYS, Tick
 from jaxfront._dispatch import Implementation
 from jaxfront.cpu._cache import scores_after, tick_at
 from jaxfront.cpu._entries import CACHE, DISK, HOST, NOWHERE, add_uses, set_versions, trade
-from jaxfront.cpu._records import gather, scatter
-from jaxfront.embedding._cache import BLOCK_ROWS, Array, Cache, Field, Patch
+from jaxfront.cpu._records import gather
+from jaxfront.embedding._cache import BLOCK_ROWS, Array, Arrivals, Cache, Field, Patch, Trades
 from jaxfront.embedding._cpu_cache import CpuCache
+from jaxfront.embedding._device_cache import DeviceCache
 from jaxfront.embedding._host import Host, Overflow
 from jaxfront.embedding._index import Index
+from jaxfront.embedding._interrupts import uninterrupted
 from jaxfront.embedding._keys import padded_size
 from jaxfront.embedding._optimizer import RowOptimizer
 from jaxfront.embedding._stats import Stats
-from jaxfront.embedding._xla_cache import XlaCache
 
 
 class Tiers:
@@ -42,11 +44,16 @@ class Tiers:
         self._policy, self._initial_rows, self._width = policy, initial_rows, optimizer.record_width
         self.index, self.stats = Index(), Stats()
         self.host = Host(self.index, self.stats, self._width, overflow)
-        self.cache: Cache = (CpuCache if implementation == "cpu" else XlaCache)(buckets, self._width, policy)
+        self.cache: Cache = (
+            CpuCache(buckets, self._width, policy)
+            if implementation == "cpu"
+            else DeviceCache(buckets, self._width, policy, implementation)
+        )
         self._owners = np.full(self.cache_rows, -1)
         self._cached = self._lookups = self._requests = 0
         # The keys, places and lines of the last `use`, until a record moves. They spare `update` a search.
         self._last_use: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
+        self._unsettled: tuple[Callable[[np.ndarray], Trades], Arrivals, np.ndarray, np.ndarray] | None = None
 
     def __len__(self) -> int:
         return self._cached + len(self.host) + len(self.host.disk or ())
@@ -56,6 +63,7 @@ class Tiers:
 
     def make_room(self, keys: int) -> None:
         """Spills what the last call left above the host's limit, and makes room for this many keys."""
+        self.settle()
         self._last_use = None
         self.host.spill(self._tick().now)
         self.index.reserve(keys)
@@ -69,12 +77,12 @@ class Tiers:
         self.make_room(len(keys))
         self._lookups, self._requests = self._lookups + 1, self._requests + int(counts.sum())
         tick, entries = self._tick(), self.index.entries
-        slots = self.cache.lookup(keys, counts, tick)
-        places = np.where(slots < 0, -1, self._owners[slots])
-        missed = np.flatnonzero((slots < 0) & (keys[:, FEATURE] != 0))
-        self.stats.hits += int(np.count_nonzero(slots >= 0))
+        places = self.index.add(keys)
+        lines = self.index.locate(places)
+        missed = np.flatnonzero((lines[CACHE] < 0) & (places >= 0))
+        theirs = places[missed]
+        self.stats.hits += int(np.count_nonzero(lines[CACHE] >= 0))
         self.stats.misses += len(missed)
-        places[missed] = theirs = self.index.add(keys.take(missed, axis=0))
         add_uses(entries, places, counts)
         entries["score"][theirs] = scores_after(
             self._policy, entries["score"][theirs], counts[missed], tick.now
@@ -89,32 +97,54 @@ class Tiers:
             )
         places[rowless[~is_admitted]], keys[rowless[~is_admitted]] = -1, 0
 
-        padded = min(len(keys), BLOCK_ROWS)
         arrivals = missed[places[missed] >= 0]
         self.host.fetch(places[arrivals])
-        for block in _blocks(arrivals, padded):
-            slots[block] = self._offer(keys.take(block, axis=0), places[block], tick, padded)
-        lines, left_out = np.full((DISK + 1, len(keys)), -1), arrivals[slots[arrivals] < 0]
-        lines[CACHE], lines[HOST, left_out] = slots, entries["line"][places[left_out]]
         self._last_use = keys, places, lines
-        return self._read(lines, [self.optimizer.row_field])[0]
+        return self._serve(keys, counts, places, arrivals, lines)
 
-    def _offer(self, keys: np.ndarray, places: np.ndarray, tick: Tick, padded: int) -> np.ndarray:
-        """Offers host records to the cache, takes its victims in their stead, and returns the slots."""
-        entries = self.index.entries
-        lines = entries["line"][places].astype(np.int64)
-        slots, scores = self.cache.admit(
-            keys, entries["score"][places], tick, self.host.records, lines, padded
+    def _serve(
+        self,
+        keys: np.ndarray,
+        counts: np.ndarray,
+        places: np.ndarray,
+        positions: np.ndarray,
+        lines: np.ndarray,
+    ) -> Array:
+        """Offers the cache the host records of the keys at `positions`. Settling then corrects `lines`."""
+        entries, theirs = self.index.entries, places[positions]
+        arrivals = Arrivals(positions, entries["line"][theirs].astype(np.int64), entries["score"][theirs])
+        rows, finish = self.cache.serve(
+            keys, counts, self._tick(), arrivals, self.host.records, self.optimizer.row_field
         )
-        taken = np.flatnonzero(slots >= 0)
-        victims = trade(entries, self._owners, places[taken], slots[taken], scores[taken])
-        self.host.reassign(lines[taken], victims)
-        evictions = int(np.count_nonzero(victims >= 0))
-        self._cached += len(taken) - evictions
+        self._unsettled = finish, arrivals, theirs, lines
+        if isinstance(self.cache, CpuCache):
+            self.settle()
+        return rows
+
+    def settle(self) -> None:
+        """Takes in the last lookup's victims. All that needs to know where a record is calls this first.
+
+        It waits for the lookup's kernels alone, so a device is busy with the step that was queued since.
+        """
+        if self._unsettled is None:
+            return
+        finish, arrivals, places, lines = self._unsettled
+        with uninterrupted():
+            slots, scores = finish(self.host.records)
+            self._unsettled, taken = None, np.flatnonzero(slots >= 0)
+            victims = trade(self.index.entries, self._owners, places[taken], slots[taken], scores[taken])
+            self.host.reassign(arrivals.lines[taken], victims)
+            evictions = int(np.count_nonzero(victims >= 0))
+            self._cached += len(taken) - evictions
+            lines[CACHE, arrivals.positions], lines[DISK] = slots, -1
+            lines[HOST, arrivals.positions] = np.where(slots < 0, arrivals.lines, -1)
         self.stats.evictions += evictions
         self.stats.bytes_to_cache += 4 * self._width * len(taken)
         self.stats.bytes_to_host += 4 * self._width * evictions
-        return slots
+
+    def _locate(self, places: np.ndarray) -> np.ndarray:
+        self.settle()
+        return self.index.locate(places)
 
     def _find(self, keys: np.ndarray) -> np.ndarray:
         """Returns the places of the keys that have a record."""
@@ -139,30 +169,29 @@ class Tiers:
         places, absent = self._find(keys), None
         if initial and len(unseen := np.flatnonzero((places < 0) & (keys[:, FEATURE] != 0))):
             absent = Patch(unseen, self.optimizer.new_records(self._initial_rows(keys[unseen])))
-        return self._read(self.index.locate(places), [self.optimizer.row_field], absent)[0]
+        return self._read(self._locate(places), [self.optimizer.row_field], absent)[0]
 
     def words(self, places: np.ndarray, width: int) -> np.ndarray:
         """Returns the first `width` words of the records of any number of places."""
         padded = np.full(padded_size(0, len(places)), -1)
         padded[: len(places)] = places
-        return np.asarray(self._read(self.index.locate(padded), [Field(0, width, "uint32")])[0])[
-            : len(places)
-        ]
+        (words,) = self._read(self._locate(padded), [Field(0, width, "uint32")])
+        return np.asarray(words)[: len(places)]
 
     def _lines_in_memory(self, places: np.ndarray) -> np.ndarray:
         if self.host.disk is not None:
             self.make_room(len(places))
             self.host.fetch(places)
-        return self.index.locate(places)
+        return self._locate(places)
 
     def _store(self, lines: np.ndarray, fields: Sequence[Field], values: Sequence[Array]) -> None:
-        if (lines[HOST] >= 0).any():
-            for field, array in zip(fields, [np.asarray(array) for array in values], strict=True):
-                scatter(self.host.records, lines[HOST], field.start, array)
-        self.cache.write(lines[CACHE], fields, values)
+        self.cache.write(lines[CACHE], fields, values, self.host.records, lines[HOST])
 
     def update(self, keys: np.ndarray, grads: Array, shared: list[jax.Array], step: int) -> list[jax.Array]:
         """Takes the optimizer's `step`-th step on padded keys, and returns its new shared state."""
+        start = time.perf_counter()
+        self.settle()
+        self.stats.stalled_seconds += time.perf_counter() - start
         optimizer, last = self.optimizer, self._last_use
         if last is not None and last[0] is keys:
             _, places, lines = last
@@ -193,7 +222,7 @@ class Tiers:
     def release(self, places: np.ndarray) -> None:
         """Frees the keys' records."""
         self._last_use = None
-        slots, host_lines, disk_lines = (lines[lines >= 0] for lines in self.index.locate(places)[CACHE:])
+        slots, host_lines, disk_lines = (lines[lines >= 0] for lines in self._locate(places)[CACHE:])
         if len(slots):
             self.cache.erase(slots)
             self._owners[slots] = -1
@@ -222,8 +251,10 @@ class Tiers:
         self._lookups += 1
         for places in _blocks(hottest, BLOCK_ROWS):
             if self._cached < self.cache_rows:
-                self._lines_in_memory(places)
-                self._offer(self.index.keys(places), places, self._tick(), BLOCK_ROWS)
+                lines, keys = self._lines_in_memory(places), self.index.keys(places)
+                keys = np.pad(keys, [(0, padded_size(0, len(keys)) - len(keys)), (0, 0)])
+                self._serve(keys, np.zeros(len(keys), np.uint32), places, np.arange(len(places)), lines)
+                self.settle()
 
 
 def _blocks(array: np.ndarray, size: int) -> list[np.ndarray]:

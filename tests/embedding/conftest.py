@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import optax
 import pytest
@@ -18,10 +19,9 @@ def make_table():
     return make
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def train():
     """Runs some steps of a fixed two-feature workload, with skewed ids and a loss that couples them."""
-    import jax
 
     @jax.jit
     def gradient(batch):

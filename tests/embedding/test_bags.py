@@ -28,8 +28,8 @@ def arguments(form):
 
 @pytest.mark.parametrize("form", ["padded", "ragged"])
 @pytest.mark.parametrize("combiner", ["sum", "mean", "sqrtn"])
-def test_bags_pool_as_their_formula_says(make_table, form, combiner):
-    table, given = make_table(), arguments(form)
+def test_bags_pool_as_their_formula_says(make_table, implementation, form, combiner):
+    table, given = make_table(implementation=implementation), arguments(form)
     pool = jax.jit(lambda batch: batch.pool(batch.rows, combiner))
     np.testing.assert_allclose(pool(table.lookup(**given)), expected(table, combiner, WEIGHTS), atol=1e-6)
     ones = [[1] * len(bag) for bag in BAGS]
@@ -39,8 +39,8 @@ def test_bags_pool_as_their_formula_says(make_table, form, combiner):
 
 
 @pytest.mark.parametrize("form", ["padded", "ragged"])
-def test_rows_and_learnt_weights_get_their_gradients_beside_an_empty_bag(make_table, form):
-    table, given = make_table(initializer=0), arguments(form)
+def test_rows_and_learnt_weights_get_their_gradients_beside_an_empty_bag(make_table, implementation, form):
+    table, given = make_table(initializer=0, implementation=implementation), arguments(form)
     table.write([3, 5], [[1] * 4, [8] * 4])
     batch = table.lookup(**given)
     weights = np.ones(batch.gather(batch.rows).shape[:-1], np.float32)

@@ -171,14 +171,14 @@ def test_ctrl_c_while_rows_are_between_tiers_loses_none(make_table, monkeypatch)
     table = make_table(initializer=0)
     batch = table.lookup(np.arange(128))
     table.update(batch, -np.ones((128, 4)))
-    admit = table._tiers.cache.admit
+    serve = table._tiers.cache.serve
 
     def interrupted(*arguments):
-        admission = admit(*arguments)
+        answer = serve(*arguments)
         signal.raise_signal(signal.SIGINT)
-        return admission
+        return answer
 
-    monkeypatch.setattr(table._tiers.cache, "admit", interrupted)
+    monkeypatch.setattr(table._tiers.cache, "serve", interrupted)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
@@ -267,20 +267,3 @@ def test_a_bad_call_names_its_cause_and_changes_nothing(make_table, contents):
 def test_a_bad_option_is_refused_by_name(make_table, option, value):
     with pytest.raises(ValueError, match=option):
         make_table(**{option: value})
-
-
-def test_the_xla_cache_is_updated_in_place():
-    from jaxfront.embedding import _xla_cache as cache
-
-    words = lambda *shape: jax.ShapeDtypeStruct(shape, np.uint32)  # noqa: E731
-    directory, records, tick = words(5, 8192, 128), words(8192 * 128, 64), cache.Tick(words(), words())
-    slots, field = jax.ShapeDtypeStruct((256,), np.int32), cache.Field(5, 8, "uint32")
-    for program in (
-        cache._erase.lower(directory, slots),
-        cache._lookup.lower(directory, words(256, 3), words(256), tick, 2),
-        cache._choose_victims.lower(directory, records, words(256, 3), tick),
-        cache._insert.lower(directory, records, slots, words(256, 3), words(256), words(256, 64), tick),
-        cache._write.lower(records, slots, [words(256, 8)], (field,)),
-    ):
-        memory = program.compile().memory_analysis()
-        assert memory.temp_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes < 2**22

@@ -18,13 +18,19 @@ OPTIMIZERS = {
 }
 
 
+def loss(vectors, targets):
+    return ((vectors - targets) ** 2).sum() / 2
+
+
+@jax.jit
+def loss_gradient(batch, targets):
+    return jax.grad(lambda rows: loss(batch.gather(rows), targets))(batch.rows)
+
+
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_training_matches_dense_optax_with_untouched_rows_masked(make_table, implementation, name):
     optimizer, ids = OPTIMIZERS[name], np.arange(700) * 2**33 - 2**40
     random = np.random.default_rng(0)
-
-    def loss(vectors, targets):
-        return ((vectors - targets) ** 2).sum() / 2
 
     @jax.jit
     def dense_step(weights, state, picks, targets):
@@ -39,7 +45,6 @@ def test_training_matches_dense_optax_with_untouched_rows_masked(make_table, imp
             (weights, state),
         )
 
-    gradient = jax.jit(jax.grad(lambda rows, batch, targets: loss(batch.gather(rows), targets)))
     with jax.numpy_dtype_promotion("standard"):  # Optax itself mixes types.
         table = make_table(optimizer=optimizer, cache_rows=256, implementation=implementation)
         weights = jnp.asarray(table.read(ids))
@@ -48,7 +53,7 @@ def test_training_matches_dense_optax_with_untouched_rows_masked(make_table, imp
             picks, targets = random.integers(0, 650, 400), random.normal(size=(400, 4)).astype(np.float32)
             weights, state = dense_step(weights, state, picks, targets)
             batch = table.lookup(ids[picks])
-            table.update(batch, gradient(batch.rows, batch, targets))
+            table.update(batch, loss_gradient(batch, targets))
     assert table.stats.evictions > 0
     np.testing.assert_allclose(table.read(ids), weights, rtol=1e-5, atol=1e-6)
 
