@@ -39,8 +39,8 @@ EMPTY_PRIORITY, IN_USE_PRIORITY = -(2**31), 2**31 - 1
 LRU, LFU, DECAY = range(3)
 POLICIES = {"lru": LRU, "lfu": LFU, "decay": DECAY}
 MOST_USES = 2**31 - 2
-# Longer half-lives gain a little where popularity is steady, and lose badly where the hot set moves.
-HALF_LIFE_IN_CAPACITIES = 2
+# At its longest: `jaxfront.cpu._pace` shortens it. A longer one gains at small sizes and loses at large ones.
+HALF_LIFE_IN_CAPACITIES = 4
 
 # DECAY is in fixed point, so that every implementation gets the same bits. With f in [0, 1]:
 # 2**-f is about 1 - f * (EXP_LINEAR - EXP_SQUARE * f), and log2(1 + f) about f + LOG_BOW * f * (1 - f).

@@ -87,21 +87,21 @@ def scores_after(policy: int, scores: np.ndarray, counts: np.ndarray, now: int) 
 
 
 @kernel
-def _homes(keys: np.ndarray, buckets: int) -> np.ndarray:
+def homes(keys: np.ndarray, buckets: int) -> np.ndarray:
     """Each key's bucket, or -1 for padding."""
-    homes, words = np.empty(len(keys), np.int64), keys.flat
+    found, words = np.empty(len(keys), np.int64), keys.flat
     # With constant strides and no division, this loop is vectorised.
     for i in range(len(keys)):
         at = KEY_WORDS * i
         low, high, feature = words[at + LOW], words[at + HIGH], words[at + FEATURE]
         word = mix(np.uint32(mix(np.uint32(mix(feature) ^ high)) ^ low))
-        homes[i] = np.int64(word) if feature != 0 else -1
+        found[i] = np.int64(word) if feature != 0 else -1
     for i in range(len(keys)):
-        home = homes[i] & (buckets - 1)
+        home = found[i] & (buckets - 1)
         if buckets & (buckets - 1):
-            home = np.int64(np.uint32(homes[i]) % np.uint32(buckets))
-        homes[i] = home | homes[i] >> 63
-    return homes
+            home = np.int64(np.uint32(found[i]) % np.uint32(buckets))
+        found[i] = home | found[i] >> 63
+    return found
 
 
 # `find` and `evict` pass each key through three stages, `_AHEAD` keys apart, so that none waits for memory:
@@ -111,7 +111,7 @@ def _homes(keys: np.ndarray, buckets: int) -> np.ndarray:
 @kernel
 def find(directory: np.ndarray, keys: np.ndarray) -> np.ndarray:
     n, plane = len(keys), directory.shape[1] * WAYS
-    slots = _homes(keys, directory.shape[1])
+    slots = homes(keys, directory.shape[1])
     for i in range(n + min(n, _AHEAD)):
         if i + _AHEAD < n:
             for word in range(0, WAYS + 1, _LINE):
@@ -159,7 +159,7 @@ def evict(
 ) -> tuple[np.ndarray, np.ndarray]:
     n, plane = len(keys), directory.shape[1] * WAYS
     stamp, now = np.uint32(tick.stamp), np.uint32(tick.now)
-    slots = _homes(keys, directory.shape[1])
+    slots = homes(keys, directory.shape[1])
     victims = np.empty((n, KEY_WORDS + 1), np.uint32)
     for i in range(n + min(n, _AHEAD)):
         if i + _AHEAD < n:

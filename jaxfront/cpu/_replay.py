@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros
 
-from jaxfront._cache_layout import FEATURE, KEY_WORDS, SCORE, WAYS
+from jaxfront._cache_layout import DECAY, FEATURE, KEY_WORDS, SCORE, WAYS
 from jaxfront.cpu._cache import evict, lookup, score_after, tick_at
 from jaxfront.cpu._jit import kernel
+from jaxfront.cpu._pace import Pace, compare_with_lru, speed
 
-HITS, EVICTIONS, REQUESTS = range(3)
+HITS, EVICTIONS, CLOCK = range(3)
 TALLIES = 3
 
 
@@ -31,6 +32,7 @@ class Simulation(NamedTuple):
     occupants: np.ndarray
     scores: np.ndarray
     tallies: np.ndarray
+    pace: Pace
 
 
 @kernel
@@ -53,18 +55,21 @@ def advance(
     simulation: Simulation, policy: int, keys: np.ndarray, batches: Batches, first: int, stop: int, most: int
 ) -> None:
     """Serves the batches from `first` to `stop`, none of which has over `most` ids. `keys` has each id's."""
-    directory, occupants, scores, tallies = simulation
+    directory, occupants, scores, tallies, pace = simulation
     ids, counts, starts = batches
     asked, missed = np.empty((most, KEY_WORDS), np.uint32), np.empty(most, np.int32)
-    new_scores = np.empty(most, np.uint32)
+    new_scores, buckets = np.empty(most, np.uint32), directory.shape[1]
     for batch in range(first, stop):
         start, size = starts[batch], starts[batch + 1] - starts[batch]
+        factor = speed(pace.debt[0], buckets)
         for i in range(size):
-            tallies[REQUESTS] += counts[start + i]
+            tallies[CLOCK] += factor * counts[start + i]
             for word in range(KEY_WORDS):
                 asked[i, word] = keys[ids[start + i], word]
-        tick = tick_at(policy, batch + 1, tallies[REQUESTS], directory.shape[1] * WAYS)
+        tick = tick_at(policy, batch + 1, tallies[CLOCK], buckets * WAYS)
         slots = lookup(directory, asked[:size], counts[start : start + size], tick, policy)
+        if policy == DECAY:
+            compare_with_lru(pace, buckets, asked[:size], slots, tick.stamp)
         misses = 0
         for i in range(size):
             if slots[i] < 0:

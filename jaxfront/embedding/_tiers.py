@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 import jax
 import numpy as np
 
-from jaxfront._cache_layout import FEATURE, MOST_USES, WAYS, Tick
+from jaxfront._cache_layout import DECAY, FEATURE, MOST_USES, WAYS, Tick
 from jaxfront._dispatch import Implementation
 from jaxfront.cpu._cache import scores_after, tick_at
 from jaxfront.cpu._entries import CACHE, DISK, HOST, NOWHERE, add_uses, set_versions, trade
+from jaxfront.cpu._pace import compare_with_lru, new_pace, speed
 from jaxfront.cpu._records import gather
 from jaxfront.embedding._cache import BLOCK_ROWS, Array, Arrivals, Cache, Field, Patch, Trades
 from jaxfront.embedding._cpu_cache import CpuCache
@@ -54,6 +55,7 @@ class Tiers:
         # The keys, places and lines of the last `use`, until a record moves. They spare `update` a search.
         self._last_use: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
         self._unsettled: tuple[Callable[[np.ndarray], Trades], Arrivals, np.ndarray, np.ndarray] | None = None
+        self._buckets, self._pace = buckets, new_pace(buckets)
 
     def __len__(self) -> int:
         return self._cached + len(self.host) + len(self.host.disk or ())
@@ -75,7 +77,8 @@ class Tiers:
         A key that is not admitted gets zeros and is blanked in `keys`, since its gradient is no row's.
         """
         self.make_room(len(keys))
-        self._lookups, self._requests = self._lookups + 1, self._requests + int(counts.sum())
+        self._lookups += 1
+        self._requests += int(counts.sum()) * speed(self._pace.debt[0], self._buckets)
         tick, entries = self._tick(), self.index.entries
         places = self.index.add(keys)
         lines = self.index.locate(places)
@@ -96,6 +99,8 @@ class Tiers:
                 places[block], self.optimizer.new_records(self._initial_rows(keys.take(block, axis=0)))
             )
         places[rowless[~is_admitted]], keys[rowless[~is_admitted]] = -1, 0
+        if self._policy == DECAY:
+            compare_with_lru(self._pace, self._buckets, keys, lines[CACHE], tick.stamp)
 
         arrivals = missed[places[missed] >= 0]
         self.host.fetch(places[arrivals])

@@ -9,6 +9,7 @@ import numpy as np
 from jaxfront._cache_layout import FEATURE, KEY_WORDS, PLANES, POLICIES, WAYS
 from jaxfront._errors import InputError
 from jaxfront.cpu import _replay as kernels
+from jaxfront.cpu._pace import new_pace
 from jaxfront.cpu._team import Team
 from jaxfront.io._trace import Trace, memory_nbytes
 from jaxfront.runs._progress import progress
@@ -104,6 +105,7 @@ def _simulation(cache_rows: int, ids: int) -> kernels.Simulation:
         np.zeros(cache_rows, np.int32),
         np.zeros(ids, np.uint32),
         np.zeros(kernels.TALLIES, np.int64),
+        new_pace(cache_rows // WAYS),
     )
 
 

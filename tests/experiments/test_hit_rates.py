@@ -14,7 +14,7 @@ def test_the_policies_meet_their_targets_on_real_traces(name):
 
 
 @pytest.mark.parametrize("batch_size", [1, 256])
-@pytest.mark.parametrize("name", [name for name in hit_rates.MOVING if name.startswith("Zipf")])
+@pytest.mark.parametrize("name", hit_rates.MOVING)
 def test_decay_stays_within_a_point_of_lru_when_the_hot_set_moves(name, batch_size):
     row = hit_rates.moving_row(name, 1024, batch_size)
     assert not row.faults, row
