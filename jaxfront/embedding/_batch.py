@@ -41,11 +41,10 @@ class Batch:
                 f"rows has shape {jnp.shape(rows)}, but this batch has {len(self._keys)} padded rows. "
                 "Pass batch.rows, or an array made from it."
             )
-        if not self._sorts_to_add:
-            return jax.tree.map(lambda positions: take(rows, positions), self._positions)
-        # All features at once, so that the gradient is one sort and one array.
+        # All features at once, so that the gradient is added up in one array.
         parts, structure = jax.tree.flatten(self._positions)
-        vectors = spread(rows, jnp.concatenate([jnp.zeros(0, jnp.int32), *map(jnp.ravel, parts)]))
+        positions = jnp.concatenate([jnp.zeros(0, jnp.int32), *map(jnp.ravel, parts)])
+        vectors = (spread if self._sorts_to_add else take)(rows, positions)
         pieces = jnp.split(vectors, list(itertools.accumulate(part.size for part in parts)))
         return structure.unflatten(
             piece.reshape(part.shape + rows.shape[1:]) for part, piece in zip(parts, pieces, strict=False)

@@ -83,7 +83,7 @@ def imported_columns(request: Request, frequencies: Any, versions: Any, step: in
         values = request.flatten(argument, given, "int64").astype(np.int64)
         if len(bad := values[(values < least) | (values >= 2**62)]):
             raise InputError(f"{argument} holds {bad[0]}. Give whole numbers from {least} to 2**62 - 1.")
-        columns[column] = np.where(values < 0, max(step, int(values.max())), values)
+        columns[column] = np.where(values < 0, step, values)
     return columns
 
 

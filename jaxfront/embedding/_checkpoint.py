@@ -27,7 +27,7 @@ from jaxfront.io._table_file import (
 from jaxfront.io._tree import decode_tree, encode_tree
 
 # Past either, a save is whole again. They bound the folder's size, and the time that a restore takes.
-_MOST_GROWTH, _MOST_PARTS = 2, 256
+_MOST_GROWTH, _MOST_PARTS = 2, 100
 
 
 class Saved(NamedTuple):
@@ -76,15 +76,14 @@ def _words(stored: np.ndarray) -> np.ndarray:
     return stored.view(np.uint32).reshape(len(stored), -1)
 
 
-def _census(tiers: Tiers) -> tuple[dict[bool, dict[str, int]], set[int]]:
-    """The lengths of the parts of an incremental save and of a whole one, and the features' tags."""
+def _census(tiers: Tiers) -> dict[bool, dict[str, int]]:
+    """The lengths of the parts of an incremental save and of a whole one."""
     lengths = {only_changed: dict.fromkeys((DELETED, COUNTS, ROWS), 0) for only_changed in (True, False)}
-    lengths[True][DELETED], tags = sum(map(len, tiers.index.removed)), set()
+    lengths[True][DELETED] = sum(map(len, tiers.index.removed))
     for _, entries in tiers.index.scan():
-        tags.update(np.unique(entries["feature"]).tolist())
         for only_changed, kind in itertools.product(lengths, (COUNTS, ROWS)):
             lengths[only_changed][kind] += len(_chosen(entries, kind, only_changed))
-    return lengths, tags
+    return lengths
 
 
 class Checkpoints:
@@ -112,7 +111,6 @@ class Checkpoints:
         folder: Path,
         content: dict[str, Any],
         trees: dict[str, Any],
-        names: dict[int, str],
         incremental: bool,
     ) -> Saved:
         """Commits the tiers with `content`, and with the pytrees `shared` and `extra`."""
@@ -120,16 +118,15 @@ class Checkpoints:
         content, files = {**content, "optimizer": _describe_optimizer(tiers.optimizer)}, dict[str, Any]()
         for name, tree in trees.items():
             content[name], files[f"{name}.bin"] = encode_tree(tree, name)
-        lengths, tags = _census(tiers)
+        lengths = _census(tiers)
         base = self._base(folder, lengths) if incremental else None
-        parts, features = (list(base.parts), base.content["features"]) if base else ([], {})
+        parts = list(base.parts) if base else []
         kept = {part.file: base.content["files"][part.file] for part in parts} if base else {}
         for kind, length in lengths[bool(base)].items():
             if length:
                 file, blocks = f"{len(parts)}-{kind}.npy", elements(tiers, kind, bool(base))
                 part, files[file] = encode_part(kind, file, _dtype(kind, tiers.optimizer), length, blocks)
                 parts.append(part)
-        content["features"] = dict(sorted((features | {names[tag]: tag for tag in tags}).items()))
         content["parts"] = [part._asdict() for part in parts]
         written = write_checkpoint(folder, FORMAT, content, files, kept=kept)
         self._count_from(written.stamp)

@@ -45,7 +45,14 @@ def _evict_by_xla(
 def ops_of(implementation: Implementation) -> Ops:
     if implementation == "xla":
         return Ops(jax.jit(_reference.lookup, static_argnums=4, donate_argnums=0), _evict_by_xla)
-    raise NotImplementedError(implementation)
+    from jaxfront.pallas._cache_evict import evict
+    from jaxfront.pallas._cache_lookup import lookup
+
+    interpret = implementation == "pallas_interpreter"
+    return Ops(
+        jax.jit(functools.partial(lookup, interpret=interpret), static_argnums=4, donate_argnums=0),
+        jax.jit(functools.partial(evict, interpret=interpret), donate_argnums=0),
+    )
 
 
 def _past_the_end(records: jax.Array, slots: jax.Array) -> jax.Array:

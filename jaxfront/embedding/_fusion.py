@@ -54,7 +54,8 @@ class _Translation:
         return self._emit(UNIFORM, len(self.uniforms))
 
     def add(self, equation: Any) -> None:
-        self._define(equation.outvars[0], self._result(equation, *map(self.value_of, equation.invars)))
+        result = self._result(equation, *map(self.value_of, equation.invars))
+        self._define(equation.outvars[0], result)
 
     def _result(self, equation: Any, a: int, *others: int) -> int:
         name, params = equation.primitive.name, equation.params
@@ -88,6 +89,8 @@ class FusedStep:
         with jax.disable_jit():  # This inlines the calls that `jax.numpy` makes.
             traced = jax.make_jaxpr(step)(values, shared, values[0])
         jaxpr = traced.jaxpr
+        if jaxpr.effects:
+            raise Untranslatable("a side effect")
         translation = _Translation(rows, dim, jaxpr.invars[-1], jaxpr.invars[: len(fields)])
         left_to_xla = []
         for equation in jaxpr.eqns:

@@ -1,4 +1,4 @@
-"""Holds Ctrl-C back while rows are between tiers."""
+"""Holds signal handlers back while rows are between tiers."""
 
 import contextlib
 import signal
@@ -6,19 +6,31 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+_SIGNALS = sorted(signal.valid_signals())
+
 
 @contextlib.contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Delivers SIGINT after the block, so that an interrupted table can still be saved or trained on."""
-    handler = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+def uninterrupted(*, allow_ctrl_c: bool = False) -> Iterator[None]:
+    """Runs Python's signal handlers after the block, so that one may save the table, or raise.
+
+    With `allow_ctrl_c`, the handler that only raises `KeyboardInterrupt` is not held back.
+    """
+    held: dict[int, Any] = {}
+    handlers: dict[int, Any] = {}
+
+    def deliver(number: int) -> None:
+        if number in held:
+            handlers[number](number, held[number])
+
+    if threading.current_thread() is threading.main_thread():
+        handlers = {number: handler for number in _SIGNALS if callable(handler := signal.getsignal(number))}
+        if allow_ctrl_c and handlers.get(signal.SIGINT) is signal.default_int_handler:
+            del handlers[signal.SIGINT]
+    # The stack runs last first, and goes on if a handler raises.
+    with contextlib.ExitStack() as stack:
+        for number in handlers:
+            stack.callback(deliver, number)
+        for number, handler in handlers.items():
+            stack.callback(signal.signal, number, handler)
+            signal.signal(number, held.__setitem__)
         yield
-        return
-    held: list[tuple[Any, ...]] = []
-    signal.signal(signal.SIGINT, lambda *arguments: held.append(arguments))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if held:
-            handler(*held[0])

@@ -14,8 +14,8 @@ from jaxfront.embedding._fusion import FusedStep, Untranslatable
 
 # Both are past the size from which optax factors a matrix's state.
 _PROBE_ROWS, _OTHER_ROWS = 256, 4099
-# Enough to reach the second phase of an optimizer that has two, such as RAdam.
-_PROBE_STEPS = 8
+# The probe takes this many steps with its counters at each of these, for optimizers that have phases.
+_PROBE_STEPS, _PROBE_COUNTS = 3, (0, 100, 10_000, 2**30)
 
 
 class StateLeaf(NamedTuple):
@@ -39,6 +39,19 @@ def _refusal(cause: str) -> InputError:
         f"The optimizer cannot be applied row by row: {cause}. Transform the gradients in your step before "
         "table.update (clip_by_global_norm, for one), and give the table an element-wise optimizer."
     )
+
+
+def _failure(call: str, error: Exception) -> InputError:
+    return InputError(
+        f"optimizer.{call} failed: {str(error).partition(chr(10))[0]}. Give an optimizer that takes a plain "
+        "array of rows, and needs nothing else."
+    )
+
+
+def _counted_on(array: jax.Array, count: int) -> Any:
+    """A shared leaf, `count` steps later if it is a counter."""
+    is_counter = array.dtype in (np.int32, np.int64)
+    return np.asarray(np.asarray(array) + count, array.dtype) if is_counter else array
 
 
 def _describe_state(optimizer: Any, dim: int) -> tuple[list[StateLeaf], Any]:
@@ -71,7 +84,10 @@ class RowOptimizer:
         if not (callable(getattr(optimizer, "init", None)) and callable(getattr(optimizer, "update", None))):
             raise InputError(f"optimizer is {optimizer!r}. Give an optax optimizer, like optax.adagrad(0.1).")
         self._optimizer, self._dim = optimizer, dim
-        self.leaves, self._structure = _describe_state(optimizer, dim)
+        try:
+            self.leaves, self._structure = _describe_state(optimizer, dim)
+        except (TypeError, AttributeError) as error:
+            raise _failure("init(rows)", error) from error
         self.row_field = Field(0, dim, "float32")
         self.fields, self.record_width = [self.row_field], dim
         for leaf in self.leaves:
@@ -116,6 +132,13 @@ class RowOptimizer:
         shared = [leaf for leaf in self.leaves if not leaf.per_row]
         return [jnp.asarray(array, leaf.dtype) for leaf, array in zip(shared, arrays, strict=True)]
 
+    def resumed(self, saved: Sequence[Any]) -> list[jax.Array]:
+        """The saved shared state, but with this optimizer's own values under `optax.inject_hyperparams`."""
+        leaves = zip(
+            (leaf for leaf in self.leaves if not leaf.per_row), self.initial_shared, saved, strict=True
+        )
+        return self.as_shared([own if ".hyperparams[" in leaf.path else old for leaf, own, old in leaves])
+
     def _step(
         self, values: list[jax.Array], shared: list[jax.Array], grads: jax.Array
     ) -> tuple[list[jax.Array], list[jax.Array]]:
@@ -128,32 +151,35 @@ class RowOptimizer:
             updates, state = self._optimizer.update(grads.astype(jnp.float32), state, rows)
             return self._split((rows + updates).astype(jnp.float32), state)
 
-    def _probe(self, watched: slice, others: float) -> list[np.ndarray]:
+    def _probe(self, size: int, watched: slice, others: float) -> list[np.ndarray]:
         """The fields of a few fixed rows after some steps among rows whose gradients are near `others`."""
-        random = np.random.default_rng(0)
-        rows = np.full((_PROBE_ROWS, self._dim), 0 if others == 0 else 3, np.float32)
+        ours, theirs = np.random.default_rng(0), np.random.default_rng(1)
+        rows = np.full((size, self._dim), 0 if others == 0 else 3, np.float32)
         # Half of the watched rows start at zero, where the smallest update shows.
-        rows[watched] = random.normal(size=(8, self._dim)) * (np.arange(8) % 2)[:, None]
-        values, shared = self._start(rows)
-        for _ in range(_PROBE_STEPS):
-            grads = (others * random.normal(size=(_PROBE_ROWS, self._dim))).astype(np.float32)
-            grads[watched] = random.normal(size=(8, self._dim))
-            values, shared = self.step(values, shared, grads)
-        return [np.asarray(array)[watched] for array in values]
+        rows[watched] = ours.normal(size=(8, self._dim)) * (np.arange(8) % 2)[:, None]
+        found, noise = [], (others * theirs.normal(size=(size, self._dim))).astype(np.float32)
+        for count in _PROBE_COUNTS:
+            values, shared = self._start(rows)
+            shared = jax.device_put([_counted_on(array, count) for array in shared])
+            for _ in range(_PROBE_STEPS):
+                grads = noise.copy()
+                grads[watched] = ours.normal(size=(8, self._dim))
+                values, shared = self.step(values, shared, grads)
+            found += [np.asarray(array)[watched] for array in values]
+        return found
 
     def _refuse_coupled_rows(self) -> None:
         """Which rows share a batch, and how it is padded, must not change any of them."""
         try:
-            alone = self._probe(slice(0, 8), 0)
-        except TypeError as error:
-            raise InputError(
-                f"optimizer.update(grads, state, rows) failed: {str(error).splitlines()[0]}. "
-                "Give an optimizer that needs nothing else."
-            ) from error
+            alone = self._probe(_PROBE_ROWS // 2, slice(0, 8), 0)
+        except (TypeError, AttributeError, ValueError) as error:
+            raise _failure("update(grads, state, rows)", error) from error
         for others in (1e12, math.nan):
-            for one, other in zip(alone, self._probe(slice(100, 108), others), strict=True):
+            for one, other in zip(alone, self._probe(_PROBE_ROWS, slice(100, 108), others), strict=True):
                 if not np.allclose(one, other, rtol=1e-4, atol=0, equal_nan=True):
-                    raise _refusal("a row's update depends on other rows or on its place among them")
+                    raise _refusal(
+                        "a row's update depends on other rows, their number or its place among them"
+                    )
 
     def _fuse(self) -> FusedStep | None:
         try:

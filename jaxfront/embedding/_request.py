@@ -35,6 +35,8 @@ def for_features(argument: str, tree: Any, features: Mapping[str, Any]) -> dict[
 def _host_array(value: Any, name: str) -> np.ndarray:
     if isinstance(value, jax.core.Tracer):
         raise InputError(f"{name} is being traced. Call the table outside jit, and pass the batch in.")
+    if np.ma.is_masked(value):
+        raise InputError(f"{name} is a masked array. Give its data, and mask=~array.mask to a lookup.")
     try:
         return np.asarray(value)
     except ValueError as error:

@@ -27,7 +27,7 @@ class Stats:
     bytes_from_disk: int = 0
     stalled_seconds: float = dataclasses.field(default=0.0, compare=False)
 
-    def clear(self) -> None:
+    def _clear(self) -> None:
         vars(self).update(vars(Stats()))
 
     @property

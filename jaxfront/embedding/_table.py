@@ -101,6 +101,7 @@ class Table:
         self._shared = self._optimizer.initial_shared
         self._step = 0
         self._features, self._tickets, self._lock = Features(), Tickets(), threading.RLock()
+        self._own_features: set[str] = set()  # Those that it was ever trained on or written to
         self.extra: Any = None
 
     @property
@@ -138,6 +139,9 @@ class Table:
             f"optimizer on {'cpu' if self._optimizer.fused else 'xla'}>"
         )
 
+    def __reduce__(self) -> Any:
+        raise TypeError("A Table cannot be pickled or copied. Use save and restore, or export_arrays.")
+
     @contextlib.contextmanager
     def _changing(self) -> Iterator[None]:
         with self._lock, uninterrupted():
@@ -169,6 +173,7 @@ class Table:
 
     def _serve(self, request: Request, distinct: Distinct, start: float) -> Batch:
         with self._changing():
+            self._own_features.update(request.shapes)
             rows = self._tiers.use(distinct.keys, distinct.counts, self._step)
             batch = self._batch(rows, request, distinct, self._tickets.issue())
             self._tiers.stats.stalled_seconds += time.perf_counter() - start
@@ -229,8 +234,8 @@ class Table:
         """Takes one optimizer step on the batch's current rows, wherever they live by now.
 
         Other rows and their state do not move. Lists of batches and gradients make one step, in which a
-        key's gradients are added up. Each batch may be updated once. A key that was deleted since its
-        lookup stays deleted.
+        key's gradients are added up. Each batch may be updated once. It brings back no key that was
+        deleted since its lookup.
 
         Args:
             batch: What `lookup` returned, or a list of that.
@@ -263,20 +268,24 @@ class Table:
         request = Request.of(self._features, ids)
         flat = request.flatten("rows", rows, "float32", (self._dim,))
         with self._changing():
+            self._own_features.update(request.shapes)
             _bulk.write(self._tiers, request.keys, flat, self._step)
 
     def ids(self, feature: str | None = None) -> Any:
         """Returns the sorted int64 ids of `feature` that have a row.
 
-        With no feature it returns all ids as `read` takes them: one array if the table has only bare ids,
-        or else a dictionary, in which the bare ids' feature is "".
+        With no feature it returns all ids as `read` takes them: one array if the table has only ever had
+        bare ids, or else a dictionary, in which the bare ids' feature is "".
         """
         with self._lock:
-            held = {self._features.names[tag]: ids for tag, ids in _bulk.held_ids(self._tiers).items()}
-        if feature is None and held.keys() - {DEFAULT_FEATURE}:
-            return dict(sorted(held.items()))
-        name = DEFAULT_FEATURE if feature is None else self._features.names[self._features.tag(feature)]
-        return held.get(name, np.empty(0, np.int64))
+            held, names = _bulk.held_ids(self._tiers), sorted(self._own_features)
+
+        def ids(name: str) -> np.ndarray:
+            return held.get(self._features.tag(name), np.empty(0, np.int64))
+
+        if feature is None and names not in ([], [DEFAULT_FEATURE]):
+            return {name: ids(name) for name in names}
+        return ids(DEFAULT_FEATURE if feature is None else feature)
 
     def _remove(self, remove: Callable[..., None], *arguments: Any) -> int:
         with self._changing():
@@ -312,17 +321,29 @@ class Table:
             request = Request.of(self._features, self.ids() if ids is None else ids)
             return _bulk.export(self._tiers, request, self._step)
 
-    def import_arrays(self, keys: Any, values: Any, frequencies: Any = None, versions: Any = None) -> None:
+    def import_arrays(
+        self,
+        keys: Any,
+        values: Any,
+        frequencies: Any = None,
+        versions: Any = None,
+        *,
+        step: int | None = None,
+    ) -> None:
         """Does what `write` does, and also sets the keys' frequencies and versions if they are given.
 
-        `step` rises to the greatest version, so that ages are right.
+        Pass the source's `step` to move this table's up to it, so that the imported keys have their ages.
         """
         request = Request.of(self._features, keys)
         rows = request.flatten("values", values, "float32", (self._dim,))
         with self._changing():
-            columns = _bulk.imported_columns(request, frequencies, versions, self._step)
-            self._step = max(self._step, int(np.max(columns.get("version", 0))))
-            _bulk.write(self._tiers, request.keys, rows, self._step, **columns)
+            step = (
+                self._step if step is None else whole_number("step", step, minimum=self._step, maximum=2**62)
+            )
+            columns = _bulk.imported_columns(request, frequencies, versions, step)
+            self._step = step
+            self._own_features.update(request.shapes)
+            _bulk.write(self._tiers, request.keys, rows, step, **columns)
 
     def _entries(self) -> Iterator[np.ndarray]:
         """Every row with its key, frequency, version and state, in blocks as a checkpoint stores them."""
@@ -341,16 +362,17 @@ class Table:
         Returns:
             Whether the save was `incremental`, and how many `rows` and `nbytes` it wrote.
         """
-        with self._lock:
+        with self._lock, uninterrupted(allow_ctrl_c=True):
             content = {
                 "dim": self._dim,
                 "seed": self._initial_rows.seed,
                 "initializer": self._initial_rows.deviation,
                 "min_count": self._tiers.min_count,
                 "step": self._step,
+                "features": {name: self._features.tag(name) for name in sorted(self._own_features)},
             }
             trees = {"shared": self._shared, "extra": extra}
-            return self._checkpoints.save(Path(path), content, trees, self._features.names, incremental)
+            return self._checkpoints.save(Path(path), content, trees, incremental)
 
     @classmethod
     def restore(
@@ -382,10 +404,11 @@ class Table:
         table = cls(cache_rows=cache_rows, optimizer=optimizer, **options)
         table.extra = _checkpoint.stored_tree(stored, "extra", extra)
         table._checkpoints.load(stored)
-        table._shared = table._optimizer.as_shared(_checkpoint.stored_tree(stored, "shared"))
+        table._shared = table._optimizer.resumed(_checkpoint.stored_tree(stored, "shared"))
         table._step = stored.content["step"]
-        for name in stored.content["features"]:
+        table._own_features = set(stored.content["features"])
+        for name in table._own_features:
             table._features.tag(name)
         table._tiers.warm()
-        table._tiers.stats.clear()
+        table._tiers.stats._clear()
         return table

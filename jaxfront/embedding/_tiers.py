@@ -122,8 +122,8 @@ class Tiers:
             keys, counts, self._tick(), arrivals, self.host.records, self.optimizer.row_field
         )
         self._unsettled = finish, arrivals, theirs, lines
-        if isinstance(self.cache, CpuCache):
-            self.settle()
+        if isinstance(self.cache, CpuCache):  # It has nothing to wait for.
+            self._settle()
         return rows
 
     def settle(self) -> None:
@@ -131,18 +131,21 @@ class Tiers:
 
         It waits for the lookup's kernels alone, so a device is busy with the step that was queued since.
         """
-        if self._unsettled is None:
-            return
+        if self._unsettled is not None:
+            with uninterrupted():
+                self._settle()
+
+    def _settle(self) -> None:
+        assert self._unsettled is not None
         finish, arrivals, places, lines = self._unsettled
-        with uninterrupted():
-            slots, scores = finish(self.host.records)
-            self._unsettled, taken = None, np.flatnonzero(slots >= 0)
-            victims = trade(self.index.entries, self._owners, places[taken], slots[taken], scores[taken])
-            self.host.reassign(arrivals.lines[taken], victims)
-            evictions = int(np.count_nonzero(victims >= 0))
-            self._cached += len(taken) - evictions
-            lines[CACHE, arrivals.positions], lines[DISK] = slots, -1
-            lines[HOST, arrivals.positions] = np.where(slots < 0, arrivals.lines, -1)
+        slots, scores = finish(self.host.records)
+        self._unsettled, taken = None, np.flatnonzero(slots >= 0)
+        victims = trade(self.index.entries, self._owners, places[taken], slots[taken], scores[taken])
+        self.host.reassign(arrivals.lines[taken], victims)
+        evictions = int(np.count_nonzero(victims >= 0))
+        self._cached += len(taken) - evictions
+        lines[CACHE, arrivals.positions], lines[DISK] = slots, -1
+        lines[HOST, arrivals.positions] = np.where(slots < 0, arrivals.lines, -1)
         self.stats.evictions += evictions
         self.stats.bytes_to_cache += 4 * self._width * len(taken)
         self.stats.bytes_to_host += 4 * self._width * evictions

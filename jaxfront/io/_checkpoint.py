@@ -4,10 +4,10 @@ Each save writes its files under a new generation number, beside the previous sa
 manifest commits them, and only then are the older files deleted, but for those that the save keeps.
 """
 
-import contextlib
 import hashlib
 import os
 import re
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -99,34 +99,49 @@ def write_checkpoint(
 
 
 class Checkpoint:
-    """A committed checkpoint, open for reading."""
+    """A committed checkpoint. Its files are open from the start, so a later save cannot take them away."""
 
     def __init__(self, folder: Path, kind: Format) -> None:
         if not (folder / MANIFEST).exists():
             raise InputError(f"There is no checkpoint at {folder}: {MANIFEST} is missing. Check the path.")
-        self.folder = folder
-        self.content = read_document(folder / MANIFEST, kind)
+        self.folder, self.content = folder, read_document(folder / MANIFEST, kind)
+        self._descriptors: dict[str, int] = {}
+        weakref.finalize(self, _close, self._descriptors)
+        while error := self._open():
+            tried, self.content = self.content, read_document(folder / MANIFEST, kind)
+            if tried == self.content:
+                raise InputError(
+                    f"Cannot read {error.filename}: {error.strerror}. Use an intact copy."
+                ) from error
         self.stamp = _stamp(folder, self.content["files"])
 
-    def path(self, name: str) -> Path:
-        return self.folder / self.content["files"][name]["file"]
+    def _open(self) -> OSError | None:
+        _close(self._descriptors)
+        try:
+            for name, entry in self.content["files"].items():
+                self._descriptors[name] = os.open(self.folder / entry["file"], os.O_RDONLY)
+        except OSError as error:
+            return error.with_traceback(None)
+        return None
 
     def read(self, name: str, *, skip: int = 0, piece_nbytes: int = 1 << 24) -> Iterator[bytes]:
         """Yields a file in pieces from byte `skip` on. A wrong checksum raises after the last piece."""
-        entry, path = self.content["files"][name], self.path(name)
-        with contextlib.ExitStack() as stack:
-            try:
-                file = stack.enter_context(path.open("rb"))
-            except OSError as error:
-                raise InputError(f"Cannot read {path}: {error.strerror}. Use an intact copy.") from error
-            if (nbytes := os.fstat(file.fileno()).st_size) != entry["nbytes"]:
-                raise InputError(
-                    f"{path} has {nbytes:,} bytes, not {entry['nbytes']:,}: it is truncated or was altered. "
-                    "Use an intact copy."
-                )
-            checksum = hashlib.sha256(file.read(skip))
-            while piece := file.read(piece_nbytes):
-                checksum.update(piece)
-                yield piece
+        entry, descriptor = self.content["files"][name], self._descriptors[name]
+        path = self.folder / entry["file"]
+        if (nbytes := os.fstat(descriptor).st_size) != entry["nbytes"]:
+            raise InputError(
+                f"{path} has {nbytes:,} bytes, not {entry['nbytes']:,}: it is truncated or was altered. "
+                "Use an intact copy."
+            )
+        checksum = hashlib.sha256(os.pread(descriptor, skip, 0))
+        while piece := os.pread(descriptor, piece_nbytes, skip):
+            checksum.update(piece)
+            skip += len(piece)
+            yield piece
         if checksum.hexdigest() != entry["sha256"]:
             raise InputError(f"{path} does not match its checksum: it was altered. Use an intact copy.")
+
+
+def _close(descriptors: dict[str, int]) -> None:
+    while descriptors:
+        os.close(descriptors.popitem()[1])

@@ -1,9 +1,21 @@
+import functools
+
 import jax
 import numpy as np
 import optax
 import pytest
 
 from jaxfront import embedding
+from jaxfront.embedding import _table
+
+SGD = optax.sgd(1.0)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def compile_each_optimizer_once():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_table, "RowOptimizer", functools.cache(_table.RowOptimizer))
+        yield
 
 
 @pytest.fixture(params=["cpu", "xla"])
@@ -14,7 +26,7 @@ def implementation(request):
 @pytest.fixture
 def make_table():
     def make(**options):
-        return embedding.Table(**{"dim": 4, "cache_rows": 128, "optimizer": optax.sgd(1.0), **options})
+        return embedding.Table(**{"dim": 4, "cache_rows": 128, "optimizer": SGD, **options})
 
     return make
 

@@ -45,6 +45,10 @@ def column(values):
     return np.repeat(np.array(values, np.float32).reshape(-1, 1), 4, axis=1)
 
 
+def gradient_of(id_):
+    return 1 + id_ % 7
+
+
 class Machine(RuleBasedStateMachine):
     def __init__(self, implementation, folder):
         super().__init__()
@@ -62,7 +66,7 @@ class Machine(RuleBasedStateMachine):
         np.testing.assert_array_equal(found, column([self.row((feature, id_)) or 0 for id_ in ids]))
 
     def check_batch(self, batch, feature, ids):
-        self.check_rows(np.asarray(batch.rows)[batch._positions[feature]], feature, ids)
+        self.check_rows(np.asarray(batch.rows)[batch._positions[feature][: len(ids)]], feature, ids)
 
     def count(self, batch, feature, ids):
         for id_ in ids:
@@ -71,16 +75,31 @@ class Machine(RuleBasedStateMachine):
             if key.row is None:
                 key.version, key.row = self.step, 0 if key.frequency >= self.min_count else None
         self.check_batch(batch, feature, ids)
-        self.open.append((batch, {(feature, id_) for id_ in ids if self.row((feature, id_)) is not None}))
+        grads = np.zeros(batch.rows.shape, np.float32)
+        grads[batch._positions[feature][: len(ids)]] = column([gradient_of(id_) for id_ in ids])
+        held = {(feature, id_) for id_ in ids if self.row((feature, id_)) is not None}
+        self.open.append((batch, grads, held))
 
     @initialize(tiers=TIERS, min_count=st.sampled_from([1, 2]))
     def create(self, tiers, min_count):
         self.table = embedding.Table(4, initializer=0, min_count=min_count, **self.options(tiers))
         self.min_count = min_count
 
+    @rule(feature=FEATURES, ids=IDS, masked=st.sampled_from([[], [5000, 0]]), as_a_bag=st.booleans())
+    def lookup(self, feature, ids, masked, as_a_bag):
+        given = {"ids": ids + masked, "mask": [True] * len(ids) + [False] * len(masked)}
+        given |= {"lengths": [len(ids)]} if as_a_bag else {}
+        self.count(
+            self.table.lookup(**{name: {feature: value} for name, value in given.items()}), feature, ids
+        )
+
     @rule(feature=FEATURES, ids=IDS)
-    def lookup(self, feature, ids):
-        self.count(self.table.lookup({feature: ids}), feature, ids)
+    def make_bad_calls(self, feature, ids):
+        with pytest.raises(ValueError, match="float64"):
+            self.table.lookup({feature: ids, "c": [0.5]})
+        for batch, *_ in self.open[:1]:
+            with pytest.raises(ValueError, match="grads is"):
+                self.table.update(batch, np.ones((len(batch.rows), 5), np.float32))
 
     @rule(feature=FEATURES, ids=IDS)
     def evaluate(self, feature, ids):
@@ -92,13 +111,13 @@ class Machine(RuleBasedStateMachine):
         chosen = [self.open.pop(first % len(self.open)) for _ in range(min(together, len(self.open)))]
         if not chosen:
             return
-        batches, held = zip(*chosen, strict=True)
-        self.table.update(batches, [np.ones(batch.rows.shape, np.float32) for batch in batches])
+        batches, grads, held = zip(*chosen, strict=True)
+        self.table.update(batches, grads)
         self.step += 1
         for name in set().union(*held):
             if self.row(name) is not None:
                 key = self.keys[name]
-                key.state += sum(name in names for names in held)
+                key.state += gradient_of(name[1]) * sum(name in names for names in held)
                 key.row, key.version = key.row - key.state, self.step
 
     @rule(feature=FEATURES, examples=st.lists(IDS, min_size=2, max_size=4))
@@ -116,7 +135,6 @@ class Machine(RuleBasedStateMachine):
         else:
             arrays = (ids, column(numbers), numbers, np.full(len(ids), version))
             self.table.import_arrays(*({feature: array} for array in arrays))
-            self.step = max(self.step, version if ids else 0)
         for number, id_ in enumerate(ids):
             key = self.keys.setdefault((feature, id_), Key())
             key.row, key.version = number, self.step

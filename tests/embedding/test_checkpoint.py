@@ -92,6 +92,28 @@ def test_hyperparameters_may_change_but_not_the_state_s_structure(saved, tmp_pat
         restore(tmp_path, optimizer=optax.adagrad(0.1))
 
 
+def test_injected_hyperparameters_may_change_too(make_table, tmp_path):
+    sgd = optax.inject_hyperparams(optax.sgd)
+    make_table(optimizer=sgd(1.0), initializer=0).save(tmp_path)
+    table = restore(tmp_path, optimizer=sgd(0.25))
+    table.update(table.lookup([1]), np.ones((128, 4)))
+    assert table.read(1).tolist() == [-0.25] * 4
+
+
+@pytest.mark.parametrize(("owner", "moment"), [(os, "open"), (embedding.Table, "__init__")])
+def test_a_restore_survives_a_save_that_lands_meanwhile(
+    saved, contents, tmp_path, monkeypatch, owner, moment
+):
+    def save_first(*arguments, **options):
+        monkeypatch.undo()
+        saved.save(tmp_path)
+        return getattr(owner, moment)(*arguments, **options)
+
+    monkeypatch.setattr(owner, moment, save_first)
+    np.testing.assert_array_equal(contents(restore(tmp_path)), contents(saved))
+    assert not list(tmp_path.glob("generation-000001*"))
+
+
 def test_an_initializer_function_must_be_given_again(make_table, tmp_path):
     make_table(optimizer=ADAM, initializer=jax.nn.initializers.ones).save(tmp_path)
     with pytest.raises(ValueError, match="initializer="):

@@ -37,8 +37,14 @@ def test_the_fused_step_is_optax_s(make_table, name):
     np.testing.assert_allclose(table.read(ids), rows, rtol=1e-4, atol=1e-5)
 
 
-def test_a_step_with_another_op_runs_through_xla_and_says_so(make_table):
-    table = make_table(optimizer=optax.stateless(lambda grads, _: jnp.tanh(grads)), initializer=0)
+def with_a_side_effect(grads, _):
+    jax.debug.callback(len, grads)
+    return grads * np.float32(np.tanh(1))
+
+
+@pytest.mark.parametrize("step", [lambda grads, _: jnp.tanh(grads), with_a_side_effect])
+def test_a_step_with_another_op_runs_through_xla_and_says_so(make_table, step):
+    table = make_table(optimizer=optax.stateless(step), initializer=0)
     table.update(table.lookup([1]), np.ones((128, 4)))
     assert "optimizer on xla" in repr(table)
     np.testing.assert_allclose(table.read(1), np.tanh(1), rtol=1e-6)

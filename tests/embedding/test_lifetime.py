@@ -67,7 +67,7 @@ def test_the_four_arrays_carry_a_table_to_another(make_table, train, tmp_path):
     for name in ("user", "item"):
         np.savez(tmp_path / name, *(array[name] for array in exported))
         with np.load(tmp_path / f"{name}.npz") as arrays:
-            other.import_arrays(*({name: array} for array in arrays.values()))
+            other.import_arrays(*({name: array} for array in arrays.values()), step=3)
     np.testing.assert_equal(other.export_arrays(), exported)
     np.testing.assert_equal(other.read(table.ids()), exported.values)
     assert other.step == 3
@@ -75,6 +75,13 @@ def test_the_four_arrays_carry_a_table_to_another(make_table, train, tmp_path):
 
 def test_import_takes_deeprec_s_marks_for_what_was_not_recorded(make_table):
     table = make_table()
-    table.import_arrays([5, 6], np.ones((2, 4)), np.zeros(0, np.int64), [-1, 70])
+    table.import_arrays([5, 6], np.ones((2, 4)), np.zeros(0, np.int64), [-1, 70], step=90)
     _, _, frequencies, versions = table.export_arrays()
-    assert (frequencies.tolist(), versions.tolist(), table.step) == ([0, 0], [70, 70], 70)
+    assert (frequencies.tolist(), versions.tolist(), table.step) == ([0, 0], [90, 70], 90)
+
+
+def test_an_import_ages_no_row_that_was_there(make_table):
+    table = make_table()
+    table.lookup([1])
+    table.import_arrays([2], np.ones((1, 4)), versions=[10**6])
+    assert (table.expire(max_age=100), table.step) == (0, 0)

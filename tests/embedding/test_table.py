@@ -1,3 +1,4 @@
+import copy
 import signal
 import threading
 import time
@@ -167,26 +168,42 @@ def test_prefetch_yields_the_good_batches_before_an_error(make_table):
     assert table.ids().tolist() == [1, 2]
 
 
-def test_ctrl_c_while_rows_are_between_tiers_loses_none(make_table, monkeypatch):
-    table = make_table(initializer=0)
-    batch = table.lookup(np.arange(128))
-    table.update(batch, -np.ones((128, 4)))
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
+def test_a_handler_that_saves_and_raises_while_rows_are_between_tiers_loses_none(
+    make_table, implementation, monkeypatch, tmp_path, number
+):
+    table = make_table(initializer=0, implementation=implementation)
+    table.update(table.lookup(np.arange(128)), -np.ones((128, 4)))
     serve = table._tiers.cache.serve
 
-    def interrupted(*arguments):
-        answer = serve(*arguments)
-        signal.raise_signal(signal.SIGINT)
-        return answer
+    def handler(*_):
+        table.save(tmp_path)
+        raise SystemExit
 
-    monkeypatch.setattr(table._tiers.cache, "serve", interrupted)
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    monkeypatch.setattr(
+        table._tiers.cache, "serve", lambda *given: (serve(*given), signal.raise_signal(number))[0]
+    )
+    previous = signal.signal(number, handler)
     try:
-        with pytest.raises(KeyboardInterrupt):
+        with pytest.raises(SystemExit):
             table.lookup(np.arange(128, 256))
     finally:
-        signal.signal(signal.SIGINT, previous)
+        assert signal.signal(number, previous) is handler
     assert table.stats.evictions == 128
-    assert (table.read(np.arange(128)) == 1).all()
+    for each in (table, embedding.Table.restore(tmp_path, cache_rows=1, optimizer=optax.sgd(1.0))):
+        assert each.read(np.arange(256))[:, 0].tolist() == [1] * 128 + [0] * 128
+
+
+def test_ids_keep_their_structure_when_the_table_empties(make_table, tmp_path):
+    table = make_table()
+    table.lookup({"user": [1]})
+    table.read({"other": [1]})
+    table.delete({"user": [1]})
+    table.save(tmp_path)
+    for each in (table, embedding.Table.restore(tmp_path, cache_rows=1, optimizer=optax.sgd(1.0))):
+        assert jax.tree.map(len, each.export_arrays().keys) == {"user": 0}
+    with pytest.raises(TypeError, match="save and restore"):
+        copy.deepcopy(table)
 
 
 def test_the_host_tier_grows_while_a_view_of_it_is_held(make_table):
@@ -223,6 +240,8 @@ BAD_CALLS = {
     "combiner is 'max'": lambda table, batch: batch.pool(batch.rows, "max"),
     "mask is a list": lambda table, batch: table.prefetch([[1]], mask=[True]),
     "ids has type float64": lambda table, batch: table.delete([1.0]),
+    "masked array": lambda table, batch: table.lookup(np.ma.array([7, -1], mask=[False, True])),
+    "step is -1": lambda table, batch: table.import_arrays([1], np.ones((1, 4)), step=-1),
     "no test": lambda table, batch: table.expire(),
     "max_age is -1": lambda table, batch: table.expire(max_age=-1),
     "min_norm is nan": lambda table, batch: table.expire(min_norm=float("nan")),
@@ -256,6 +275,7 @@ def test_a_bad_call_names_its_cause_and_changes_nothing(make_table, contents):
         ("seed", -1),
         ("policy", "fifo"),
         ("optimizer", optax.sgd),
+        ("optimizer", optax.lookahead(optax.sgd(1.0), 2, 0.5)),
         ("initializer", "normal"),
         ("initializer", jax.nn.initializers.glorot_normal()),
         ("implementation", "pallas"),

@@ -27,7 +27,11 @@ def loss_gradient(batch, targets):
     return jax.grad(lambda rows: loss(batch.gather(rows), targets))(batch.rows)
 
 
-@pytest.mark.parametrize("name", OPTIMIZERS)
+# The device cache only moves the state, so it needs one optimizer for each shape of that.
+@pytest.mark.parametrize(
+    ("implementation", "name"),
+    [("cpu", name) for name in OPTIMIZERS] + [("xla", "rowwise_adagrad"), ("xla", "adamw_on_a_schedule")],
+)
 def test_training_matches_dense_optax_with_untouched_rows_masked(make_table, implementation, name):
     optimizer, ids = OPTIMIZERS[name], np.arange(700) * 2**33 - 2**40
     random = np.random.default_rng(0)
@@ -60,7 +64,7 @@ def test_training_matches_dense_optax_with_untouched_rows_masked(make_table, imp
 
 def test_no_size_or_policy_of_any_tier_changes_a_bit(make_table, train, contents, tmp_path):
     def result(**options):
-        table = train(make_table(dim=5, optimizer=optax.adam(0.05), min_count=2, **options), range(12))
+        table = train(make_table(optimizer=OPTIMIZERS["adam"], min_count=2, **options), range(12))
         return contents(table).tobytes(), table.stats
 
     names = ("cpu", "xla")
@@ -156,6 +160,8 @@ def test_x64_changes_no_bit(make_table, train, contents, implementation):
     "coupled",
     [
         optax.chain(optax.clip_by_global_norm(1e6), optax.adam(optax.linear_schedule(0, 1e-9, 100))),
+        optax.conditionally_transform(optax.clip_by_global_norm(1.0), lambda step: step >= 50_000),
+        optax.stateless(lambda grads, _: -grads / len(grads)),
         optax.lamb(0.1),
         optax.adafactor(0.1),
         optax.apply_if_finite(optax.sgd(0.1), 3),
