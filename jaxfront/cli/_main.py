@@ -9,14 +9,21 @@ import warnings
 from collections.abc import Sequence
 
 from jaxfront._errors import InputError
-from jaxfront.cli import _cluster, _diff, _replay, _train, _verify
+from jaxfront.cli import _cluster, _diff, _doctor, _replay, _train, _verify
 from jaxfront.cli._command import Command
 from jaxfront.runs import _flags
 from jaxfront.runs._progress import say
 
 _COMMANDS = {
     command.name: command
-    for command in (_train.COMMAND, _cluster.COMMAND, _replay.COMMAND, _verify.COMMAND, _diff.COMMAND)
+    for command in (
+        _train.COMMAND,
+        _cluster.COMMAND,
+        _replay.COMMAND,
+        _verify.COMMAND,
+        _diff.COMMAND,
+        _doctor.COMMAND,
+    )
 }
 _HELP_FLAGS = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
 _BAD_INPUT, _FAILURE, _INTERRUPTED = 2, 3, 130
