@@ -1,0 +1,40 @@
+"""The GPU benchmark's ops as one would write them in PyTorch. Each returns seconds a call and its answer."""
+
+import numpy as np
+import torch
+
+from experiments.gpu_timing import seconds_per_call
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def _timed(call, budget_seconds):
+    wait = torch.cuda.synchronize if DEVICE == "cuda" else lambda: None
+    seconds = seconds_per_call(call, lambda _: wait(), budget_seconds)
+    return seconds, call().cpu().numpy()
+
+
+def _words(array):
+    return torch.tensor(np.ascontiguousarray(array).view(np.int32), device=DEVICE)
+
+
+def assign(x, centroids, dtype, budget_seconds):
+    """A product in `dtype`, with TF32 for float32, and an argmin. Close calls may come out wrong."""
+    torch.set_float32_matmul_precision("high")
+    x, centroids = (torch.tensor(a, device=DEVICE).to(getattr(torch, dtype)) for a in (x, centroids))
+    return _timed(
+        lambda: torch.addmm(centroids.square().sum(1), x, centroids.T, alpha=-2).argmin(1), budget_seconds
+    )
+
+
+def lookup(directory, keys, homes, budget_seconds):
+    """Probes and stamps under LRU, for keys that are all present. It is given their buckets for free."""
+    directory, keys, homes = _words(directory), _words(keys.T), _words(homes).long()
+    words, ways = len(keys), directory.shape[2]
+
+    def probe():
+        way = (directory[:words, homes] == keys[:, :, None]).all(0).byte().argmax(1)
+        directory[words:, homes, way] = 1
+        return homes * ways + way
+
+    return _timed(probe, budget_seconds)
