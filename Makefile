@@ -11,7 +11,7 @@ INSTALL := $(BIN)/python -m $(PIP_INSTALL)
 KERNELS_VENV := $(VENV)-kernels-$(JAX)
 HAS_GPU = $(shell nvidia-smi -L 2>/dev/null | grep '^GPU')
 
-.PHONY: run test test-kernels lint bench bench-embedding clean
+.PHONY: run test test-kernels test-gpu lint bench bench-embedding bench-gpu clean
 
 run: $(VENV)/.run
 	$(BIN)/jaxfront train --workdir="$(WORKDIR)" $(FLAGS)
@@ -23,6 +23,9 @@ test: $(VENV)/.test
 test-kernels: $(KERNELS_VENV)/.installed
 	JAX_PLATFORMS=cpu $(KERNELS_VENV)/bin/python -m pytest -m "kernels and not large" $(FLAGS)
 
+test-gpu: $(VENV)-gpu/.installed
+	$(VENV)-gpu/bin/python -m pytest --gpu $(FLAGS)
+
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -33,6 +36,14 @@ bench: $(VENV)/.bench
 
 bench-embedding: $(VENV)/.run .venv-fbgemm/.installed
 	$(BIN)/python -m experiments.embedding_speed --peer_python=.venv-fbgemm/bin/python $(FLAGS)
+
+bench-gpu: $(VENV)-gpu/.installed
+	$(VENV)-gpu/bin/python -m experiments.gpu_speed $(FLAGS)
+
+$(VENV)-gpu/.installed: setup.cfg constraints.txt
+	$(if $(HAS_GPU),,$(error nvidia-smi lists no GPU. `make test-kernels` tests the kernels without one))
+	$(MAKE) VENV=$(@D) $(@D)/.run $(@D)/.test
+	@touch $@
 
 $(KERNELS_VENV)/.installed: $(VENV)/.test scripts/kernels_environment.sh
 	sh scripts/kernels_environment.sh $(BIN)/python $(@D) $(JAX)

@@ -18,7 +18,7 @@ def compile_each_optimizer_once():
         yield
 
 
-@pytest.fixture(params=["cpu", "xla"])
+@pytest.fixture(params=["cpu", "xla", *(["pallas"] if jax.default_backend() == "gpu" else [])])
 def implementation(request):
     return request.param
 

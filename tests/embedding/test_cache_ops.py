@@ -75,6 +75,8 @@ def _ops(name):
 
 
 KERNELS = [pytest.param("pallas_interpreter", marks=pytest.mark.kernels)]
+if jax.default_backend() == "gpu":
+    KERNELS = ["pallas"]
 
 
 @pytest.fixture(params=["cpu", "xla", *KERNELS])
