@@ -17,6 +17,7 @@ def take(rows: jax.Array, positions: jax.Array) -> jax.Array:
     return jnp.take(rows, positions, axis=0, mode="fill", fill_value=0)
 
 
+@functools.partial(jax.jit, static_argnames="size")
 def _add_in_order(values: jax.Array, positions: jax.Array, size: int) -> jax.Array:
     """Sorts the values by position, and scans them with a tree that restarts at each new position."""
     if not len(positions):
