@@ -1,119 +1,153 @@
-"""Times KMeans beside faiss and scikit-learn: whole fits from the same centroids, one process each.
+"""Times a pass of KMeans beside faiss, scikit-learn and SuperKMeans, each in a process of its own.
 
-    python -m experiments.kmeans_speed
+    python -m experiments.kmeans_speed --data=gpt2,gaussian,blobs,narrow --ours=cpu,portable,xla
 
-Exits with status 1 if the inertias disagree.
+A pass is a whole fit from given centroids, over the number of times that it labelled the rows. The contenders
+take turns, so a slow spell of the machine falls on all. Exits with status 1 if the inertias disagree.
 """
 
-import dataclasses
-import multiprocessing
+import contextlib
+import functools
+import math
 import os
-import pathlib
 import time
-from collections.abc import Callable
-from concurrent import futures
 from importlib import metadata
+from typing import NamedTuple
 
 import numpy as np
 from absl import app, flags
 
-_ROWS = flags.DEFINE_integer("rows", 200_000, "Rows of standard normal float32 data.", lower_bound=1)
-_COLUMNS = flags.DEFINE_integer("columns", 256, "Columns of the data.", lower_bound=1)
-_K = flags.DEFINE_integer("k", 1024, "Clusters.", lower_bound=1)
-_ITERATIONS = flags.DEFINE_integer("iterations", 10, "Centroid updates in a fit.", lower_bound=1)
+from experiments.kmeans_data import DATA_SETS, inertia
+from experiments.kmeans_process import start_process
+
+_DATA = flags.DEFINE_list("data", "gaussian", f"Some of {', '.join(DATA_SETS)}.")
+_OURS = flags.DEFINE_list("ours", "cpu", "Some of cpu, portable (x86 with AVX2 masked) and xla.")
+_PEERS = flags.DEFINE_list("peers", "faiss,scikit-learn,superkmeans", "The peers to time.")
 _REPEATS = flags.DEFINE_integer("repeats", 3, "Timed fits each, of which the fastest counts.", lower_bound=1)
-_IMPLEMENTATION = flags.DEFINE_enum("implementation", "cpu", ["cpu", "xla"], "Ours to time.")
 
-_INERTIA_TOLERANCE = 1e-4  # The peers label in float32, so their paths part from ours at near ties.
-
-
-@dataclasses.dataclass(frozen=True)
-class Workload:
-    rows: int
-    columns: int
-    k: int
-    iterations: int
-    repeats: int
-    implementation: str
+# The peers label in float32, so their paths part from ours at near ties.
+_INERTIA_TOLERANCE = 1e-4
+_JUDGED_PRODUCTS = 2**38  # Beyond so many, the inertia is that of evenly spaced rows.
 
 
-# Each contender fits from the first k rows and returns its centroids and a description of itself.
-Fit = Callable[[np.ndarray, Workload], tuple[np.ndarray, str]]
+class Fit(NamedTuple):
+    name: str
+    centroids: np.ndarray
+    passes: int
+    same_path: bool = True  # Whether it began where we did, and dealt with empty clusters as we do.
 
 
-def fit_jaxfront(x: np.ndarray, work: Workload) -> tuple[np.ndarray, str]:
+def fit_jaxfront(implementation: str, x: np.ndarray, start: np.ndarray, iterations: int) -> Fit:
     from jaxfront import kmeans
 
-    options = {"max_iter": work.iterations, "tol": 0, "implementation": work.implementation}
-    result = kmeans.fit(x, work.k, init=x[: work.k], **options)
-    return result.centroids, f"jaxfront ({result.kernel})"
+    result = kmeans.fit(x, len(start), init=start, max_iter=iterations, tol=0, implementation=implementation)
+    return Fit(f"jaxfront ({result.kernel})", result.centroids, result.iterations + 1)
 
 
-def fit_faiss(x: np.ndarray, work: Workload) -> tuple[np.ndarray, str]:
-    """Unlike the others, faiss does not label the rows after its last update: it makes one pass fewer."""
+def fit_faiss(x: np.ndarray, start: np.ndarray, iterations: int) -> Fit:
+    """faiss does not label the rows after its last update, and it splits a cluster to fill an empty one."""
     import faiss
 
     no_sampling = {"min_points_per_centroid": 1, "max_points_per_centroid": len(x)}
-    model = faiss.Kmeans(work.columns, work.k, niter=work.iterations, **no_sampling)
-    model.train(x, init_centroids=x[: work.k])
-    return model.centroids, f"faiss {faiss.__version__}"
+    model = faiss.Kmeans(x.shape[1], len(start), niter=iterations, **no_sampling)
+    model.train(x, init_centroids=start)
+    splits = sum(stats["nsplit"] for stats in model.iteration_stats)
+    return Fit(f"faiss {faiss.__version__}", model.centroids, len(model.iteration_stats), not splits)
 
 
-def fit_scikit_learn(x: np.ndarray, work: Workload) -> tuple[np.ndarray, str]:
+def fit_scikit_learn(x: np.ndarray, start: np.ndarray, iterations: int) -> Fit:
+    """It labels once more at the end unless it has converged, and is credited with that if it may have."""
     from sklearn.cluster import KMeans
 
-    model = KMeans(work.k, init=x[: work.k].copy(), n_init=1, max_iter=work.iterations, tol=0, copy_x=False)
-    return model.fit(x).cluster_centers_, f"scikit-learn {metadata.version('scikit-learn')}"
+    model = KMeans(len(start), init=start.copy(), n_init=1, max_iter=iterations, tol=0, copy_x=False).fit(x)
+    passes = model.n_iter_ + (model.n_iter_ == iterations)
+    return Fit(f"scikit-learn {metadata.version('scikit-learn')}", model.cluster_centers_, passes)
 
 
-def inertia(x: np.ndarray, centroids: np.ndarray) -> float:
-    """In float64 NumPy, so that no contender marks its own work."""
-    c = centroids.astype(np.float64)
-    blocks = (x[start : start + 2048].astype(np.float64) for start in range(0, len(x), 2048))
-    return float(sum(((c * c).sum(1) - 2 * b @ c.T).min(1).sum() + (b * b).sum() for b in blocks))
+def fit_superkmeans(x: np.ndarray, start: np.ndarray, iterations: int) -> Fit:
+    """In float32, with no sampling, hierarchy or early stop. It takes no centroids, and draws rows itself."""
+    from superkmeans import SuperKMeans
+
+    whole = {"hierarchical": False, "sampling_fraction": 1.0, "max_points_per_cluster": len(x)}
+    model = SuperKMeans(len(start), x.shape[1], iters=iterations, early_termination=False, **whole)
+    centroids = model.train(x)
+    return Fit(f"SuperKMeans {metadata.version('superkmeans')}", centroids, len(model.iteration_stats), False)
 
 
-def measure(fit: Fit, work: Workload) -> tuple[str, float, float]:
-    """Name, seconds and inertia. A first, untimed fit pays for imports and compilation."""
-    x = np.random.default_rng(0).standard_normal((work.rows, work.columns), np.float32)
-    fit(x, dataclasses.replace(work, iterations=1))
-    seconds = []
-    for _ in range(work.repeats):
-        start = time.perf_counter()
-        centroids, name = fit(x, work)
-        seconds.append(time.perf_counter() - start)
-    return name, min(seconds), inertia(x, centroids)
+FITS = {
+    "cpu": functools.partial(fit_jaxfront, "cpu"),
+    "portable": functools.partial(fit_jaxfront, "cpu"),
+    "xla": functools.partial(fit_jaxfront, "xla"),
+    "faiss": fit_faiss,
+    "scikit-learn": fit_scikit_learn,
+    "superkmeans": fit_superkmeans,
+}
+flags.register_validator("data", lambda names: set(names) <= set(DATA_SETS), "has an unknown name")
+for _flag in ("ours", "peers"):
+    flags.register_validator(_flag, lambda names: names and set(names) <= set(FITS), "has an unknown name")
 
 
-def measure_in_new_process(fit: Fit, work: Workload) -> tuple[str, float, float]:
-    """A process each keeps thread pools apart, and lets each OpenBLAS pick its fastest kernels."""
-    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
-        os.environ.pop(name, None)
-    cpu_info = pathlib.Path("/proc/cpuinfo")
-    if fit is fit_faiss and cpu_info.exists() and "avx512vl" in cpu_info.read_text().split():
-        os.environ["OPENBLAS_CORETYPE"] = "SkylakeX"  # Its OpenBLAS does not recognise recent CPUs.
-    with futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(measure, fit, work).result()
+@functools.cache
+def problem(data: str) -> tuple[np.ndarray, np.ndarray]:
+    """The rows, and k random ones to start from."""
+    x = np.array(DATA_SETS[data].make())
+    return x, x[np.random.default_rng(2).choice(len(x), DATA_SETS[data].k, replace=False)]
+
+
+def warm_up(contender: str, data: str) -> None:
+    """Pays for imports and compilation. Only XLA compiles for each shape."""
+    x, start = problem(data)
+    FITS[contender](*((x, start) if contender == "xla" else (x[:4096], start[:64])), 1)
+
+
+def timed(contender: str, data: str, iterations: int) -> tuple[float, Fit]:
+    began = time.perf_counter()
+    fit = FITS[contender](*problem(data), iterations)
+    return time.perf_counter() - began, fit
+
+
+def compare(data: str) -> bool:
+    """Prints a table, and returns whether the contenders that took the same path agree."""
+    x, start = problem.__wrapped__(data)
+    print(f"\n{data}: {len(x):,} x {x.shape[1]}, k = {len(start):,}, best of {_REPEATS.value}", flush=True)
+    best: dict[str, tuple[float, Fit]] = {}
+    with contextlib.ExitStack() as stack:
+        pools = {name: stack.enter_context(start_process(name)) for name in _OURS.value + _PEERS.value}
+        for name, pool in pools.items():
+            pool.submit(warm_up, name, data).result()
+        iterations = DATA_SETS[data].iterations
+        for _ in range(_REPEATS.value):
+            for name, pool in pools.items():
+                time.sleep(0.3)  # The previous contender's threads spin for a moment.
+                seconds, fit = pool.submit(timed, name, data, iterations).result()
+                # Late passes are the cheap ones, so where we converge early, all stop there.
+                iterations = min(iterations, fit.passes) if name in _OURS.value else iterations
+                if seconds < best.get(name, (math.inf,))[0]:
+                    best[name] = seconds, fit
+    judged = x[:: math.ceil(x.size * len(start) / _JUDGED_PRODUCTS)]
+    per_pass = {name: seconds / fit.passes for name, (seconds, fit) in best.items()}
+    inertias = {name: inertia(judged, fit.centroids) for name, (_, fit) in best.items()}
+    print(f"{'':28}{'seconds':>8}{'passes':>8}{'ms a pass':>11}{'inertia':>16}")
+    for name, (seconds, fit) in best.items():
+        mark = f"{inertias[name]:16.1f}" + ("" if fit.same_path else "  (another path)")
+        print(f"{fit.name:28}{seconds:8.2f}{fit.passes:8}{1e3 * per_pass[name]:11.1f}{mark}")
+    fastest = min(per_pass[name] for name in _PEERS.value)
+    for name in _OURS.value:
+        over_faiss = f", and {per_pass['faiss'] / per_pass[name]:.2f}x faiss" if "faiss" in best else ""
+        print(f"{best[name][1].name} runs at {fastest / per_pass[name]:.2f}x the fastest peer{over_faiss}.")
+    alike = [inertias[name] for name, (_, fit) in best.items() if fit.same_path]
+    gap = max(alike) / min(alike) - 1
+    agree = gap <= _INERTIA_TOLERANCE
+    print(
+        f"The {len(alike)} inertias on our path {'agree' if agree else 'DISAGREE'}, to {gap:.1e}, relative."
+    )
+    return agree
 
 
 def main(_: list[str]) -> int:
-    work = Workload(*(flag.value for flag in (_ROWS, _COLUMNS, _K, _ITERATIONS, _REPEATS, _IMPLEMENTATION)))
-    print(
-        f"{work.rows:,} x {work.columns}, k = {work.k}, {work.iterations} iterations, "
-        f"best of {work.repeats}, {os.cpu_count()} cores"
-    )
-    print(f"{'':28}{'seconds':>8}{'over ours':>11}{'inertia':>16}", flush=True)
-    results = []
-    for fit in (fit_jaxfront, fit_faiss, fit_scikit_learn):
-        name, seconds, found = measure_in_new_process(fit, work)
-        results.append((seconds, found))
-        print(f"{name:28}{seconds:8.2f}{seconds / results[0][0]:10.2f}x{found:16.1f}", flush=True)
-    (our_seconds, our_inertia), *peers = results
-    print(f"jaxfront runs at {min(peers)[0] / our_seconds:.2f}x the speed of the faster peer.")
-    gap = max(abs(found - our_inertia) for _, found in peers) / our_inertia
-    agree = gap <= _INERTIA_TOLERANCE
-    print(f"The inertias {'agree' if agree else 'DISAGREE'}: they differ by {gap:.1e}, relative.")
-    return 0 if agree else 1
+    print(f"{os.cpu_count()} cores")
+    agreed = [compare(data) for data in _DATA.value]
+    return 0 if all(agreed) else 1
 
 
 if __name__ == "__main__":

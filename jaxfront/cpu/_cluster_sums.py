@@ -3,14 +3,14 @@
 import math
 from typing import Any
 
-from jaxfront.cpu._jit import kernel
 from jaxfront.cpu._points import LANES, factor_of
 from jaxfront.cpu._simd import (
-    above,
     absolute,
     address,
     advance,
     convert,
+    keep_loops,
+    lean_kernel,
     load,
     load_wide,
     maximum,
@@ -19,46 +19,80 @@ from jaxfront.cpu._simd import (
     splat,
     store,
     trunc,
+    where_less,
 )
 
-_AHEAD = 4
+_AHEAD = 8
 
 
-@kernel
-def extend_ranges(rows: Any, cosine: bool, smallest: Any, largest: Any) -> None:
+@lean_kernel
+def extend_ranges(rows: Any, cosine: bool, smallest: Any, largest: Any, factors: Any) -> None:
     """Lowers each column's `smallest` nonzero magnitude and raises its `largest`, to infinity for a NaN.
 
-    `smallest` and `largest` are as wide as a point, and belong to the calling thread.
+    `smallest` and `largest` are as wide as a point. They and `factors`, scratch for a few rows, belong to
+    the calling thread.
     """
-    columns, low, high = rows.shape[1], address(smallest), address(largest)
-    for i in range(rows.shape[0]):
-        row = advance(address(rows), i * columns)
-        factor = splat(factor_of(row, columns, cosine), LANES)
+    keep_loops()
+    (n, columns), low, high = rows.shape, address(smallest), address(largest)
+    step, infinity = len(factors), splat(math.inf, LANES)
+    for first in range(0, n, step):
+        block, count = advance(address(rows), first * columns), n - first if n - first < step else step
+        for r in range(count):
+            factors[r] = factor_of(advance(block, r * columns), columns, cosine)
         for j in range(0, columns, LANES):
-            sizes = minimum(absolute(load_wide(row, j, columns, LANES) * factor), splat(math.inf, LANES))
-            store(high, j, maximum(sizes, load(high, j, LANES)))
-            store(low, j, minimum(above(sizes, splat(0.0, LANES)), load(low, j, LANES)))
+            least, most = load(low, j, LANES), load(high, j, LANES)
+            for r in range(count):
+                row = advance(block, r * columns)
+                prefetch(row, step * columns + j)
+                sizes = minimum(
+                    absolute(load_wide(row, j, columns, LANES) * splat(factors[r], LANES)), infinity
+                )
+                least = minimum(where_less(splat(0.0, LANES), sizes, sizes), least)
+                most = maximum(sizes, most)
+            store(low, j, least)
+            store(high, j, most)
 
 
-@kernel
-def add_rows(
-    rows: Any, cosine: bool, entries: Any, clusters: Any, weights: Any, scales: Any, base: float, sums: Any
+@lean_kernel
+def move_rows(
+    rows: Any,
+    cosine: bool,
+    entries: Any,
+    old: Any,
+    new: Any,
+    weights: Any,
+    scales: Any,
+    base: float,
+    low: int,
+    high: int,
+    sums: Any,
 ) -> None:
-    """Adds the digits of `weights[i]` times row `entries[i]` to `sums[clusters[i]]`, for every i.
+    """Moves the digits of `weights[i]` times row `entries[i]` from `sums[old[i]]` to `sums[new[i]]`.
 
-    `sums` is [k, limbs, width]. Threads share it without a race by taking disjoint sets of clusters.
+    `sums` is [k, limbs, width]. Only the clusters [low, high) are touched, so threads that take disjoint
+    ranges share it without a race.
     """
-    columns, count = rows.shape[1], len(entries)
-    _, limbs, width = sums.shape
+    keep_loops()
+    count, (_, columns), (_, limbs, width) = len(entries), rows.shape, sums.shape
+    entries, old, new, weights = address(entries), address(old), address(new), address(weights)
     for i in range(count):
+        leaves, joins = low <= old[i] < high, low <= new[i] < high
+        ahead = i + _AHEAD if i + _AHEAD < count else i
+        if low <= old[ahead] < high or low <= new[ahead] < high:
+            for j in range(0, columns, LANES):
+                prefetch(address(rows), entries[ahead] * columns + j)
+        if not (leaves or joins):
+            continue
         row = advance(address(rows), entries[i] * columns)
-        ahead = advance(address(rows), entries[i + _AHEAD if i + _AHEAD < count else i] * columns)
         factor, weight = splat(factor_of(row, columns, cosine), LANES), splat(weights[i], LANES)
-        target = advance(address(sums), clusters[i] * limbs * width)
+        source = advance(address(sums), old[i] * limbs * width)
+        target = advance(address(sums), new[i] * limbs * width)
         for j in range(0, columns, LANES):
-            prefetch(ahead, j)
             rest = load_wide(row, j, columns, LANES) * factor * load(address(scales), j, LANES) * weight
             for limb in range(limbs):
-                digits, at = trunc(rest), limb * width + j
-                store(target, at, load(target, at, LANES) + convert(digits, target))
-                rest = (rest - digits) * splat(base, LANES)
+                whole, at = trunc(rest), limb * width + j
+                digits, rest = convert(whole, target), (rest - whole) * splat(base, LANES)
+                if leaves:
+                    store(source, at, load(source, at, LANES) - digits)
+                if joins:
+                    store(target, at, load(target, at, LANES) + digits)

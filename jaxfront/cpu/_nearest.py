@@ -16,33 +16,66 @@ from typing import Any
 import numpy as np
 
 from jaxfront.cpu._aligned import aligned_zeros
-from jaxfront.cpu._jit import kernel
 from jaxfront.cpu._points import LANES, factor_of, squared_distance
-from jaxfront.cpu._screen import PANEL, SLAB, SLACK, STRIDE, TERMS, TILE, TINY, Screen, centred, encode, tile
+from jaxfront.cpu._screen import (
+    BLOCK,
+    PANEL,
+    SLAB,
+    SLACK,
+    STRIDE,
+    TERMS,
+    TILE,
+    TINY,
+    Screen,
+    centred,
+    encode,
+    interleave,
+    tile,
+)
 from jaxfront.cpu._simd import (
     HAS_INT8,
-    above,
+    absolute,
     address,
     advance,
     at_most,
+    keep_loops,
+    lean_kernel,
     least,
     load,
     lowest_bit,
+    maximum,
     minimum,
     part,
     prefetch,
     retyped,
+    root,
     splat,
+    store,
+    where_less,
 )
 
-_BLOCK = 8 * TILE
 _REACHES = 7  # No panel, 1/32 of them, 1/16, ... and all.
 # A row may skip centroids that moved by less than this share of its lead. The rest is for later searches.
 _SPENT = 0.75
-_FACTOR, _SQUARE, _SECOND, _REST, _STATE = range(5)
+# What is known of each row in a block. `_SECOND` is the least distance measured to a centroid that lost, and
+# `_REST` the least bound of those not measured.
+_SQUARE, _DISTANCE, _SECOND, _REST, _LOWEST, _FLOOR, _FIELDS = (BLOCK * field for field in range(7))
+_QUEUE = 2 * BLOCK
 
 UNSETTLED = -1.0
 """The distance of a row that a search left to a finer screen."""
+
+
+@part
+def _each(value: float) -> Any:
+    return splat(value, LANES)
+
+
+@part
+def _rounded_down(floor: float) -> float:
+    """`floor`, lowered so that storing it as float32 cannot raise it."""
+    floor = floor if floor < 1e38 else 1e38
+    return floor * (1 - SLACK) if floor > 1e-37 else 0.0
 
 
 @part
@@ -54,15 +87,21 @@ def _threshold(distance: float, scale: float, square: float) -> np.float32:
 
 
 @part
-def _rounded_down(floor: float) -> float:
-    """`floor`, lowered so that storing it as float32 cannot raise it."""
-    floor = floor if floor < 1e38 else 1e38
-    return floor * (1 - SLACK) if floor > 1e-37 else 0.0
+def _least_bound(bounds: Any, count: int) -> np.float32:
+    keep_loops()
+    lowest, other = load(bounds, 0, PANEL), load(bounds, count - PANEL, PANEL)
+    for j in range(PANEL, count - PANEL, 2 * PANEL):
+        lowest, other = (
+            minimum(lowest, load(bounds, j, PANEL)),
+            minimum(other, load(bounds, j + PANEL, PANEL)),
+        )
+    return least(minimum(lowest, other))
 
 
 @part
 def _settle(
     row: Any,
+    factor: float,
     columns: int,
     state: Any,
     scale: float,
@@ -73,32 +112,29 @@ def _settle(
     found: Any,
     patience: int,
     label: Any,
-    distance: Any,
 ) -> None:
-    """Improves a row's `label` and `distance` with the `count` centroids in `order`, given their bounds.
+    """Improves a row's `label` and `state` with the `count` centroids in `order`, given their bounds.
 
-    The losers lower the state: its second distance if they were measured, and else its least bound. With more
-    than `patience` to measure, the row is left unsettled.
+    With more than `patience` to measure, the row is left unsettled.
     """
-    lowest = load(bounds, 0, PANEL)
-    for j in range(PANEL, count, PANEL):
-        lowest = minimum(lowest, load(bounds, j, PANEL))
-    rest, width = least(lowest), columns + -columns % LANES
+    keep_loops()
+    width, distance = columns + -columns % LANES, state[_DISTANCE]
     # The first round takes the most promising centroid, which makes the second round's threshold tight.
-    threshold, limit = _threshold(distance[0], scale, state[_SQUARE]), rest
+    threshold, rest = _threshold(distance, scale, state[_SQUARE]), np.float32(state[_LOWEST])
+    limit = rest
     while rest <= threshold:
         limits, lowest, candidates = splat(limit, PANEL), splat(np.float32(math.inf), PANEL), 0
         for j in range(0, count, PANEL):
             values = load(bounds, j, PANEL)
             lanes = at_most(values, limits)
             if lanes:
-                values = above(values, limits)
+                values = where_less(limits, values, values)
                 while lanes:
                     found[candidates] = j + lowest_bit(lanes)
                     candidates, lanes = candidates + 1, lanes & (lanes - 1)
             lowest = minimum(lowest, values)
         if candidates > patience:
-            distance[0] = UNSETTLED
+            state[_DISTANCE] = UNSETTLED
             return
         rest = least(lowest)
         for c in range(candidates):
@@ -107,16 +143,29 @@ def _settle(
                 rest = bounds[at] if bounds[at] < rest else rest
                 continue
             bounds[at], centroid = math.inf, order[at]
-            square = squared_distance(row, state[_FACTOR], columns, advance(points, centroid * width))
-            if square < distance[0] or (square == distance[0] and centroid < label[0]):
-                label[0], distance[0], square = centroid, square, distance[0]
-                threshold = _threshold(distance[0], scale, state[_SQUARE])
+            square = squared_distance(row, factor, columns, advance(points, centroid * width))
+            if square < distance or (square == distance and centroid < label[0]):
+                label[0], distance, square = centroid, square, distance
+                threshold = _threshold(distance, scale, state[_SQUARE])
             state[_SECOND] = square if square < state[_SECOND] else state[_SECOND]
         limit = threshold
-    state[_REST] = rest if rest < state[_REST] else state[_REST]
+    state[_DISTANCE], state[_LOWEST] = distance, rest
 
 
-@kernel
+@part
+def _doubtful(state: Any, count: int, scale: float) -> int:
+    """A bit for each row whose least bound may be within its threshold. It errs upward of `_threshold`."""
+    keep_loops()
+    rows = 0
+    for r in range(0, count, LANES):
+        square = load(state, _SQUARE + r, LANES)
+        reach = load(state, _DISTANCE + r, LANES) * _each(scale) * _each(scale)
+        gap = reach - square + _each(2 * SLACK) * (reach + absolute(square)) + _each(2 * TINY * TINY)
+        rows |= at_most(load(state, _LOWEST + r, LANES), minimum(gap, _each(math.inf))) << r
+    return rows & ((1 << count) - 1)
+
+
+@lean_kernel
 def _search(
     rows: Any,
     entries: Any,
@@ -135,8 +184,8 @@ def _search(
     drifts: Any,
     floats: Any,
     codes: Any,
+    tiles: Any,
     terms: Any,
-    squares: Any,
     states: Any,
     bounds: Any,
     found: Any,
@@ -151,102 +200,149 @@ def _search(
 ) -> int:
     """Labels `rows[entries]`, and returns how many it left unsettled. It stops early if most are.
 
-    It writes only those rows' `floors`, `labels` and `distances`, and scratch of the calling thread.
+    It writes only those rows' `floors`, `labels` and `distances`, and scratch of the calling thread. Each
+    stage has a loop of its own over a block of rows, so that one row's latency hides behind the others.
     """
-    n, columns, width = len(entries), rows.shape[1], points.shape[1]
-    data, centroids, panel_words = address(rows), address(points), panels.shape[1]
-    unsettled = screened = 0
+    keep_loops()
+    n, (_, columns), (_, width), (_, panel_words, _) = len(entries), rows.shape, points.shape, panels.shape
+    # Pointers compile faster than arrays, and are indexed with no check for a negative index.
+    data, centroids, state = address(rows), address(points), address(states)
+    entries, centre, panels, panel_terms = (
+        address(entries),
+        address(centre),
+        address(panels),
+        address(panel_terms),
+    )
+    order, places, reaches, drifts = address(order), address(places), address(reaches), address(drifts)
+    floats, codes, tiles, terms = address(floats), address(codes), address(tiles), address(terms)
+    bounds, found, queues, queued = address(bounds), address(found), address(queues), address(queued)
+    factors, hints, floors, labels = address(factors), address(hints), address(floors), address(labels)
+    distances = address(distances)
+    unsettled = screened = taken = np.intp(0)
     for level in range(_REACHES):
         queued[level] = 0
-    for turn in range(n + _REACHES):
-        level = turn - n
-        if turn < n:
-            i = entries[turn]
-            row, level = advance(data, i * columns), _REACHES - 1
-            factor, distance = factor_of(row, columns, cosine), math.inf
-            if hints[i] >= 0:
-                distance = squared_distance(row, factor, columns, advance(centroids, hints[i] * width))
-                lead = (floors[i] - math.sqrt(distance) * (1 + SLACK)) * _SPENT
-                for shorter in range(_REACHES - 2, -1, -1):
-                    level = shorter if drifts[shorter] < lead else level
-            labels[i], distances[i] = hints[i] if hints[i] > 0 else 0, distance
-            if not level:
-                floors[i] = _rounded_down(floors[i] - drifts[0])
-                continue
-            queues[level, queued[level]], factors[level, queued[level]] = i, factor
-            queued[level] += 1
-            if queued[level] < _BLOCK:
-                continue
-        count, reach, queued[level] = queued[level], reaches[level], 0
-        if not count:
+    while True:
+        level = 1
+        for other in range(2, _REACHES):
+            level = other if queued[other] > queued[level] else level
+
+        if (
+            queued[level] < BLOCK and taken < n
+        ):  # Measure more rows against their own centroids, and queue them.
+            count = n - taken if n - taken < BLOCK else BLOCK
+            for r in range(count):
+                i = entries[taken + r]
+                row, distance = advance(data, i * columns), math.inf
+                factors[r] = factor_of(row, columns, cosine)
+                if hints[i] >= 0:
+                    own = advance(centroids, hints[i] * width)
+                    distance = squared_distance(row, factors[r], columns, own)
+                labels[i] = hints[i] if hints[i] > 0 else 0
+                distances[i], state[_DISTANCE + r], state[_FLOOR + r] = distance, distance, floors[i]
+            for r in range(0, count, LANES):
+                away = root(load(state, _DISTANCE + r, LANES)) * _each(1 + SLACK)
+                lead, levels = (load(state, _FLOOR + r, LANES) - away) * _each(_SPENT), _each(_REACHES - 1.0)
+                for shorter in range(_REACHES - 1):
+                    levels = minimum(levels, where_less(_each(drifts[shorter]), lead, _each(float(shorter))))
+                store(state, _LOWEST + r, levels)
+            for r in range(count):
+                i, level = entries[taken + r], np.intp(state[_LOWEST + r])
+                if level:
+                    place = queued[level]
+                    queued[level], queues[level * _QUEUE + place], factors[level * _QUEUE + place] = (
+                        place + 1,
+                        i,
+                        factors[r],
+                    )
+                else:
+                    floors[i] = _rounded_down(floors[i] - drifts[0])
+            taken += count
             continue
 
+        count, reach = queued[level] if queued[level] < BLOCK else BLOCK, reaches[level]
+        if not count:
+            return unsettled
+        queued[level] -= count
+        block = advance(queues, level * _QUEUE + queued[level])
+        factor = advance(factors, level * _QUEUE + queued[level])
         for r in range(count):
-            row, x = advance(data, queues[level, r] * columns), advance(address(floats), r * width)
-            squares[r] = centred(row, factors[level, r], columns, address(centre), scale, x)
-            states[r, _FACTOR], states[r, _SQUARE] = factors[level, r], squares[r]
-            states[r, _SECOND] = states[r, _REST] = math.inf
-        encode(address(floats), address(squares), count, width, stretch, address(codes), address(terms))
-        ahead = (queues[level, count - 1] + 1) * columns
-        end = ahead + _BLOCK * columns
+            row, x = advance(data, block[r] * columns), advance(floats, r * width)
+            state[_SQUARE + r] = centred(row, factor[r], columns, centre, scale, x)
+            state[_DISTANCE + r], state[_SECOND + r], state[_REST + r] = (
+                distances[block[r]],
+                math.inf,
+                math.inf,
+            )
+        encode(floats, advance(state, _SQUARE), count, width, stretch, codes, terms)
+        words = retyped(codes, np.int32) if stretch else retyped(floats, np.int32)
+        interleave(words, count, width // 4 if stretch else width, used, tiles)
+
+        ahead = entries[taken if taken < n else n - 1] * columns
+        end = ahead + BLOCK * columns
         for start in range(0, reach, SLAB):
-            stop = reach if reach - start < SLAB else start + SLAB
-            for first in range(start, stop, PANEL):
-                panel = advance(address(panels), first * panel_words)
-                term = advance(address(panel_terms), first * TERMS)
+            size = reach - start if reach - start < SLAB else SLAB
+            for first in range(0, size, PANEL):
+                panel = advance(panels, (start + first) * panel_words)
+                term = advance(panel_terms, (start + first) * TERMS)
                 for r in range(0, count, TILE):
-                    if ahead < end:  # The next block arrives from memory behind the arithmetic.
+                    if ahead < end:  # The next rows arrive from memory behind the arithmetic.
                         for line in range(4):
                             prefetch(data, ahead + line * 16)
                         ahead += 64
-                    row_terms = advance(address(terms), r * TERMS)
-                    bound = advance(address(bounds), r * STRIDE + first - start)
+                    coded, row_terms = advance(tiles, r * used), advance(terms, r)
+                    bound = advance(bounds, r * STRIDE + first)
                     if HAS_INT8 and stretch:
-                        words = retyped(advance(address(codes), r * width), np.int32)
-                        tile(words, row_terms, width // 4, used, span, panel, term, bound)
+                        tile(coded, row_terms, used, span, panel, term, bound)
                     else:
-                        x, values = advance(address(floats), r * width), retyped(panel, np.float32)
-                        tile(x, row_terms, width, used, span, values, term, bound)
+                        x, values = retyped(coded, np.float32), retyped(panel, np.float32)
+                        tile(x, row_terms, used, used, values, term, bound)
+            for r in range(count):  # A row's own centroid has been measured. Column SLAB is spare.
+                place = places[hints[block[r]]] - start if hints[block[r]] >= 0 else SLAB
+                bounds[r * STRIDE + (place if 0 <= place < size else SLAB)] = math.inf
             for r in range(count):
-                i, bound = queues[level, r], advance(address(bounds), r * STRIDE)
-                if distances[i] == UNSETTLED:
-                    continue
-                if hints[i] >= 0 and start <= places[hints[i]] < stop:
-                    bound[places[hints[i]] - start] = math.inf  # It has been measured.
-                _settle(
-                    advance(data, i * columns),
-                    columns,
-                    advance(address(states), r * _STATE),
-                    scale,
-                    bound,
-                    stop - start,
-                    advance(address(order), start),
-                    centroids,
-                    address(found),
-                    patience,
-                    advance(address(labels), i),
-                    advance(address(distances), i),
+                state[_LOWEST + r] = _least_bound(advance(bounds, r * STRIDE), size)
+            doubtful = _doubtful(state, count, scale)
+            while doubtful:
+                r, doubtful = lowest_bit(doubtful), doubtful & (doubtful - 1)
+                if state[_DISTANCE + r] != UNSETTLED:
+                    _settle(
+                        advance(data, block[r] * columns),
+                        factor[r],
+                        columns,
+                        advance(state, r),
+                        scale,
+                        advance(bounds, r * STRIDE),
+                        size,
+                        advance(order, start),
+                        centroids,
+                        found,
+                        patience,
+                        advance(labels, block[r]),
+                    )
+            for r in range(0, count, LANES):
+                store(
+                    state, _REST + r, minimum(load(state, _LOWEST + r, LANES), load(state, _REST + r, LANES))
                 )
 
-        per_square = 1 / (scale * scale)
+        for r in range(0, count, LANES):
+            rest = load(state, _REST + r, LANES) + load(state, _SQUARE + r, LANES) * _each(1 - SLACK * SLACK)
+            rest = minimum(load(state, _SECOND + r, LANES), rest * _each(1 / (scale * scale)))
+            store(state, _FLOOR + r, root(maximum(rest, _each(0.0))))
         for r in range(count):
-            i = queues[level, r]
+            i = block[r]
+            distances[i], floor, skipped = state[_DISTANCE + r], state[_FLOOR + r], floors[i] - drifts[level]
             if distances[i] == UNSETTLED:
                 unsettled += 1
-                continue
-            rest = (states[r, _REST] + squares[r] * (1 - SLACK * SLACK)) * per_square
-            rest = states[r, _SECOND] if states[r, _SECOND] < rest else rest
-            floor, skipped = math.sqrt(rest if rest > 0 else 0.0), floors[i] - drifts[level]
-            floors[i] = _rounded_down(skipped if skipped < floor else floor)
+            else:
+                floors[i] = _rounded_down(skipped if skipped < floor else floor)
         screened += count
-        if 2 * unsettled > screened + _BLOCK:
+        if 2 * unsettled > screened + BLOCK:
             for level in range(_REACHES):
                 for r in range(queued[level]):
-                    distances[queues[level, r]] = UNSETTLED
-            for later in range(turn + 1, n):
+                    distances[queues[level * _QUEUE + r]] = UNSETTLED
+            for later in range(taken, n):
                 distances[entries[later]] = UNSETTLED
-            break
-    return unsettled
+            return unsettled
 
 
 @dataclasses.dataclass(frozen=True)
@@ -282,18 +378,18 @@ class Scratch:
     """One thread's room for a block of rows."""
 
     def __init__(self, columns: int) -> None:
-        shape = (_BLOCK, columns + -columns % LANES)
+        shape = (BLOCK, columns + -columns % LANES)
         self._arrays = (  # As `_search` takes them, from `floats` to `factors`.
             aligned_zeros(shape, np.float32),
             aligned_zeros(shape, np.uint8),
-            np.zeros((_BLOCK, TERMS), np.float32),
-            np.zeros(_BLOCK),
-            np.zeros((_BLOCK, _STATE)),
-            aligned_zeros((_BLOCK, STRIDE), np.float32),
+            aligned_zeros(shape, np.int32),
+            aligned_zeros((TERMS, BLOCK), np.float32),
+            aligned_zeros((_FIELDS,), np.float64),
+            aligned_zeros((BLOCK, STRIDE), np.float32),
             np.zeros(SLAB, np.int32),
-            np.zeros((_REACHES, _BLOCK), np.intp),
+            np.zeros((_REACHES, _QUEUE), np.intp),
             np.zeros(_REACHES, np.intp),
-            np.zeros((_REACHES, _BLOCK)),
+            np.zeros((_REACHES, _QUEUE)),
         )
 
     def search(

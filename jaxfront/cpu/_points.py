@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxfront.cpu._aligned import aligned_zeros
-from jaxfront.cpu._simd import load, load_wide, multiply_add, part, splat, total
+from jaxfront.cpu._simd import keep_loops, load, load_wide, multiply_add, part, splat, total
 
 LANES = 16
 
@@ -23,6 +23,7 @@ def blank_points(count: int, columns: int) -> np.ndarray:
 @part
 def factor_of(row: Any, columns: int, cosine: bool) -> float:
     """What makes a point of `row`. Under cosine it is NaN if the length is zero or out of range."""
+    keep_loops()
     if not cosine:
         return 1.0
     squares = splat(0.0, LANES)
@@ -36,6 +37,7 @@ def factor_of(row: Any, columns: int, cosine: bool) -> float:
 @part
 def squared_distance(row: Any, factor: float, columns: int, point: Any) -> float:
     """`sum((row * factor - point)**2)` in a fixed order."""
+    keep_loops()
     squares = splat(0.0, LANES)
     for j in range(0, columns, LANES):
         gap = load_wide(row, j, columns, LANES) * splat(factor, LANES) - load(point, j, LANES)

@@ -7,7 +7,7 @@ Cauchy-Schwarz, x.c <= x'.c' + error_x * norm_c + norm_x * error_c, so
     |x - c|^2 - |x|^2 >= |c|^2 - 2 * (step_x * step_c * q_x.q_c + error_x * norm_c + norm_x * error_c).
 
 Coding and the tile work in float32, with fewer than 16 roundings of at most 2^-24 times
-|c|^2 + 2 * norm_x * norm_c. Taking `SLACK` = 2^-20 of |c|^2 off, and adding as much of the norm to each
+|c|^2 + 2 * norm_x * norm_c. Taking `SLACK` = 2^-20 of |c|^2 off, and adding twice as much of the norm to each
 error, covers them. Terms lie between `TINY` and `_HUGE`, so their products neither underflow nor overflow.
 
 int8 codes have an exact product and a measured error. float32 codes are rounded once and their product d
@@ -26,7 +26,6 @@ from typing import Any
 import numpy as np
 
 from jaxfront.cpu._aligned import aligned_zeros
-from jaxfront.cpu._jit import kernel
 from jaxfront.cpu._points import LANES, blank_points, factor_of
 from jaxfront.cpu._simd import (
     HAS_PAIRS,
@@ -39,12 +38,15 @@ from jaxfront.cpu._simd import (
     greater_half,
     greatest,
     joined,
+    keep_loops,
+    lean_kernel,
     load,
     load_wide,
     maximum,
     multiply_add,
     part,
     rint,
+    root,
     splat,
     store,
     total,
@@ -54,6 +56,7 @@ from jaxfront.cpu._simd import (
 TILE = 6
 PANEL = REGISTER_LANES * REGISTERS // 8
 # A block of rows meets a slab of centroids at a time, so that its bounds stay in cache for any k.
+BLOCK = 48
 SLAB = 1024
 STRIDE = SLAB + 16  # Rows a power of two apart would share cache sets.
 
@@ -74,6 +77,7 @@ def centred(row: Any, factor: float, columns: int, centre: Any, scale: float, x:
 
     A row too far out for float32 becomes zero, with a square of minus infinity: it rules nothing out.
     """
+    keep_loops()
     squares = splat(0.0, LANES)
     for j in range(0, columns, LANES):
         point = load_wide(row, j, columns, LANES) * splat(factor, LANES)
@@ -89,48 +93,68 @@ def centred(row: Any, factor: float, columns: int, centre: Any, scale: float, x:
 
 
 @part
-def encode(floats: Any, squares: Any, count: int, width: int, stretch: int, codes: Any, terms: Any) -> None:
-    """Writes the terms of `count` centred rows and, unless `stretch` is 0, their int8 codes made unsigned.
+def _each(value: float) -> Any:
+    return splat(np.float32(value), LANES)
 
-    Each stage has a loop of its own, in which the square roots of several rows overlap.
+
+@part
+def encode(floats: Any, squares: Any, count: int, width: int, stretch: int, codes: Any, terms: Any) -> None:
+    """Writes the terms [TERMS, BLOCK] of `count` centred rows and, unless `stretch` is 0, their int8 codes.
+
+    Codes are made unsigned by adding the largest. Each stage takes all the rows, so that their square roots
+    share vectors. Between stages, the terms hold what the next one needs.
     """
-    zeros = splat(np.float32(0), LANES)
-    for r in range(count):
-        step = 1.0
-        if stretch:
-            x, peaks, half = advance(floats, r * width), zeros, np.float32(0)
-            start = 0
-            while start < width:
-                sums, stop = zeros, start + stretch if start + stretch < width else width
-                for j in range(start, stop, LANES):
-                    values = load(x, j, LANES)
-                    peaks, sums = maximum(peaks, absolute(values)), multiply_add(sums, values, values)
-                found = greater_half(sums)
-                half, start = found if found > half else half, stop
-            step = greatest(peaks) * (1 / _LARGEST_CODE)
-            if HAS_PAIRS:
-                by_norm = math.sqrt(half) * _PER_HALF_NORM
-                step = by_norm if by_norm > step else step
-        terms[r * TERMS + _STEP] = step + TINY
+    keep_loops()
+    steps, errors = advance(terms, _STEP * BLOCK), advance(terms, _ERROR * BLOCK)
+    norms = advance(terms, _NORM * BLOCK)
+    for r in range(count if stretch else 0):
+        x, peaks, half, start = advance(floats, r * width), _each(0.0), np.float32(0), np.intp(0)
+        while start < width:
+            sums, stop = _each(0.0), start + stretch if start + stretch < width else width
+            for j in range(start, stop, LANES):
+                values = load(x, j, LANES)
+                peaks, sums = maximum(peaks, absolute(values)), multiply_add(sums, values, values)
+            found = greater_half(sums) if HAS_PAIRS else half
+            half, start = found if found > half else half, stop
+        steps[r], norms[r] = greatest(peaks), half
+    for r in range(0, count, LANES):
+        by_peak = load(steps, r, LANES) * _each(1 / _LARGEST_CODE)
+        step = maximum(by_peak, root(load(norms, r, LANES)) * _each(_PER_HALF_NORM)) + _each(TINY)
+        store(steps, r, step if stretch else _each(1.0))
+        store(errors, r, _each(1.0) / step)
     for r in range(count if stretch else 0):
         x, code = advance(floats, r * width), advance(codes, r * width)
-        inverse, residues = splat(np.float32(1) / terms[r * TERMS + _STEP], LANES), zeros
+        inverse, residues = splat(errors[r], LANES), _each(0.0)
         for j in range(0, width, LANES):
             exact = load(x, j, LANES) * inverse
             whole = rint(exact)
             residues = multiply_add(residues, exact - whole, exact - whole)
-            store(code, j, convert(whole + splat(np.float32(_LARGEST_CODE), LANES), code))
-        terms[r * TERMS + _ERROR] = total(residues)
+            store(code, j, convert(whole + _each(float(_LARGEST_CODE)), code))
+        errors[r] = total(residues)
     rounding = (width + 2) * 2.0**-24
-    for r in range(count):
-        term = advance(terms, r * TERMS)
-        norm = math.sqrt(np.float32(squares[r] if squares[r] > 0 else 0.0)) * (1 + SLACK)
-        error = math.sqrt(term[_ERROR]) * (1 + rounding) * term[_STEP] if stretch else rounding * norm
-        error += SLACK * (norm + error) + TINY
-        term[_ERROR], term[_NORM], term[_SQUARE] = error, norm + error, (1 - SLACK) * squares[r]
+    for r in range(0, count, LANES):
+        square = maximum(convert(load(squares, r, LANES), terms), _each(0.0))
+        norm = root(square) * _each(1 + SLACK)
+        measured = root(load(errors, r, LANES)) * load(steps, r, LANES) * _each(1 + rounding)
+        error = measured if stretch else norm * _each(rounding)
+        error = error + _each(2 * SLACK) * (norm + error) + _each(TINY)
+        store(errors, r, error)
+        store(norms, r, norm + error)
+        store(terms, _SQUARE * BLOCK + r, square * _each(1 - SLACK))
 
 
-@kernel
+@part
+def interleave(rows: Any, count: int, stride: int, used: int, tiles: Any) -> None:
+    """Copies `rows` [count, stride] to `tiles` [count / TILE, used, TILE], which a tile reads in one run."""
+    keep_loops()
+    for r in range(0, count, TILE):
+        for j in range(used):
+            word, out = advance(rows, r * stride + j), advance(tiles, r * used + j * TILE)
+            out[0], out[1], out[2] = word[0], word[stride], word[2 * stride]
+            out[3], out[4], out[5] = word[3 * stride], word[4 * stride], word[5 * stride]
+
+
+@lean_kernel
 def _encode_centroids(
     rows: Any,
     cosine: bool,
@@ -143,58 +167,62 @@ def _encode_centroids(
     terms: Any,
     squares: Any,
 ) -> None:
-    """Fills the point, the codes and the terms of each of `rows`."""
-    (count, columns), width = rows.shape, points.shape[1]
-    for i in range(count):
-        row, point = advance(address(rows), i * columns), advance(address(points), i * width)
-        x = advance(address(floats), 0 if stretch else i * width)
-        factor = factor_of(row, columns, cosine)
-        for j in range(0, columns, LANES):
-            store(point, j, load_wide(row, j, columns, LANES) * splat(factor, LANES))
-        squares[0] = centred(row, factor, columns, address(centre), scale, x)
-        code, term = advance(address(codes), i * width), advance(address(terms), i * TERMS)
-        encode(x, address(squares), np.intp(1), width, stretch, code, term)
+    """Fills the point, the codes and the terms [blocks, TERMS, BLOCK] of each of `rows`."""
+    keep_loops()
+    (k, columns), (_, width) = rows.shape, points.shape
+    for first in range(0, k, BLOCK):
+        count = k - first if k - first < BLOCK else BLOCK
+        xs = advance(address(floats), 0 if stretch else first * width)
+        for r in range(count):
+            row = advance(address(rows), (first + r) * columns)
+            factor = factor_of(row, columns, cosine)
+            for j in range(0, columns, LANES):
+                values = load_wide(row, j, columns, LANES) * splat(factor, LANES)
+                store(address(points), (first + r) * width + j, values)
+            squares[r] = centred(row, factor, columns, address(centre), scale, advance(xs, r * width))
+        code, term = advance(address(codes), first * width), advance(address(terms), first * TERMS)
+        encode(xs, address(squares), count, width, stretch, code, term)
 
 
 @part
-def _products(rows: Any, words: int, start: int, stop: int, panel: Any) -> Any:
-    """The products of 6 rows [6, words] and a panel over the words [start, stop), which follow its biases."""
+def _products(rows: Any, words: int, panel: Any) -> Any:
+    """The products of a tile's rows [words, TILE] and a panel [1 + words, PANEL] that opens with biases."""
+    keep_loops()
     p0 = p1 = p2 = p3 = p4 = p5 = load(panel, 0, PANEL)
-    for j in range(start, stop):
-        column = load(panel, (j - start + 1) * PANEL, PANEL)
-        p0 = multiply_add(p0, splat(rows[j], PANEL), column)
-        p1 = multiply_add(p1, splat(rows[j + words], PANEL), column)
-        p2 = multiply_add(p2, splat(rows[j + 2 * words], PANEL), column)
-        p3 = multiply_add(p3, splat(rows[j + 3 * words], PANEL), column)
-        p4 = multiply_add(p4, splat(rows[j + 4 * words], PANEL), column)
-        p5 = multiply_add(p5, splat(rows[j + 5 * words], PANEL), column)
+    for j in range(words):
+        column, row = load(panel, (j + 1) * PANEL, PANEL), advance(rows, j * TILE)
+        p0 = multiply_add(p0, splat(row[0], PANEL), column)
+        p1 = multiply_add(p1, splat(row[1], PANEL), column)
+        p2 = multiply_add(p2, splat(row[2], PANEL), column)
+        p3 = multiply_add(p3, splat(row[3], PANEL), column)
+        p4 = multiply_add(p4, splat(row[4], PANEL), column)
+        p5 = multiply_add(p5, splat(row[5], PANEL), column)
     return joined(p0), joined(p1), joined(p2), joined(p3), joined(p4), joined(p5)
 
 
 @part
 def _bound(products: Any, r: int, row_terms: Any, panel: Any, bounds: Any) -> None:
     """Stores row r's lower bounds for a panel, whose terms carry the factor of -2 already."""
-    row = advance(row_terms, r * TERMS)
+    row = advance(row_terms, r)
     scaled = convert(products, bounds) * load(panel, _STEP * PANEL, PANEL)
-    bound = multiply_add(load(panel, _SQUARE * PANEL, PANEL), scaled, splat(row[_STEP], PANEL))
-    bound = multiply_add(bound, load(panel, _NORM * PANEL, PANEL), splat(row[_ERROR], PANEL))
-    bound = multiply_add(bound, load(panel, _ERROR * PANEL, PANEL), splat(row[_NORM], PANEL))
+    bound = multiply_add(load(panel, _SQUARE * PANEL, PANEL), scaled, splat(row[_STEP * BLOCK], PANEL))
+    bound = multiply_add(bound, load(panel, _NORM * PANEL, PANEL), splat(row[_ERROR * BLOCK], PANEL))
+    bound = multiply_add(bound, load(panel, _ERROR * PANEL, PANEL), splat(row[_NORM * BLOCK], PANEL))
     store(bounds, r * STRIDE, bound)
 
 
 @part
-def tile(
-    rows: Any, row_terms: Any, words: int, used: int, span: int, panel: Any, terms: Any, bounds: Any
-) -> None:
+def tile(rows: Any, row_terms: Any, used: int, span: int, panel: Any, terms: Any, bounds: Any) -> None:
     """Lower bounds of 6 rows against a panel, whose `used` words come in stretches of `span`."""
-    zero = np.intp(0)
-    p0, p1, p2, p3, p4, p5 = _products(rows, words, zero, span, panel)
+    keep_loops()
+    p0, p1, p2, p3, p4, p5 = _products(rows, span, panel)
     if HAS_PAIRS:
-        start = span
-        while start < used:
-            panel, stop = advance(panel, (span + 1) * PANEL), start + span if start + span < used else used
-            q0, q1, q2, q3, q4, q5 = _products(rows, words, start, stop, panel)
-            p0, p1, p2, p3, p4, p5, start = p0 + q0, p1 + q1, p2 + q2, p3 + q3, p4 + q4, p5 + q5, stop
+        left = used - span
+        while left > 0:
+            rows, panel = advance(rows, span * TILE), advance(panel, (span + 1) * PANEL)
+            q0, q1, q2, q3, q4, q5 = _products(rows, span if span < left else left, panel)
+            p0, p1, p2, p3, p4, p5, left = p0 + q0, p1 + q1, p2 + q2, p3 + q3, p4 + q4, p5 + q5, left - span
+    zero = np.intp(0)  # Numba would compile `_bound` again for each literal.
     _bound(p0, zero, row_terms, terms, bounds)
     _bound(p1, zero + 1, row_terms, terms, bounds)
     _bound(p2, zero + 2, row_terms, terms, bounds)
@@ -240,11 +268,12 @@ class Screen:
         scale = _FARTHEST_CENTROID / max(float(reach), 1e-130)
         stretches = -(-width // _MOST_STRETCH) if HAS_PAIRS else 1
         stretch = -(-width // (stretches * LANES)) * LANES if int8 else 0
-        floats = np.empty((1 if int8 else k, width), np.float32)
+        floats = np.empty((BLOCK if int8 else k, width), np.float32)
         codes = np.empty((k if int8 else 0, width), np.uint8)
-        terms = np.zeros((k, TERMS), np.float32)
-        coded = (points, floats, codes, terms, np.empty(1))
+        by_block = np.zeros((-(-k // BLOCK), TERMS, BLOCK), np.float32)
+        coded = (points, floats, codes, by_block, np.zeros(BLOCK))
         _encode_centroids(centroids, cosine, padded_centre, scale, stretch, *coded)
+        terms = by_block.transpose(0, 2, 1).reshape(-1, TERMS)
         terms[:, :_SQUARE] *= -2
         packed_terms = _panels(terms, order)
         packed_terms[-1, _SQUARE, (k - 1) % PANEL + 1 :] = np.inf

@@ -17,6 +17,8 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from jaxfront.cpu._jit import kernel
+
 _I32 = ir.IntType(32)
 
 # At import, since a kernel from Numba's cache is assembled again whenever a new caller links it in.
@@ -45,14 +47,24 @@ REGISTER_LANES = 16 if _AVX512 else 8 if _target_has("avx") else 4
 REGISTERS = 32 if _AVX512 or binding.get_process_triple().startswith(("aarch64", "arm64")) else 16
 
 
+# These kernels allocate nothing, and each option saves time in compiling.
+_LEAN = {"_nrt": False, "no_cfunc_wrapper": True}
+
+
+def lean_kernel(function: Callable[..., Any]) -> Any:
+    """A `kernel` that works on pointers and vectors."""
+    dispatcher = kernel(function)
+    dispatcher.targetoptions.update(_LEAN)
+    return dispatcher
+
+
 def part(function: Callable[..., Any]) -> Any:
-    """Compiles `function` only into the kernels that call it. With no entry from Python, that is quicker."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True, "_nrt": False}
-    return numba.njit(error_model="numpy", **options)(function)
+    """Compiles `function` only into the kernels that call it, with no entry from Python."""
+    return numba.njit(error_model="numpy", no_cpython_wrapper=True, forceinline=True, **_LEAN)(function)
 
 
 class Vector(types.Type):
-    """The Numba type of `lanes` values of `dtype`. Has `+`, `-` and `*`."""
+    """The Numba type of `lanes` values of `dtype`. Has `+`, `-`, `*` and, for floats, `/`."""
 
     def __init__(self, dtype: Any, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
@@ -78,6 +90,7 @@ def _define_operator(function: Callable[..., Any], instruction: str) -> None:
 _define_operator(operator.add, "add")
 _define_operator(operator.sub, "sub")
 _define_operator(operator.mul, "mul")
+_define_operator(operator.truediv, "div")
 
 
 def _declared(b: Any, name: str, result: Any, args: Any) -> Any:
@@ -144,7 +157,7 @@ def _reduction(emit: Callable[..., Any]) -> Any:
 
 
 minimum, maximum = _lanewise(_lesser), _lanewise(_greater)
-absolute, rint, trunc = _unary("fabs"), _unary("rint"), _unary("trunc")
+absolute, rint, root, trunc = _unary("fabs"), _unary("rint"), _unary("sqrt"), _unary("trunc")
 least, greatest = _reduction(_lesser), _reduction(_greater)
 total = _reduction(_plus)
 
@@ -159,6 +172,16 @@ def greater_half(_: Any, x: Any) -> Any:
         return b.extract_element(_fold(b, _greater, two, 1), _I32(0))
 
     return x.dtype(x), generate
+
+
+@intrinsic
+def keep_loops(_: Any) -> Any:
+    """Keeps LLVM from unrolling the caller's loops, which slows both compiling and short loops."""
+
+    def generate(context: Any, b: Any, signature: Any, args: Any) -> None:
+        b.function.attributes.add("optsize")
+
+    return types.void(), generate
 
 
 @intrinsic
@@ -321,13 +344,13 @@ def at_most(_: Any, x: Any, y: Any) -> Any:
 
 
 @intrinsic
-def above(_: Any, x: Any, y: Any) -> Any:
-    """`x` where it is greater than `y`, and infinity elsewhere."""
+def where_less(_: Any, x: Any, y: Any, value: Any) -> Any:
+    """`value` where `x` is less than `y`, and infinity elsewhere."""
 
     def generate(context: Any, b: Any, signature: Any, args: Any) -> Any:
-        return b.select(b.fcmp_ordered("<=", *args), ir.Constant(args[0].type, math.inf), args[0])
+        return b.select(b.fcmp_ordered("<", *args[:2]), args[2], ir.Constant(args[0].type, math.inf))
 
-    return x(x, x), generate
+    return x(x, x, x), generate
 
 
 @intrinsic

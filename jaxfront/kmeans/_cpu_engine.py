@@ -1,6 +1,8 @@
 """The Numba kernels, on all cores."""
 
+import dataclasses
 import functools
+import math
 from collections.abc import Callable
 
 import jax
@@ -11,7 +13,7 @@ from jaxfront.cpu import _cluster_sums
 from jaxfront.cpu._aligned import aligned_zeros
 from jaxfront.cpu._nearest import UNSETTLED, Ranking, Scratch
 from jaxfront.cpu._points import LANES, blank_points
-from jaxfront.cpu._screen import MOST_INT8_COLUMNS, SLAB, Screen
+from jaxfront.cpu._screen import BLOCK, MOST_INT8_COLUMNS, SLAB, Screen
 from jaxfront.cpu._simd import HAS_INT8, HAS_VNNI
 from jaxfront.cpu._team import Team
 from jaxfront.kmeans._engine import HOST_SPARE_NBYTES, Hints, Moves
@@ -20,7 +22,8 @@ from jaxfront.kmeans._source import Source, read_only
 from jaxfront.kmeans._space import unit_rows
 
 _FEW_ROWS = 16  # Measuring every centroid for so few takes less time than building another screen.
-_LEAST_TASK_ROWS = 48
+_MOST_GROUPS, _GROUP_SEPARATION = 16, 8  # Sixteen centroids are always within a search's patience.
+_SMALL_SUMS = 1 << 16
 _LEAST_TASK_WORK = 1 << 23  # Byte products, of which 2^23 take about as long as handing a task out.
 
 
@@ -35,6 +38,7 @@ class CpuEngine:
         self.int8 = HAS_INT8 and LANES < columns <= MOST_INT8_COLUMNS
         self.needed_floats = False
         self.team = Team()
+        self.every_entry = functools.lru_cache(2)(np.arange)
         self.scratch = functools.cache(lambda member: Scratch(columns))
 
     @property
@@ -64,7 +68,9 @@ class CpuEngine:
         for smallest, _ in found:
             smallest[:] = np.inf
         self.team.run(
-            lambda member, span: _cluster_sums.extend_ranges(chunk[span], self.cosine, *found[member]),
+            lambda member, span: _cluster_sums.extend_ranges(
+                chunk[span], self.cosine, *found[member], np.empty(16)
+            ),
             self.spans(len(chunk), 0),
         )
         return np.min(found, axis=0)[0, : self.columns], np.max(found, axis=0)[1, : self.columns]
@@ -81,7 +87,7 @@ class CpuEngine:
     def spans(self, rows: int, k: int) -> list[slice]:
         """Tasks that shrink toward the end: few calls, and yet all threads finish together."""
         row_work = (k + 32) * (self.columns + 32)
-        unit = _LEAST_TASK_ROWS * (1 + _LEAST_TASK_WORK // (row_work * _LEAST_TASK_ROWS))
+        unit = BLOCK * (1 + _LEAST_TASK_WORK // (row_work * BLOCK))
         most = max(1, 2**35 // (row_work * unit))  # Ctrl-C waits for the tasks in hand.
         spans, start = [], 0
         while start < rows:
@@ -92,46 +98,81 @@ class CpuEngine:
 
 
 class _Search:
+    """Tries the quickest screen, and hands on the rows for which it rules out too little.
+
+    A screen's error grows with the distance from its centre. So where the centroids lie in a few groups far
+    apart, such rows first get a screen about their own group. What is left gets float32.
+    """
+
     def __init__(self, engine: CpuEngine, centroids: np.ndarray, moves: np.ndarray | None) -> None:
         self._engine, self._k = engine, len(centroids)
         if moves is not None and engine.cosine:  # Centroids are of length one only to their last bit.
             moves = np.where(moves > 0, moves * (1 + 1e-5) + 1e-14, 0)
         self._ranking = Ranking.of(self._k, moves)
         self._centroids = read_only(np.ascontiguousarray(centroids))
-        some = centroids[:: -(-self._k // 31)]
-        some = unit_rows(some) if engine.cosine else some
-        self._centre = np.sort(some, axis=0)[len(some) // 2].astype(
-            np.float64
-        )  # An outlier would drag a mean.
-        self._first = self._screen(int8=engine.int8)
-        self._finer = functools.cache(lambda: self._screen(int8=False))
+        some = self._some_points(31)
+        self._centre = np.sort(some, axis=0)[len(some) // 2]  # An outlier would drag a mean away.
+        self._patience = 16 + min(self._k, SLAB) // 8
+        self._screens: dict[tuple[int | None, bool], Screen] = {}
+        self._screen(None, engine.int8)
 
     def __call__(self, chunk: np.ndarray, hints: Hints | None = None, /) -> tuple[np.ndarray, np.ndarray]:
-        rows = len(chunk)
+        rows, int8 = len(chunk), self._engine.int8
         hints = hints or Hints(np.full(rows, -1, np.int32), np.zeros(rows, np.float32))
         labels, distances = np.empty(rows, np.int32), np.empty(rows)
-        results = (*hints, labels, distances)
-        # int8 leaves the rows for which it rules out so little that float32 would be faster.
-        patience = 16 + min(self._k, SLAB) // 8 if self._first.stretch else SLAB
-        if not self._run(chunk, np.arange(rows), self._first, patience, results):
-            entries = np.flatnonzero(distances == UNSETTLED)
-            many = len(entries) > _FEW_ROWS
+        run = functools.partial(self._run, chunk, (*hints, labels, distances))
+        if run(self._engine.every_entry(rows), self._screen(None, int8), self._patience):
+            return labels, distances
+        entries = np.flatnonzero(distances == UNSETTLED)
+        groups: list[tuple[int | None, np.ndarray]] = [(None, entries)]
+        if len(entries) > _FEW_ROWS and len(self._anchors) > 1:
+            nearest = _Search(self._engine, self._anchors.astype(self._centroids.dtype), None)(chunk)[0][
+                entries
+            ]
+            groups = [(group, entries[nearest == group]) for group in range(len(self._anchors))]
+        for group, mine in groups:
+            if len(mine) > _FEW_ROWS and group is not None and int8:
+                run(mine, self._screen(group, True), self._patience)
+                mine = mine[distances[mine] == UNSETTLED]
+            many = len(mine) > _FEW_ROWS
             self._engine.needed_floats |= many
-            self._run(chunk, entries, self._finer() if many else self._first, SLAB, results)
+            run(mine, self._screen(group, False) if many else self._screen(None, int8), SLAB)
         return labels, distances
 
-    def _screen(self, *, int8: bool) -> Screen:
-        return Screen.build(
-            self._centroids, self._engine.cosine, self._ranking.order, self._centre, int8=int8
-        )
+    def _some_points(self, most: int) -> np.ndarray:
+        some = self._centroids[:: -(-self._k // most)]
+        return unit_rows(some) if self._engine.cosine else some.astype(np.float64)
+
+    @functools.cached_property
+    def _anchors(self) -> np.ndarray:
+        """A point in each group of centroids, farthest first, or none unless there are few, tight groups."""
+        some, chosen = self._some_points(8 * _MOST_GROUPS), [0]
+        squares = np.square(some - some[0]).sum(1)
+        tight = squares.max() / _GROUP_SEPARATION**2
+        while squares.max() > tight:
+            if len(chosen) == _MOST_GROUPS:
+                return some[:0]
+            chosen.append(int(squares.argmax()))
+            squares = np.minimum(squares, np.square(some - some[chosen[-1]]).sum(1))
+        return some[chosen]
+
+    def _screen(self, group: int | None, int8: bool) -> Screen:
+        if (group, int8) not in self._screens:
+            centre = self._centre if group is None else self._anchors[group]
+            screen = Screen.build(
+                self._centroids, self._engine.cosine, self._ranking.order, centre, int8=int8
+            )
+            shared = next(iter(self._screens.values()), screen).points
+            self._screens[group, int8] = dataclasses.replace(screen, points=shared)
+        return self._screens[group, int8]
 
     def _run(
         self,
         chunk: np.ndarray,
+        results: tuple[np.ndarray, ...],
         entries: np.ndarray,
         screen: Screen,
         patience: int,
-        results: tuple[np.ndarray, ...],
     ) -> bool:
         """Returns whether all `entries` settled, with at most `patience` centroids of a slab measured."""
         engine, settled = self._engine, []
@@ -145,25 +186,32 @@ class _Search:
 
 
 class _Sums:
+    """Each thread has its own copy of small sums, and its own range of clusters in large ones."""
+
     def __init__(self, engine: CpuEngine, k: int, number_format: FixedPoint) -> None:
         self._engine, self._base = engine, number_format.base
         self._scales = blank_points(1, engine.columns)[0]
         self._scales[: engine.columns] = number_format.scales
-        self._sums = aligned_zeros((k, number_format.limbs, len(self._scales)), np.int64)
+        shape = (k, number_format.limbs, len(self._scales))
+        copies = engine.team.size if math.prod(shape) <= _SMALL_SUMS else 1
+        self._copies = aligned_zeros((copies, *shape), np.int64)
 
     def move(self, chunk: np.ndarray, moves: Moves) -> None:
-        entries, clusters, weights = moves.signed()
-        # In order of cluster, each sum is fetched once, and cutting between clusters gives it one writer.
-        order = np.argsort(clusters.astype(np.min_scalar_type(len(self._sums))), kind="stable")
-        entries, clusters, weights = entries[order], clusters[order], weights[order]
-        share = max(2**16 // chunk.shape[1] + 1, -(-len(order) // self._engine.team.size))
-        cuts = [*np.searchsorted(clusters, clusters[::share]), len(order)]
+        (copies, k, *_), count = self._copies.shape, len(moves.entries)
+        shares = min(self._engine.team.size, 1 + count * chunk.shape[1] // 2**16)
 
-        def work(_: int, span: slice) -> None:
-            mine = entries[span], clusters[span], weights[span]
-            _cluster_sums.add_rows(chunk, self._engine.cosine, *mine, self._scales, self._base, self._sums)
+        def work(_: int, share: int) -> None:
+            low, high = (share * k // shares, (share + 1) * k // shares) if copies == 1 else (0, k)
+            span = (
+                slice(None) if copies == 1 else slice(share * count // shares, (share + 1) * count // shares)
+            )
+            mine, sums = (part[span] for part in moves), self._copies[share % copies]
+            _cluster_sums.move_rows(
+                chunk, self._engine.cosine, *mine, self._scales, self._base, low, high, sums
+            )
 
-        self._engine.team.run(work, map(slice, cuts, cuts[1:]))
+        self._engine.team.run(work, range(shares))
 
     def read(self) -> np.ndarray:
-        return self._sums[:, :, : self._engine.columns]
+        sums = self._copies[0] if len(self._copies) == 1 else self._copies.sum(0)
+        return sums[:, :, : self._engine.columns]

@@ -43,13 +43,6 @@ class Moves(NamedTuple):
     new: np.ndarray
     weights: np.ndarray
 
-    def signed(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """(entries, clusters, weights) of the additions that come to the same: leaving has a minus sign."""
-        leaving = self.old >= 0
-        pairs = ((self.entries, self.entries), (self.new, self.old), (self.weights, -self.weights))
-        entries, clusters, weights = (np.concatenate([joins, leaves[leaving]]) for joins, leaves in pairs)
-        return entries, clusters, weights
-
 
 class Sums(Protocol):
     """The fixed-point sum of each cluster's weighted points."""

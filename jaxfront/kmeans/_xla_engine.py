@@ -88,7 +88,8 @@ class _Sums:
         self._cosine, self._format, self._sums, self._tile = cosine, number_format, sums, tile
 
     def move(self, chunk: Chunk, moves: Moves) -> None:
-        signed = moves.signed()
+        pairs = ((moves.entries, moves.entries), (moves.new, moves.old), (moves.weights, -moves.weights))
+        signed = [np.concatenate([joining, leaving[moves.old >= 0]]) for joining, leaving in pairs]
         count = len(signed[0])  # A row leaves one cluster and joins one, at most.
         room = max(2, -(-2 * chunk.room // self._tile)) * self._tile
         additions = tuple(np.pad(part, (0, room - count)).reshape(-1, self._tile) for part in signed)

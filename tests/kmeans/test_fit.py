@@ -55,9 +55,10 @@ def test_cosine_centroids_are_mean_directions_whatever_the_lengths(implementatio
 
 
 def test_opposite_directions_keep_their_centroid(implementation):
-    x = np.float32([[1, 0], [-1, 0]])
-    result = kmeans.fit(x, 1, init=[[0, 3]], metric="cosine", implementation=implementation)
-    assert (result.centroids.tolist(), result.inertia) == ([[0, 1]], 4)
+    axes = np.eye(D, dtype=np.float32)
+    x = np.stack([axes[0], -axes[0]])
+    result = kmeans.fit(x, 1, init=3 * axes[1:2], metric="cosine", implementation=implementation)
+    assert (result.centroids.tolist(), result.inertia) == (axes[1:2].tolist(), 4)
 
 
 @pytest.mark.parametrize("outlier", [1e9, 1e30])

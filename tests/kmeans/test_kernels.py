@@ -55,7 +55,7 @@ COMPILE = """
 import re, numba
 from jaxfront.cpu._screen import tile
 words, floats, size = numba.types.CPointer(numba.int32), numba.types.CPointer(numba.float32), numba.intp
-signature = (words, floats, size, size, size, words, floats, floats)
+signature = (words, floats, size, size, words, floats, floats)
 tile.compile(signature)
 print(*sorted(set(re.findall(r"(vpdpbusd|vpmaddubsw)\\s+%(.mm)", tile.inspect_asm(signature))))[0])
 """
@@ -118,9 +118,14 @@ def test_int8_gives_way_to_float32_only_where_it_is_too_coarse(random, assert_ex
     x = random.standard_normal((3000, 64), np.float32)
     x[0] *= 1e9
     assert kmeans.fit(x + np.float32(1e4), 256, max_iter=2).kernel == NATIVE
-    x[:, 0] *= 300
-    x[:, 0] += 1e4 * np.sign(x[:, 1])
-    result = kmeans.fit(x, 256, max_iter=2)
+    groups = x[1:] + 1e4 * np.eye(5, 64, dtype=np.float32)[np.arange(2999) % 5]
+    result = kmeans.fit(groups, 512, max_iter=2)
+    assert result.kernel == NATIVE
+    assert_exact(groups[::7], result.centroids, result.labels[::7])
+    x = x[1:] * np.float32(1e-3)
+    x[:, 0] = 10 ** random.uniform(-6, 6, len(x))  # Most rows are close together, but in no few tight groups.
+    x[:, 1] = 5 * np.sign(x[:, 1])
+    result = kmeans.fit(x, 512, init="random", max_iter=2)
     assert result.kernel == NATIVE + "+portable"
     assert_exact(x, result.centroids, result.labels)
 

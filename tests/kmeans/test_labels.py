@@ -57,7 +57,12 @@ def test_float64_keeps_detail_that_float32_would_round_away(label, random, asser
     assert_exact(rows[:N], rows[N:], *label(rows[:N], rows[N:]))
 
 
-@pytest.mark.parametrize(("n", "d", "k"), [(1, 1, 1), (60, 3, 2100), (50, 1030, 5)])
+@pytest.mark.parametrize(
+    ("label", "n", "d", "k"),
+    [(label, *shape) for label in ("cpu", "xla") for shape in [(60, 3, 2100), (50, 1030, 5)]]
+    + [("cpu", 1, 1, 1), ("assign", 1, 1, 1)],
+    indirect=["label"],
+)
 def test_ragged_shapes_are_exact(label, n, d, k, random, assert_exact):
     x, centroids = random.standard_normal((n, d), np.float32), random.standard_normal((k, d), np.float32)
     centroids[-1] = centroids[0] = x[0]

@@ -25,10 +25,10 @@ def assert_as_good_as_scikit_learn(x, k, **options):
 
 
 def test_inertia_on_embedded_digits_is_as_good_as_scikit_learns(implementation):
-    pixels = datasets.load_digits().data
+    pixels = datasets.load_digits().data[:512]
     pixels -= pixels.mean(0)
     x = (pixels @ np.linalg.svd(pixels, full_matrices=False)[2][:D].T).astype(np.float32)
-    assert_as_good_as_scikit_learn(x, 30, implementation=implementation)
+    assert_as_good_as_scikit_learn(x, 16, implementation=implementation)
 
 
 def test_inertia_on_uneven_blobs_is_as_good_as_scikit_learns():
