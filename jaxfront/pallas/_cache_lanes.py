@@ -17,14 +17,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.experimental import pallas as pl
 from jax.experimental.mosaic import gpu as mgpu
 from jax.experimental.mosaic.gpu import fragmented_array, utils
-from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, llvm, vector
 
 from jaxfront._cache_layout import WAYS
+from jaxfront.pallas._mosaic import READ_ONLY, pl, plgpu
 
 KEYS = 16
 _TEAM, _RUN = 8, 4
@@ -36,9 +35,6 @@ _BY_WAY = plgpu.Layout.TILED(
     vector_dim=-1,
 )
 _BY_KEY = _BY_WAY.reduce(1)
-# jax 0.11.2 does not track what inlined code writes.
-_READ_ONLY = plgpu.RefType(write=False) if hasattr(plgpu.RefType, "write") else plgpu.RefType()
-
 Ref = Any
 Index = tuple[jax.Array | int | range, ...]
 """For each axis, a `[KEYS]` array or a number. One axis may have a range, for several words a key."""
@@ -69,6 +65,11 @@ def _arrays(index: Index) -> list[jax.Array]:
     return [part for part in index if isinstance(part, jax.Array)]
 
 
+def _laid_out(layout: Any, *arrays: jax.Array) -> list[jax.Array]:
+    """Mosaic would hand inlined code a constant array, such as the only bucket, in a layout of its own."""
+    return [plgpu.layout_cast(array, layout) for array in arrays]
+
+
 def _addresses(ref: ir.Value, index: Index, arrays: Sequence[mgpu.FragmentedArray]) -> Iterator[ir.Value]:
     """For each register of the index's arrays, where its first element points. All sums are in 64 bits."""
     i64 = ir.IntegerType.get_signless(64)
@@ -87,7 +88,7 @@ def _load(ref: Ref, index: Index, where: jax.Array, space: str) -> jax.Array:
     layout = _BY_KEY if where.ndim == 1 else _BY_WAY
 
     @plgpu.inline_mgpu(
-        arg_types=(_READ_ONLY, layout, *[layout] * len(_arrays(index))),
+        arg_types=(READ_ONLY, layout, *[layout] * len(_arrays(index))),
         return_type=plgpu.ShapeDtypeStruct(where.shape, ref.dtype, layout=layout),
     )
     def emit(_: Any, memory: ir.Value, mask: mgpu.FragmentedArray, *parts: mgpu.FragmentedArray) -> Any:
@@ -108,7 +109,7 @@ def _load(ref: Ref, index: Index, where: jax.Array, space: str) -> jax.Array:
             _registers=registers, _layout=mask.layout, _is_signed=utils.is_signed(ref.dtype)
         )
 
-    return emit(ref, where, *_arrays(index))
+    return emit(ref, *_laid_out(layout, where, *_arrays(index)))
 
 
 def _store(ref: Ref, index: Index, values: jax.Array, where: jax.Array) -> None:
@@ -124,7 +125,7 @@ def _store(ref: Ref, index: Index, values: jax.Array, where: jax.Array) -> None:
             operands = [address, word, arith.andi(wanted, is_first)]
             llvm.inline_asm(None, operands, "@$2 st.global.b32 [$0], $1;", "l,r,b", has_side_effects=True)
 
-    emit(ref, plgpu.layout_cast(values, _BY_KEY), where, *_arrays(index))
+    emit(ref, *_laid_out(_BY_KEY, values, where, *_arrays(index)))
 
 
 class Device:

@@ -5,12 +5,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.experimental import pallas as pl
-from jax.experimental.pallas import mosaic_gpu as plgpu
 
 from jaxfront._cache_layout import KEY_WORDS, PLANES, WAYS, Tick
 from jaxfront._errors import InputError
 from jaxfront.pallas import _cache_lanes as lanes
+from jaxfront.pallas._mosaic import interpret_params, pl, plgpu
 
 _MOST_BUCKETS = 2**31 // WAYS
 
@@ -53,5 +52,5 @@ def launch(
         grid=(pl.cdiv(teams, lanes.KEYS),),
         grid_names=("block",),
         kernel_name=name,
-        interpret=plgpu.InterpretGPUParams(detect_races=True) if interpret else None,
+        interpret=interpret_params(interpret),
     )(*(jnp.asarray(word, jnp.uint32).reshape(1) for word in tick), *operands)

@@ -6,7 +6,10 @@ from typing import Any
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-__all__ = ["interpret_params", "pl", "plgpu"]
+__all__ = ["READ_ONLY", "interpret_params", "pl", "plgpu"]
+
+# The type of a ref that `plgpu.inline_mgpu` only reads. jax 0.11.2 makes no such distinction.
+READ_ONLY = plgpu.RefType(write=False) if hasattr(plgpu.RefType, "write") else plgpu.RefType()
 
 
 def interpret_params(interpret: bool = True) -> plgpu.InterpretGPUParams | None:

@@ -19,7 +19,6 @@ def _words(tick):
 
 
 class Cpu:
-    most_steps = math.inf
     find = staticmethod(kernels.find)
     scores_after = staticmethod(kernels.scores_after)
 
@@ -33,7 +32,6 @@ class Cpu:
 
 
 class Xla:
-    most_steps = math.inf
     find = staticmethod(jax.jit(reference.find))
 
     @staticmethod
@@ -50,17 +48,19 @@ class Xla:
         return jax.jit(reference.insert)(directory, slots, keys, scores, _words(tick)), slots, victims
 
 
-class Pallas(Xla):
-    """The kernels. `find` has none."""
+class Pallas:
+    """The kernels, on a GPU or in the interpreter."""
 
     def __init__(self, interpret):
         from jaxfront.pallas._cache_evict import evict
         from jaxfront.pallas._cache_lookup import lookup
 
-        self._lookup = jax.jit(functools.partial(lookup, interpret=interpret), static_argnums=4)
-        self._evict = jax.jit(functools.partial(evict, interpret=interpret))
-        # The interpreter takes milliseconds a key, so it joins a long run at the end.
-        self.most_steps = 2 if interpret else math.inf
+        # The interpreter's program takes longer to optimise than to run.
+        options = {"xla_backend_optimization_level": 0} if interpret else None
+        jit = functools.partial(jax.jit, compiler_options=options)
+        self._lookup = jit(functools.partial(lookup, interpret=interpret), static_argnums=4)
+        self._evict = jit(functools.partial(evict, interpret=interpret))
+        self.keys_a_test = 70 if interpret else math.inf
 
     def lookup(self, directory, keys, counts, tick, policy):
         return self._lookup(directory, keys, counts, _words(tick), policy)
@@ -82,6 +82,27 @@ if jax.default_backend() == "gpu":
 @pytest.fixture(params=["cpu", "xla", *KERNELS])
 def ops(request):
     return _ops(request.param)
+
+
+@pytest.fixture(params=["xla", *KERNELS])
+def other_than_cpu(request):
+    return _ops(request.param)
+
+
+class Rationed:
+    """A simulated GPU takes milliseconds a key, so it gets a ration of keys, and Cpu the other steps."""
+
+    def __init__(self, ops):
+        self._ops, self._ration = ops, getattr(ops, "keys_a_test", math.inf)
+        self._is_limited, self.steps_taken = self._ration < math.inf, 0
+
+    def for_step(self, keys, is_warm):
+        count = np.count_nonzero(keys[:, layout.FEATURE])
+        if self._is_limited and not (is_warm and count <= self._ration):
+            return Cpu
+        self._ration -= max(count, 60)
+        self.steps_taken += 1
+        return self._ops
 
 
 def bucket_of(key, buckets):
@@ -130,15 +151,17 @@ def test_slots_and_victims_are_those_of_the_model(ops, buckets, batch, steps):
         [(low, high, tag) for low in halves for high in halves for tag in (1, 2**32 - 1)], np.uint32
     )
     directory, model, evicted = np.zeros((PLANES, buckets, WAYS), np.uint32), Model(buckets), 0
+    rationed = Rationed(ops)
     for stamp in range(1, steps + 1):
         keys = pool[random.choice(len(pool), batch, replace=False)]
         keys[random.random(batch) < (0.05 if stamp % 2 or batch == 16 else 0.8), layout.FEATURE] = 0
         counts = random.integers(1, 3, batch).astype(np.uint32)
         pairs = list(zip(map(tuple, keys.tolist()), counts.tolist(), strict=True))
 
-        runner = ops if steps - stamp < ops.most_steps else Xla
+        runner = rationed.for_step(keys, is_warm=evicted > 20)
         expected = [model.lookup(key, count, stamp) for key, count in pairs]
-        assert runner.find(directory, keys).tolist() == expected
+        if hasattr(runner, "find"):
+            assert runner.find(directory, keys).tolist() == expected
         directory, slots = runner.lookup(directory, keys, counts, Tick(stamp, 0), layout.LFU)
         assert slots.tolist() == expected
 
@@ -149,8 +172,10 @@ def test_slots_and_victims_are_those_of_the_model(ops, buckets, batch, steps):
         ]
         directory, slots, victims = runner.evict(directory, keys, counts, Tick(stamp, 0))
         assert list(zip(slots.tolist(), victims.tolist(), strict=True)) == expected
+        directory = np.array(directory)
         evicted += np.count_nonzero(victims[:, layout.FEATURE])
     assert evicted > 50
+    assert rationed.steps_taken
 
 
 def test_the_oldest_row_leaves_after_the_clock_wraps(ops):
@@ -187,14 +212,14 @@ def test_scores_have_the_same_bits_in_every_implementation(policy):
 
 
 @pytest.mark.parametrize("now", [0, 5000, 2**31, 2**32 - 3])
-@pytest.mark.parametrize("ops", ["xla", *KERNELS], indirect=True)
-def test_awkward_directories_give_the_same_bits_in_every_implementation(ops, now):
+def test_awkward_directories_give_the_same_bits_in_every_implementation(other_than_cpu, now):
     """Holes anywhere, shared low halves, tied and extreme scores, and slots that are already in use."""
     random = np.random.default_rng(now)
     pool = np.array(list(itertools.product(range(20), range(20), (1, 2, 3))), np.uint32)
     extremes = [0, 1, *((now + 2**31 + step) % 2**32 for step in (-2, -1, 0, 1))]
     directory = np.zeros((PLANES, 3, WAYS), np.uint32)
     kernels.evict(directory, random.permutation(pool), np.ones(len(pool), np.uint32), Tick(1, now))
+    rationed = Rationed(other_than_cpu)
     for stamp in range(2, 42):
         tick, shape = Tick(stamp, now), directory.shape[1:]
         scores = [random.integers(now - 40, now + 40, shape) % 2**32, random.choice(extremes, shape)]
@@ -209,13 +234,24 @@ def test_awkward_directories_give_the_same_bits_in_every_implementation(ops, now
         counts = random.integers(1, 9, 300).astype(np.uint32)
 
         outcomes = []
-        for runner in Cpu, ops if 42 - stamp < ops.most_steps else Xla:
+        for runner in Cpu, rationed.for_step(keys, is_warm=True):
             after, slots = runner.lookup(directory.copy(), keys, counts, tick, layout.DECAY)
             absent = keys * (np.asarray(slots) < 0)[:, None]
             outcomes.append((slots, *runner.evict(after, absent, counts + np.uint32(now), tick)))
         for ours, theirs in zip(*outcomes, strict=True):
             np.testing.assert_array_equal(ours, theirs)
         directory = outcomes[0][1]
+    assert rationed.steps_taken
+
+
+def test_a_bucket_with_more_misses_than_ways_takes_the_first_ones(ops):
+    keys = np.array([(2**32 - 1 - low, 0, 1) for low in range(300)], np.uint32)
+    keys[:20, layout.FEATURE] = 0
+    directory, scores = np.zeros((PLANES, 1, WAYS), np.uint32), np.arange(300, dtype=np.uint32)
+    directory, slots, victims = ops.evict(directory, keys, scores, Tick(1, 0))
+    assert slots.tolist() == [-1] * 20 + list(range(WAYS)) + [-1] * 152
+    np.testing.assert_array_equal(directory[:, 0].T, np.c_[keys, scores, [1] * 300][20 : 20 + WAYS])
+    assert not victims.any()
 
 
 def test_keys_need_not_be_contiguous():

@@ -6,8 +6,6 @@ import pytest
 from jaxfront import _cache_layout as layout
 from jaxfront.embedding import _op
 
-pytestmark = pytest.mark.kernels
-
 
 @pytest.fixture
 def plant(monkeypatch):
