@@ -6,12 +6,12 @@ import tempfile
 
 import numpy as np
 import pytest
-from tests.kernels.compiler import GPUS
 
 from jaxfront import _cache_layout as layout
 from jaxfront._cache_layout import DECAY, FEATURE, KEY_WORDS, ONE, PLANES, SCORE, STAMP, WAYS, Tick
 from jaxfront.cpu import _cache as cpu
 from tests.embedding.test_cache_ops import bucket_of
+from tests.kernels.compiler import GPUS
 from tests.kernels.emulated_cache import EmulatedCache
 from tests.kernels.ptx_emulator import KernelError
 
