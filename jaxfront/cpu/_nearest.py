@@ -197,7 +197,7 @@ def _search(
     floors: Any,
     labels: Any,
     distances: Any,
-) -> int:
+) -> np.intp:
     """Labels `rows[entries]`, and returns how many it left unsettled. It stops early if most are.
 
     It writes only those rows' `floors`, `labels` and `distances`, and scratch of the calling thread. Each
@@ -219,6 +219,7 @@ def _search(
     factors, hints, floors, labels = address(factors), address(hints), address(floors), address(labels)
     distances = address(distances)
     unsettled = screened = taken = np.intp(0)
+    level: int | np.intp
     for level in range(_REACHES):
         queued[level] = 0
     while True:
@@ -226,9 +227,8 @@ def _search(
         for other in range(2, _REACHES):
             level = other if queued[other] > queued[level] else level
 
-        if (
-            queued[level] < BLOCK and taken < n
-        ):  # Measure more rows against their own centroids, and queue them.
+        # Measure more rows against their own centroids, and queue them.
+        if queued[level] < BLOCK and taken < n:
             count = n - taken if n - taken < BLOCK else BLOCK
             for r in range(count):
                 i = entries[taken + r]
