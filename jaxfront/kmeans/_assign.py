@@ -78,9 +78,12 @@ def _search(
     rows: jax.Array, centroids: jax.Array, cosine: bool, dtype: Any, target: Any
 ) -> tuple[jax.Array, jax.Array]:
     n, k = len(rows), len(centroids)
-    padded = jnp.pad(jax.lax.stop_gradient(centroids), [(0, _xla.screen_size(k) - k), (0, 0)], mode="edge")
+    rows, centroids = jax.lax.stop_gradient((rows, centroids))
+    # Under `shard_map` this makes the rows vary over every mesh axis that the centroids do. XLA drops it.
+    rows = jnp.where(jax.lax.full_like(centroids, True, bool, ()), rows, rows)
+    padded = jnp.pad(centroids, [(0, _xla.screen_size(k) - k), (0, 0)], mode="edge")
     screen = _xla.screen_of(padded, k, cosine)
-    chunk = _xla.Chunk(jax.lax.stop_gradient(rows), 0, n, _xla.room_for(n))
+    chunk = _xla.Chunk(rows, 0, n, _xla.room_for(n))
     if target is None:
         labels = _xla.settle(chunk, screen, *_xla.likely_labels(chunk, screen, cosine), cosine)
         distances = _xla.distances(chunk, screen, labels, cosine)

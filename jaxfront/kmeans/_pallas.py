@@ -96,7 +96,7 @@ def likely_labels(chunk: Chunk, screen: Screen, cosine: bool, target: Target) ->
             candidates, rest, _ = fine.shortlist(rows, cosine, target)
             return _nearest_candidate(_xla.points(rows, cosine), candidates, rest, screen, fine)
 
-        verdicts = listed.candidates[0], ~listed.sure & (entries < chunk.count)
+        verdicts = jnp.where(listed.sure, listed.candidates[0], 0), ~listed.sure & (entries < chunk.count)
         verdicts = _reconsider(verdicts, _MEASURED_BATCHES, measure)
         return _reconsider(verdicts, _FINE_BATCHES, look_closer, _FEW) if len(entries) > _FEW else verdicts
 

@@ -41,7 +41,9 @@ def room_for(rows: int) -> int:
 def by_tile(chunk: Chunk, tile: int, work: Any) -> Any:
     """Joins the arrays `work(entries)` of the tiles that hold rows, leaving zeros for the other tiles."""
     tiles, entries = -(-chunk.room // tile), jnp.arange(tile)
-    blanks = jax.tree.map(lambda a: jnp.zeros((tiles, *a.shape), a.dtype), jax.eval_shape(work, entries))
+    shapes = jax.eval_shape(work, entries)
+    # Like the rows, since under `shard_map` a loop's state must vary between devices from the start.
+    blanks = jax.tree.map(lambda a: lax.full_like(chunk.array, 0, a.dtype, (tiles, *a.shape)), shapes)
 
     def step(t: jax.Array, results: Any) -> Any:
         return jax.tree.map(lambda whole, part: whole.at[t].set(part), results, work(t * tile + entries))

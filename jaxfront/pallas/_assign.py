@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxfront.pallas._assign_ranking import CANDIDATES, Ranking
+from jaxfront.pallas._assign_ranking import CANDIDATES, Ranking, merge
 from jaxfront.pallas._mosaic import interpret_params, pl, plgpu
 
 ROWS, TILE, DEPTH = 128, 128, 64
@@ -16,6 +16,7 @@ ROWS, TILE, DEPTH = 128, 128, 64
 
 _HOPPER = 9.0
 _MOST_STAGES = 4
+_COLUMNS_A_SHARE = 256
 
 
 class Target(NamedTuple):
@@ -30,16 +31,21 @@ class Target(NamedTuple):
 
 
 class _Plan(NamedTuple):
-    """A step multiplies `depth` columns of a block's rows with those of a tile of centroids."""
+    """A step multiplies `depth` columns of a block's rows with those of a tile of centroids.
+
+    Rows that do not stay in shared memory are read again for each tile. So that L2 holds those of all running
+    blocks, the centroids are then cut into `shares`, and neighbouring blocks take the same rows.
+    """
 
     wgmma: bool
     tma: bool
     depth: int
     stages: int
     rows_stay: bool
+    shares: int
 
 
-def _plan(capability: float, columns: int) -> _Plan:
+def _plan(capability: float, tiles: int, columns: int) -> _Plan:
     """The deepest pipeline with which two blocks share a multiprocessor.
 
     One block then ranks its products while the other keeps the tensor cores busy.
@@ -51,17 +57,25 @@ def _plan(capability: float, columns: int) -> _Plan:
     beside_rows = (nbytes - 2 * ROWS * columns) // (2 * TILE * depth)
     rows_stay = beside_rows >= 3
     stages = beside_rows if rows_stay else nbytes // (2 * (ROWS + TILE) * depth)
-    return _Plan(wgmma, capability >= _HOPPER, depth, min(stages, _MOST_STAGES), rows_stay)
+    shares = 1 if rows_stay else min(tiles, -(-columns // _COLUMNS_A_SHARE))
+    return _Plan(wgmma, capability >= _HOPPER, depth, min(stages, _MOST_STAGES), rows_stay, shares)
 
 
 class _Pipeline:
     """Brings each step's operands to shared memory, `stages - 1` steps ahead, by TMA or by cp.async."""
 
-    def __init__(self, plan: _Plan, rows: Any, x: Any, factors: Any, scratch: dict[str, Any]) -> None:
+    def __init__(
+        self, plan: _Plan, rows: Any, share: Any, x: Any, factors: Any, scratch: dict[str, Any]
+    ) -> None:
         self._plan, self._rows, self._x, self._factors = plan, rows, x, factors
         self._left, self._right, self._arrived = scratch["left"], scratch["right"], scratch.get("arrived")
         self._rows_arrived = scratch.get("rows_arrived")
-        self.tiles, self.parts = factors.shape[0] // TILE, x.shape[1] // plan.depth
+        tiles, self.parts = factors.shape[0] // TILE, x.shape[1] // plan.depth
+        self.first_tile: Any = 0
+        self.tiles: Any = tiles
+        if plan.shares > 1:
+            self.first_tile = lax.div(share * tiles, plan.shares)
+            self.tiles = lax.div((share + 1) * tiles, plan.shares) - self.first_tile
 
     @staticmethod
     def scratch(plan: _Plan, columns: int) -> dict[str, Any]:
@@ -116,7 +130,7 @@ class _Pipeline:
         plan, slot = self._plan, lax.rem(step, self._plan.stages)
 
         def copy() -> None:
-            tile = lax.rem(lax.div(step, self.parts), self.tiles)
+            tile = self.first_tile + jnp.minimum(lax.div(step, self.parts), self.tiles - 1)
             centroids, columns = pl.ds(tile * TILE, TILE), self._columns(lax.rem(step, self.parts))
             barrier = None if self._arrived is None else self._arrived.at[slot]
             self._copy(self._factors.at[centroids, columns], self._right.at[slot], barrier)
@@ -126,7 +140,7 @@ class _Pipeline:
         if plan.tma:
             pl.when(step < self.tiles * self.parts)(copy)
         else:
-            copy()  # cp.async is awaited by counting later copies, so the last steps fetch the first again.
+            copy()  # cp.async is awaited by counting later copies, so the last tile is fetched again.
 
     def _columns(self, part: Any) -> Any:
         return pl.ds(part * self._plan.depth, self._plan.depth)
@@ -176,9 +190,9 @@ def shortlist(
 ) -> tuple[jax.Array, jax.Array]:
     """Ranks the bounds `x @ factors.T + offsets - sizes[:, None] * margins`. A NaN spoils its own row.
 
-    A block is one warpgroup. It takes `ROWS` rows past all the centroids, a tile at a time, and writes only
-    those rows' results, so blocks cannot race. Within it, a slot of shared memory is refilled only once the
-    step that read it has ended, and Mosaic makes the four warps meet before each copy.
+    A block is one warpgroup. It takes `ROWS` rows past its share of the centroids, a tile at a time, and has
+    its own part of the results, so blocks cannot race. Within it, a slot of shared memory is refilled only
+    once the step that read it has ended, and Mosaic makes the four warps meet before each copy.
 
     Args:
       x, sizes: float16 [n, d] and float32 [n].
@@ -190,21 +204,23 @@ def shortlist(
     (n, columns), k = x.shape, len(factors)
     if n % ROWS or k % TILE or columns % DEPTH:
         raise ValueError(f"Pad (n, k, d) = {(n, k, columns)} to multiples of {(ROWS, TILE, DEPTH)}.")
-    plan = _plan(target.capability, columns)
+    plan = _plan(target.capability, k // TILE, columns)
     layout: Any = plgpu.Layout.WGMMA if plan.wgmma else plgpu.Layout.MMA_ACC(jnp.float16)
     by_mma = functools.partial(_products_by_mma, _interpreted_mma if target.interpret else plgpu.mma)
     products_of = _products_by_wgmma if plan.wgmma else by_mma
 
+    @jax.enable_x64(False)  # `vmap` traces it again, under the caller's setting.
     def assignment(
         x: Any, sizes: Any, factors: Any, offsets: Any, margins: Any, labels: Any, bounds: Any, **scratch: Any
     ) -> None:
-        rows = pl.ds(lax.axis_index("block") * ROWS, ROWS)
-        pipeline = _Pipeline(plan, rows, x, factors, scratch)
+        block = lax.axis_index("block")
+        rows, share = pl.ds(lax.div(block, plan.shares) * ROWS, ROWS), lax.rem(block, plan.shares)
+        pipeline = _Pipeline(plan, rows, share, x, factors, scratch)
         pipeline.start()
         row_sizes = plgpu.load(sizes.at[rows], layout=layout.reduce(1), optimized=False)
 
         def rank_tile(tile: jax.Array, ranking: Ranking) -> Ranking:
-            products, first = products_of(pipeline, tile), tile * TILE
+            products, first = products_of(pipeline, tile), (pipeline.first_tile + tile) * TILE
 
             def of_centroids(values: Any) -> jax.Array:
                 row = plgpu.load(values.at[pl.ds(first, TILE)], layout=layout.reduce(0), optimized=False)
@@ -217,18 +233,19 @@ def shortlist(
         pipeline.finish()
         for output, results in zip((labels, bounds), ranking.result(layout), strict=True):
             for place, values in enumerate(results):
-                output[place, rows] = values
+                output[share, place, rows] = values
 
     with jax.enable_x64(False):
-        return plgpu.kernel(
+        labels, bounds = plgpu.kernel(
             assignment,
             out_type=(
-                jax.ShapeDtypeStruct((CANDIDATES, n), jnp.int32),
-                jax.ShapeDtypeStruct((CANDIDATES + 1, n), jnp.float32),
+                jax.ShapeDtypeStruct((plan.shares, CANDIDATES, n), jnp.int32),
+                jax.ShapeDtypeStruct((plan.shares, CANDIDATES + 1, n), jnp.float32),
             ),
             scratch_types=_Pipeline.scratch(plan, columns),
-            grid=(n // ROWS,),
+            grid=(n // ROWS * plan.shares,),
             grid_names=("block",),
             compiler_params=plgpu.CompilerParams(reduction_scratch_bytes=0),
             interpret=interpret_params(target.interpret),
         )(x, sizes, factors, offsets, margins)
+    return merge(labels, bounds)

@@ -84,3 +84,17 @@ class Ranking(NamedTuple):
             head, behind = jnp.where(taken, behind, head), jnp.where(taken, _NOTHING, behind)
             head_labels = jnp.where(taken, behind_labels, head_labels)
         return labels, [*leasts, jnp.minimum(self.rest, head).min(1)]
+
+
+def merge(labels: jax.Array, bounds: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Joins results for separate shares of the centroids, stacked on the first axis. It runs in XLA."""
+    if len(labels) == 1:
+        return labels[0], bounds[0]
+    n, rest = labels.shape[-1], bounds[:, -1].min(0)
+    labels, bounds = labels.reshape(-1, n), bounds[:, :-1].reshape(-1, n)
+    chosen, leasts = [], []
+    for _ in range(CANDIDATES):
+        leasts.append(bounds.min(0))
+        chosen.append(jnp.where(bounds == leasts[-1][None], labels, _NO_LABEL).min(0))
+        bounds = jnp.where(labels == chosen[-1][None], _NOTHING, bounds)
+    return jnp.stack(chosen), jnp.stack([*leasts, jnp.minimum(rest, bounds.min(0))])

@@ -1,17 +1,15 @@
 """The assignment kernel and the rounds around it, on a GPU if there is one and else in the interpreter."""
 
+import mmap
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from jaxfront import kmeans
-from jaxfront.kmeans import _xla
-
-pytestmark = pytest.mark.kernels
-if jax.__version_info__ >= (0, 11, 2):
-    from jaxfront.kmeans import _pallas, _pallas_check
-    from jaxfront.pallas import _assign
+from jaxfront.kmeans import _pallas, _pallas_check, _xla
+from jaxfront.pallas import _assign
 
 PALLAS = "pallas" if jax.default_backend() == "gpu" else "pallas_interpreter"
 
@@ -26,8 +24,9 @@ def nearest(x, centroids):
     return np.stack([np.square(x - c).sum(1) for c in np.asarray(centroids).astype(np.float64)], 1).argmin(1)
 
 
-def test_the_self_check_passes_with_the_mma_pipeline():
-    _pallas_check.check(_assign.Target(10.0, interpret=True))
+@pytest.mark.parametrize("capability", [9.0, 10.0], ids=["wgmma", "mma"])
+def test_the_self_check_passes(capability):
+    _pallas_check.check(_assign.Target(capability, interpret=True))
 
 
 @pytest.mark.parametrize(
@@ -108,6 +107,22 @@ def test_a_distance_has_the_same_bits_in_any_chunk(cosine, random):
         part = _pallas.distances(_xla.Chunk(x, 611, 289, 512), screen, labels[3:515], cosine)[:289]
         np.testing.assert_array_equal(part, whole[611:])
         np.testing.assert_allclose(whole, _xla.distances(chunk, screen, labels, cosine)[:900], rtol=1e-14)
+
+
+def test_rows_past_2_to_the_31_entries_are_found(random):
+    start, x = 2**31 // 20 + 1000, random.integers(0, 256, (200, 20), np.uint8)
+    untouched = np.frombuffer(mmap.mmap(-1, (start + 200) * 20), np.uint8).reshape(-1, 20)  # Takes no memory.
+    untouched[start:] = x
+    centroids = random.uniform(0, 256, (32, 20))
+    with jax.enable_x64(True):
+        chunk = _xla.Chunk(jax.device_put(untouched), start, 200, 512)
+        screen = _xla.screen_of(centroids, 32, False)
+        labels, doubtful = _pallas.likely_labels(chunk, screen, False, _pallas.target_of(PALLAS))
+        distances = _pallas.distances(chunk, screen, labels, False)
+        labels, doubtful, distances = (np.asarray(a)[:200] for a in (labels, doubtful, distances))
+    assert not doubtful.any()
+    np.testing.assert_array_equal(labels, nearest(x, centroids))
+    np.testing.assert_allclose(distances, np.square(x - centroids[labels]).sum(1), rtol=1e-14)
 
 
 def test_assign_takes_16_bit_types_marks_bad_rows_and_has_a_gradient(random):

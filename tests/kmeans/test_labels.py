@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from jax.sharding import PartitionSpec as P
 
 from jaxfront import kmeans
 
@@ -114,6 +115,14 @@ def test_assign_works_under_jit_and_vmap(x64, random, assert_exact):
         labels, distances = jax.vmap(jax.jit(kmeans.assign), (0, None))(x + 1e4, centroids + 1e4)
     assert (labels.dtype, distances.dtype) == (np.int32, np.float32)
     assert_exact(x[1] + 1e4, centroids + 1e4, np.asarray(labels)[1], np.asarray(distances)[1])
+
+
+@pytest.mark.parametrize("split", [(P("a"), P()), (P(), P("a"))], ids=["rows", "centroids"])
+def test_assign_traces_under_shard_map(split):
+    mesh = jax.sharding.AbstractMesh((2,), ("a",), axis_types=(jax.sharding.AxisType.Auto,))
+    sharded = jax.shard_map(kmeans.assign, mesh=mesh, in_specs=split, out_specs=P("a"))
+    labels, _ = jax.eval_shape(sharded, np.ones((40, 4), np.float32), np.ones((6, 4), np.float32))
+    assert labels.shape == ((40,) if split[0] else (80,))
 
 
 def test_assign_has_the_gradient_of_the_distance_to_the_nearest(metric, random, assert_exact):
