@@ -107,6 +107,7 @@ def encode(floats: Any, squares: Any, count: int, width: int, stretch: int, code
     keep_loops()
     steps, errors = advance(terms, _STEP * BLOCK), advance(terms, _ERROR * BLOCK)
     norms = advance(terms, _NORM * BLOCK)
+    start: int | np.intp
     for r in range(count if stretch else 0):
         x, peaks, half, start = advance(floats, r * width), _each(0.0), np.float32(0), np.intp(0)
         while start < width:

@@ -46,8 +46,9 @@ class Batch:
         positions = jnp.concatenate([jnp.zeros(0, jnp.int32), *map(jnp.ravel, parts)])
         vectors = (spread if self._sorts_to_add else take)(rows, positions)
         pieces = jnp.split(vectors, list(itertools.accumulate(part.size for part in parts)))
-        return structure.unflatten(
-            piece.reshape(part.shape + rows.shape[1:]) for part, piece in zip(parts, pieces, strict=False)
+        return jax.tree.unflatten(
+            structure,
+            [piece.reshape(at.shape + rows.shape[1:]) for at, piece in zip(parts, pieces, strict=False)],
         )
 
     def pool(self, rows: jax.Array, combiner: str | Mapping[str, str] = "sum", *, weights: Any = None) -> Any:
