@@ -59,8 +59,8 @@ class Table:
             only counted, and gathers zeros.
         host_rows: With `disk`, how many rows stay in host memory.
         disk: A folder for a scratch file that holds the other rows.
-        implementation: "cpu" keeps the cache in host memory, and "xla" on JAX's default device. None picks
-            "cpu" when that device is a CPU.
+        implementation: "cpu" keeps the cache in host memory, and "pallas" or "xla" on JAX's default device.
+            None picks the fastest that works. "pallas_interpreter" tests the GPU kernels slowly on a CPU.
 
     Attributes:
         extra: What `save` was given as `extra`, if this table was restored, or else None.

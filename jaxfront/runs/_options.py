@@ -49,7 +49,7 @@ class TrainOptions:
         lower_bound=1,
     )
     implementation: str | None = option(
-        None, Role.RESULT, "'cpu' or 'xla', for the cache and KMeans. Default: the fastest here."
+        None, Role.RESULT, "'cpu', 'xla' or 'pallas', for the cache and KMeans. Default: the fastest."
     )
 
     cache_rows: int | None = option(
