@@ -10,7 +10,7 @@ from jax import ShapeDtypeStruct as Shape
 from jax.sharding import PartitionSpec as P
 
 from jaxfront import kmeans
-from jaxfront.kmeans import _pallas, _xla
+from jaxfront.kmeans import _assign, _pallas, _xla
 from jaxfront.pallas._assign import Target, shortlist
 from tests.kernels.compiler import GPUS
 
@@ -85,6 +85,23 @@ def test_a_lloyd_step_has_no_n_by_k_temporary_and_no_float_atomics(compile_for):
     program.assert_temporaries_below(N * K)
     program.assert_no_float_atomics()
     assert re.search(r"\b(atom|red)\.[\w.]*add\.[su]64", program.xla_ptx)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize(("gpu", "dtype"), [("a100", "bfloat16"), ("l4", "float16"), ("b200", "float32")])
+def test_all_of_assign_has_no_n_by_k_temporary(compile_for, gpu, dtype):
+    target = target_of(gpu)
+
+    def assign(x, centroids):
+        with jax.enable_x64(True):
+            return _assign._search(x, centroids, False, jnp.float32, target)
+
+    program = compile_for(
+        gpu, assign, Shape((N, 256), dtype), Shape((K, 256), dtype), name=f"assign, {dtype}"
+    )
+    program.assert_no_spills()
+    program.assert_tensor_cores()
+    program.assert_temporaries_below(N * K)
 
 
 def test_assign_lowers_under_x64_vmap_and_shard_map(monkeypatch):
