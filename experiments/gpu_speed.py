@@ -8,6 +8,7 @@ The exit status is 1 if a part failed or an answer was wrong. A missed target do
 
 import argparse
 import dataclasses
+import faulthandler
 import functools
 import importlib.util
 import itertools
@@ -31,7 +32,7 @@ from jaxfront.embedding._op import CACHE
 from jaxfront.kmeans._op import ASSIGNMENT
 
 # No part starts after this, which leaves the last one a minute and a half of the eight.
-LAST_START_SECONDS = 390
+LAST_START_SECONDS, LIMIT_SECONDS = 390, 475
 TIMES_XLA, SHARE_OF_CEILING, IDS_PER_SECOND = 2, 0.6, 2e9
 
 
@@ -109,10 +110,11 @@ class Benchmark:
 
         def plain(x, centroids):
             products = jnp.dot(x, centroids.T, preferred_element_type=jnp.float32)
-            return (jnp.square(centroids.astype(jnp.float32)).sum(1)[None] - 2 * products).argmin(1)
+            distances = jnp.square(centroids.astype(jnp.float32)).sum(1)[None] - 2 * products
+            return distances.argmin(1), distances.min(1)
 
         def exact(implementation):
-            return lambda x, centroids: kmeans.assign(x, centroids, implementation=implementation)[0]
+            return functools.partial(kmeans.assign, implementation=implementation)
 
         results = {}
         for name, function in {
@@ -121,7 +123,7 @@ class Benchmark:
             "plain XLA": plain,
         }.items():
             function = jax.jit(function)
-            results[name] = self.seconds(function, x, centroids), np.asarray(function(x, centroids))
+            results[name] = self.seconds(function, x, centroids), np.asarray(function(x, centroids)[0])
         if self.torch:
             results["PyTorch"] = self.torch.assign(*host, dtype, self.sizes.budget_seconds)
         for name, (seconds, labels) in results.items():
@@ -129,7 +131,8 @@ class Benchmark:
             self._show_rate(name, seconds, 2 * n * k * d, f", {wrong} labels differ")
         np.testing.assert_array_equal(results["Pallas"][1], results["XLA"][1])
         name, seconds = f"assignment, d = {d}, {dtype}", results["Pallas"][0]
-        self.target(f"{name}, times XLA", results["XLA"][0] / seconds, TIMES_XLA)
+        for peer in ("XLA", "plain XLA"):
+            self.target(f"{name}, times {peer}", results[peer][0] / seconds, TIMES_XLA)
         self.target(f"{name}, share of ceiling", 2 * n * k * d / seconds / self.matrix_rate, SHARE_OF_CEILING)
 
     def screening_kernel(self):
@@ -294,6 +297,8 @@ def main(arguments=None):
             print(error)
 
     failed = []
+    if not interpret:  # It ends a part that hangs, and says where.
+        faulthandler.dump_traceback_later(LIMIT_SECONDS - (time.perf_counter() - start), exit=True)
     for title, part in benchmark.parts():
         print(title, flush=True)
         try:

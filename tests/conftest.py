@@ -27,6 +27,9 @@ else:
     collect_ignore = ["embedding/test_against_a_dictionary.py"]
 
 
+_ASSIGNMENT = ("kernels", "test_assign.py")
+
+
 def pytest_addoption(parser):
     parser.addoption(
         "--gpu", action="store_true", help="run the shared suites' rows for the kernels on a GPU"
@@ -47,10 +50,16 @@ def pytest_sessionstart(session):
         raise pytest.UsageError(f"--gpu cannot run, since {obstacle}. See `python -m jaxfront doctor`.")
 
 
+def pytest_configure(config):
+    if config.getoption("gpu"):
+        config.option.markexpr = "not large"
+
+
 def pytest_ignore_collect(collection_path, config):
     if config.getoption("gpu"):
         parts = collection_path.relative_to(config.rootpath).parts
-        return True if len(parts) > 1 and parts[1] not in ("embedding", "kmeans") else None
+        wanted = parts[1:2] in [(), ("embedding",), ("kmeans",)] or parts[1:] in [("kernels",), _ASSIGNMENT]
+        return None if wanted else True
 
 
 def pytest_collection_modifyitems(config, items):
@@ -58,8 +67,9 @@ def pytest_collection_modifyitems(config, items):
 
         def uses_kernels(item):
             chosen = item.callspec.params if hasattr(item, "callspec") else {}
-            return any(
-                chosen.get(name) in ("pallas", "assign") for name in ("implementation", "label", "ops")
+            return item.path.parts[-2:] == _ASSIGNMENT or any(
+                chosen.get(name) in ("pallas", "assign")
+                for name in ("implementation", "label", "ops", "other_than_cpu")
             )
 
         config.hook.pytest_deselected(items=[item for item in items if not uses_kernels(item)])

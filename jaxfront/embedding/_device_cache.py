@@ -19,8 +19,8 @@ from jaxfront.cpu._records import gather, scatter
 from jaxfront.embedding import _reference
 from jaxfront.embedding._cache import BLOCK_ROWS, Array, Arrivals, Field, Patch, Trades
 
-# A large batch's misses go in at most this many blocks, since each costs a few kernel launches.
-_MOST_BLOCKS = 8
+# A large batch's misses go in blocks of this share of it, since each block costs a few kernel launches.
+_LARGE_BLOCKS = 8
 
 
 class Ops(NamedTuple):
@@ -136,15 +136,20 @@ class DeviceCache:
         self._records = jnp.zeros((buckets * WAYS, width), jnp.uint32)
         self._shapes_seen: set[Hashable] = set()
 
-    def _blocks(self, count: int, padded: int, *purpose: Hashable) -> tuple[list[slice], int]:
-        """Covers `count` of a padded batch's keys with blocks of one size.
+    def _blocks(self, count: int, padded: int, *purpose: Hashable) -> list[tuple[slice, int]]:
+        """Blocks and their sizes, for `count` of a padded batch's keys: full large ones, then small ones.
 
-        A new shape gets one block even of no keys, so that a late miss or overflow compiles nothing.
+        A new shape also gets a block of each size with no keys, so that no later miss or overflow compiles.
         """
-        size, shape = max(min(padded, BLOCK_ROWS), padded // _MOST_BLOCKS), (padded, *purpose)
-        count = max(count, shape not in self._shapes_seen)
-        self._shapes_seen.add(shape)
-        return [slice(start, start + size) for start in range(0, count, size)], size
+        small = min(padded, BLOCK_ROWS)
+        large, shape = max(small, padded // _LARGE_BLOCKS), (padded, *purpose)
+        tail = count - count % large
+        blocks = [(slice(start, start + large), large) for start in range(0, tail, large)]
+        blocks += [(slice(start, start + small), small) for start in range(tail, count, small)]
+        if shape not in self._shapes_seen:
+            self._shapes_seen.add(shape)
+            blocks += [(slice(0), size) for size in {small, large} - {size for _, size in blocks}]
+        return blocks
 
     def serve(
         self,
@@ -155,28 +160,24 @@ class DeviceCache:
         host: np.ndarray,
         row: Field,
     ) -> tuple[Array, Callable[[np.ndarray], Trades]]:
-        tick = _words(tick)
+        tick, blocks = _words(tick), self._blocks(len(arrivals.positions), len(keys), "serve")
         self._directory, slots = self._ops.lookup(self._directory, keys, counts, tick, self._policy)
         (rows,), answers = _read(self._records, slots, (row,)), []
-        blocks, size = self._blocks(len(arrivals.positions), len(keys), "serve")
-        for block in blocks:
-            positions, lines = arrivals.positions[block], _padded(arrivals.lines[block], size, -1)
+        for block, size in blocks:
+            positions, scores = arrivals.positions[block], _padded(arrivals.scores[block], size)
+            records = gather(host, _padded(arrivals.lines[block], size, -1), 0, host.shape[1])
             self._directory, slots, victims = self._ops.evict(
-                self._directory, _padded(keys[positions], size), _padded(arrivals.scores[block], size), tick
+                self._directory, _padded(keys[positions], size), scores, tick
             )
             answers.append((slots, *_departures(self._records, slots, victims)))
             jax.copy_to_host_async(answers[-1])
             self._records, rows = _arrive(
-                self._records,
-                rows,
-                slots,
-                _padded(positions, size, -1, np.int32),
-                gather(host, lines, 0, host.shape[1]),
+                self._records, rows, slots, _padded(positions, size, -1, np.int32), records
             )
 
         def finish(host: np.ndarray) -> Trades:
             trades = Trades.of(len(arrivals.lines))
-            for block, (slots, scores, records) in zip(blocks, jax.device_get(answers), strict=True):
+            for (block, _), (slots, scores, records) in zip(blocks, jax.device_get(answers), strict=True):
                 count = len(lines := arrivals.lines[block])
                 trades.slots[block], trades.scores[block] = slots[:count], scores[:count]
                 scatter(host, np.where(slots[:count] < 0, -1, lines), 0, records[:count])
@@ -192,8 +193,7 @@ class DeviceCache:
     def read(self, slots: np.ndarray, fields: Sequence[Field], patch: Patch) -> Sequence[Array]:
         fields = tuple(fields)
         values = _read(self._records, slots.astype(np.int32), fields)
-        blocks, size = self._blocks(len(patch.positions), len(slots), "read", fields)
-        for block in blocks:
+        for block, size in self._blocks(len(patch.positions), len(slots), "read", fields):
             positions = _padded(patch.positions[block], size, -1, np.int32)
             values = _patch(values, positions, _padded(patch.records[block], size), fields)
         return values
@@ -207,9 +207,9 @@ class DeviceCache:
         lines: np.ndarray,
     ) -> None:
         fields, positions = tuple(fields), np.flatnonzero(lines >= 0)
-        blocks, size = self._blocks(len(positions), len(slots), "write", fields)
-        picked = [_pick(values, _padded(positions[block], size, 0, np.int32)) for block in blocks]
+        blocks = self._blocks(len(positions), len(slots), "write", fields)
+        picked = [_pick(values, _padded(positions[block], size, 0, np.int32)) for block, size in blocks]
         self._records = _write(self._records, slots.astype(np.int32), values, fields)
         if len(positions):
-            for block, words in zip(blocks, jax.device_get(picked), strict=True):
+            for (block, _), words in zip(blocks, jax.device_get(picked), strict=True):
                 scatter(host, lines[positions[block]], fields[0].start, words[: len(positions[block])])

@@ -26,8 +26,9 @@ from jaxfront.embedding._stats import Stats
 class Tiers:
     """A key that finds no room in the cache is served from the host, and updated there.
 
-    Methods take distinct keys, or their places in the index, where -1 is no key. Each does first what can
-    fail for lack of memory or disk, so that a failure loses nothing.
+    Methods take distinct keys, or their places in the index, where -1 is no key. Each first makes the room
+    that it needs in memory and on the disk, so that running out loses nothing. If the cache itself fails in
+    the middle of an exchange, every later call raises rather than serve or save a wrong row.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class Tiers:
         # The keys, places and lines of the last `use`, until a record moves. They spare `update` a search.
         self._last_use: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
         self._unsettled: tuple[Callable[[np.ndarray], Trades], Arrivals, np.ndarray, np.ndarray] | None = None
+        self._is_torn = False
         self._buckets, self._pace = buckets, new_pace(buckets)
 
     def __len__(self) -> int:
@@ -118,10 +120,11 @@ class Tiers:
         """Offers the cache the host records of the keys at `positions`. Settling then corrects `lines`."""
         entries, theirs = self.index.entries, places[positions]
         arrivals = Arrivals(positions, entries["line"][theirs].astype(np.int64), entries["score"][theirs])
+        self._is_torn = True
         rows, finish = self.cache.serve(
             keys, counts, self._tick(), arrivals, self.host.records, self.optimizer.row_field
         )
-        self._unsettled = finish, arrivals, theirs, lines
+        self._unsettled, self._is_torn = (finish, arrivals, theirs, lines), False
         if isinstance(self.cache, CpuCache):  # It has nothing to wait for.
             self._settle()
         return rows
@@ -131,6 +134,11 @@ class Tiers:
 
         It waits for the lookup's kernels alone, so a device is busy with the step that was queued since.
         """
+        if self._is_torn:
+            raise RuntimeError(
+                "This table failed while rows were between its tiers, so it can no longer be used or saved. "
+                "Restore its last checkpoint, with a smaller cache_rows if the device ran out of memory."
+            )
         if self._unsettled is not None:
             with uninterrupted():
                 self._settle()
@@ -139,13 +147,14 @@ class Tiers:
         assert self._unsettled is not None
         finish, arrivals, places, lines = self._unsettled
         slots, scores = finish(self.host.records)
-        self._unsettled, taken = None, np.flatnonzero(slots >= 0)
+        self._unsettled, self._is_torn, taken = None, True, np.flatnonzero(slots >= 0)
         victims = trade(self.index.entries, self._owners, places[taken], slots[taken], scores[taken])
         self.host.reassign(arrivals.lines[taken], victims)
         evictions = int(np.count_nonzero(victims >= 0))
         self._cached += len(taken) - evictions
         lines[CACHE, arrivals.positions], lines[DISK] = slots, -1
         lines[HOST, arrivals.positions] = np.where(slots < 0, arrivals.lines, -1)
+        self._is_torn = False
         self.stats.evictions += evictions
         self.stats.bytes_to_cache += 4 * self._width * len(taken)
         self.stats.bytes_to_host += 4 * self._width * evictions

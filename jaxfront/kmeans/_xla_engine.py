@@ -24,6 +24,9 @@ class XlaEngine:
     def __init__(self, cosine: bool) -> None:
         self.cosine = cosine
         self._device = default_device()
+        self._sharding = jax.device_put(np.float32(0), self._device).sharding
+        # A GPU copies beside its kernels only from pinned memory.
+        self._pins = self._device.platform == "gpu"
 
     def spare_nbytes(self) -> int:
         """Half of what is free, which leaves room for the centroids, the temporaries and the caller."""
@@ -41,8 +44,12 @@ class XlaEngine:
     def put(self, rows: np.ndarray, room: int) -> Chunk:
         room = _xla.room_for(room)
         padded = np.pad(rows, [(0, room - len(rows)), (0, 0)]) if len(rows) < room else rows
+        on_device = self._sharding
         with jax.enable_x64(True):
-            return Chunk(jax.device_put(padded, self._device).block_until_ready(), 0, len(rows), room)
+            staged = (
+                jax.device_put(padded, on_device.with_memory_kind("pinned_host")) if self._pins else padded
+            )
+            return Chunk(jax.device_put(staged, on_device).block_until_ready(), 0, len(rows), room)
 
     def fetch(self, chunk: Chunk, entries: np.ndarray) -> np.ndarray:
         size = _xla.TILE if len(entries) <= _xla.TILE else chunk.room

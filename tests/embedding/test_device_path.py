@@ -25,6 +25,15 @@ def test_a_step_waits_once_after_its_own_work_is_queued_and_only_for_the_victims
     ]
 
 
+@pytest.mark.parametrize("misses", [0, 1, 4097, 2**17, 300_000])
+def test_a_large_batch_pads_its_misses_by_less_than_a_small_block(misses):
+    device_cache = cache.DeviceCache(1, 4, 0, "xla")
+    assert {size for _, size in device_cache._blocks(1, 2**20)} == {4096, 2**17}
+    blocks = device_cache._blocks(misses, 2**20)
+    assert [number for block, _ in blocks for number in range(misses)[block]] == list(range(misses))
+    assert sum(size for _, size in blocks) < misses + 4096
+
+
 def test_the_cache_s_arrays_are_updated_in_place():
     def array(*shape, dtype=np.uint32):
         return jax.ShapeDtypeStruct(shape, dtype)

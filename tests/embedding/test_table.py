@@ -194,6 +194,30 @@ def test_a_handler_that_saves_and_raises_while_rows_are_between_tiers_loses_none
         assert each.read(np.arange(256))[:, 0].tolist() == [1] * 128 + [0] * 128
 
 
+def test_a_cache_that_fails_midway_never_serves_or_saves_a_wrong_row(
+    make_table, implementation, monkeypatch, tmp_path
+):
+    table = make_table(implementation=implementation)
+    table.write(np.arange(256), np.full((256, 4), 7))
+    table.lookup(np.arange(128))
+    table.save(tmp_path)
+    serve = table._tiers.cache.serve
+
+    def fail(*given):
+        serve(*given)
+        raise MemoryError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(table._tiers.cache, "serve", fail)
+        with pytest.raises(MemoryError):
+            table.lookup(np.arange(128, 256))
+    for call in (table.lookup, table.read, table.delete, lambda _: table.save(tmp_path)):
+        with pytest.raises(RuntimeError, match="Restore its last checkpoint"):
+            call([1])
+    restored = embedding.Table.restore(tmp_path, cache_rows=1, optimizer=optax.sgd(1.0))
+    assert (restored.read(np.arange(256)) == 7).all()
+
+
 def test_ids_keep_their_structure_when_the_table_empties(make_table, tmp_path):
     table = make_table()
     table.lookup({"user": [1]})

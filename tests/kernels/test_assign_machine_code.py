@@ -43,6 +43,10 @@ def test_two_blocks_fit_a_multiprocessor_and_copies_run_ahead(compile_for, gpu, 
     assert kernel.count("FMNMX") + kernel.count("FMNMX3") + kernel.count("LOP3") < 6 * 128
     if gpu in ("h100", "b200"):
         assert kernel.count("UTMALDG") >= 3
+        # The interpreter sees no race within a warpgroup. Its warps must meet before a stage is refilled.
+        before_refill = kernel.ptx[: kernel.ptx.rindex("cp.async.bulk.tensor")]
+        last_read = before_refill.rindex("wgmma.wait_group" if gpu == "h100" else "ldmatrix")
+        assert "bar.sync" in before_refill[last_read:]
         return
     # The interpreter lacks cp.async. A step must wait for all but the copies of the steps after it, and the
     # warps must meet before they read what others have copied.

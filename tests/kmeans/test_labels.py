@@ -58,9 +58,12 @@ def test_float64_keeps_detail_that_float32_would_round_away(label, random, asser
     assert_exact(rows[:N], rows[N:], *label(rows[:N], rows[N:]))
 
 
+ON_A_GPU = ["pallas"] if jax.default_backend() == "gpu" else []
+
+
 @pytest.mark.parametrize(
     ("label", "n", "d", "k"),
-    [(label, *shape) for label in ("cpu", "xla") for shape in [(60, 3, 2100), (50, 1030, 5)]]
+    [(label, *shape) for label in ("cpu", "xla", *ON_A_GPU) for shape in [(60, 3, 2100), (50, 1030, 5)]]
     + [("cpu", 1, 1, 1), ("assign", 1, 1, 1)],
     indirect=["label"],
 )

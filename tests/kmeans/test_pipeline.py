@@ -16,7 +16,7 @@ from jaxfront.kmeans._cpu_engine import CpuEngine
 from jaxfront.kmeans._xla_engine import XlaEngine
 
 D, K = 20, 8
-ENGINES = {"cpu": CpuEngine, "xla": XlaEngine}
+ENGINES = {"cpu": CpuEngine, "xla": XlaEngine, "pallas": XlaEngine}  # The last inherits the pipeline's part.
 CHUNK_NBYTES = 100 * D * 4
 
 
@@ -39,6 +39,8 @@ def test_the_next_chunks_are_read_and_copied_during_a_step(implementation, fit, 
     expected = bits(fit(blobs))
     counts, changed = {"begun": 0, "read": 0, "copied": 0, "ended": 0}, threading.Condition()
     engine = ENGINES[implementation]
+    if implementation == "pallas":
+        from jaxfront.kmeans._pallas_engine import PallasEngine as engine  # It has its own searcher.
     put, searcher = engine.put, engine.searcher
 
     def count(name):
@@ -114,6 +116,14 @@ def test_data_on_the_device_is_not_copied(implementation, fit, blobs, monkeypatc
     result = fit(jnp.asarray(blobs), memory_nbytes=3 * CHUNK_NBYTES)
     assert bits(result) == expected
     assert result.timings.read_seconds == result.timings.copy_seconds == result.timings.wait_seconds == 0
+
+
+def test_a_chunk_staged_in_pinned_memory_ends_on_the_device(blobs):
+    engine = XlaEngine(cosine=False)
+    engine._pins = True
+    chunk = engine.put(blobs, len(blobs))
+    assert chunk.array.sharding.memory_kind == "device"
+    np.testing.assert_array_equal(engine.fetch(chunk, np.arange(5)), blobs[:5])
 
 
 def test_narrow_data_on_the_device_is_converted_there(blobs):
