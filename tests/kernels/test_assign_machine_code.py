@@ -45,8 +45,10 @@ def test_two_blocks_fit_a_multiprocessor_and_copies_run_ahead(compile_for, gpu, 
         assert kernel.count("UTMALDG") >= 3
         # The interpreter sees no race within a warpgroup. Its warps must meet before a stage is refilled.
         before_refill = kernel.ptx[: kernel.ptx.rindex("cp.async.bulk.tensor")]
-        last_read = before_refill.rindex("wgmma.wait_group" if gpu == "h100" else "ldmatrix")
-        assert "bar.sync" in before_refill[last_read:]
+        # A refill follows the last step's reads or, where the loop was rotated, this step's wait.
+        since = max(map(before_refill.rfind, ("wgmma.wait_group", "ldmatrix", "mbarrier.try_wait")))
+        assert since > 0
+        assert "bar.sync" in before_refill[since:]
         return
     # The interpreter lacks cp.async. A step must wait for all but the copies of the steps after it, and the
     # warps must meet before they read what others have copied.
