@@ -21,6 +21,7 @@ The ops:
 Scores and stamps may wrap round. They steer only which rows are cached, never a result.
 """
 
+import hashlib
 from typing import NamedTuple
 
 WAYS = 128
@@ -49,6 +50,11 @@ ONE = 1 << FRACTION_BITS
 EXP_LINEAR, EXP_SQUARE, LOG_BOW = 2751, 703, 1420
 # No real score is this far ahead of now: one that seems to be is so old that time has wrapped round.
 FURTHEST_AHEAD = 64 * ONE
+
+
+def feature_tag(name: str) -> int:
+    """A hash of the name, so that it needs no agreement between tables. It is never 0."""
+    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:4], "little") or 1
 
 
 class Tick(NamedTuple):

@@ -1,11 +1,10 @@
 """Keys: their features' tags, and the distinct ones of a batch."""
 
-import hashlib
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxfront._cache_layout import FEATURE, KEY_WORDS, WAYS
+from jaxfront._cache_layout import FEATURE, KEY_WORDS, WAYS, feature_tag
 from jaxfront._errors import InputError
 from jaxfront.cpu._index import number_distinct
 
@@ -16,7 +15,7 @@ _SMALL_BATCH = 8192
 
 
 class Features:
-    """The names behind feature tags. A tag is a hash of the name, so it needs no agreement between tables."""
+    """The names behind feature tags. It refuses two names that share one."""
 
     def __init__(self) -> None:
         self.names: dict[int, str] = {}
@@ -24,7 +23,7 @@ class Features:
     def tag(self, name: Any) -> int:
         if not isinstance(name, str):
             raise InputError(f"The feature name {name!r} is not a string. Name features like 'user'.")
-        tag = int.from_bytes(hashlib.sha256(name.encode()).digest()[:4], "little") or 1
+        tag = feature_tag(name)
         if self.names.setdefault(tag, name) != name:
             raise InputError(f"The features {self.names[tag]!r} and {name!r} hash alike. Rename one.")
         return tag

@@ -1,12 +1,11 @@
 """Replays a trace through caches of several sizes and policies."""
 
 import dataclasses
-import hashlib
 from collections.abc import Sequence
 
 import numpy as np
 
-from jaxfront._cache_layout import FEATURE, KEY_WORDS, PLANES, POLICIES, WAYS
+from jaxfront._cache_layout import FEATURE, KEY_WORDS, PLANES, POLICIES, WAYS, feature_tag
 from jaxfront._errors import InputError
 from jaxfront.cpu import _replay as kernels
 from jaxfront.cpu._pace import new_pace
@@ -15,7 +14,7 @@ from jaxfront.io._trace import Trace, memory_nbytes
 from jaxfront.runs._progress import progress
 
 # The tag that a table gives to a bare array of ids, so that each id has the same bucket here as there.
-_TAG = int.from_bytes(hashlib.sha256(b"").digest()[:4], "little")
+_TAG = feature_tag("")
 _DEFAULT_SIZES = 5
 # Ctrl-C and the progress bar get their turn after about this many requests.
 _STRETCH_REQUESTS = 1 << 18
