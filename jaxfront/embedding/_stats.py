@@ -15,7 +15,7 @@ class Stats:
         bytes_to_host: Those that were evicted from it.
         bytes_to_disk: Those that went from host memory to the disk.
         bytes_from_disk: Those that came back.
-        stalled_seconds: How long the caller waited for training batches, in `lookup` or `prefetch`.
+        stalled_seconds: How long the caller waited for training batches, and on a device for their victims.
     """
 
     hits: int = 0
