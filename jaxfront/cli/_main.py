@@ -78,7 +78,9 @@ def _run(arguments: Sequence[str]) -> int:
     if _HELP_FLAGS.intersection(arguments):
         print(_help(command))
         return 0
-    flags, positional = _flags.parse(command.flags, arguments[words:])
+    flags, positional = _flags.parse(
+        command.flags, arguments[words:], has_positionals=bool(command.arguments)
+    )
     if len(positional) != len(command.arguments):
         wanted = " and ".join(command.arguments) or "only flags"
         raise InputError(f"{command.name} takes {wanted}, and got {positional}. Usage: {_usage(command)}")

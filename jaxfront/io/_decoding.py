@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 from collections.abc import Iterator
 
 from jaxfront._errors import InputError
@@ -22,16 +23,31 @@ def count_lines(text: str) -> int:
     return text.count("\n") + (text.count("\r") - text.count("\r\n") if "\r" in text else 0)
 
 
+def split_lines(text: str) -> list[str]:
+    """Unlike `str.splitlines`, splits only at LF, CRLF and CR."""
+    return re.split(r"\r\n?|\n", text)
+
+
 def text_chunks(
-    file: io.BufferedIOBase, encoding: str | None, notes: list[str], *, formats: str = "CSV or Parquet"
+    file: io.BufferedIOBase,
+    encoding: str | None,
+    notes: list[str],
+    *,
+    formats: str = "CSV or Parquet",
+    flag: str | None = "--encoding",
 ) -> Iterator[str]:
     """Yields the file's text in pieces, without a byte-order mark and without splitting a CRLF.
 
     With no `encoding` and no mark, the first chunk that is not ASCII decides: UTF-8 if it holds any
-    UTF-8 character, and otherwise Windows-1252, with a note. An error offers `formats` as the remedy.
+    UTF-8 character, and otherwise Windows-1252, with a note. An error offers `formats` as a remedy,
+    and the `flag` that names an encoding, if the file has one.
     """
+    other = f"; {flag} sets another encoding." if flag else "."
+    remedy = f"name its encoding with {flag}" if flag else "save it as UTF-8"
     chunk = _read_chunk(file)
-    encoding = _checked(encoding) if encoding is not None else _wide_or_marked_encoding(chunk, notes)
+    encoding = _marked_encoding(chunk) if encoding is None else _checked(encoding)
+    if encoding is None and (encoding := _wide_encoding(chunk)):
+        notes.append(f"Read the file as {encoding.upper()}{other}")
     decoder = codecs.getincrementaldecoder(encoding or "ascii")()
     line, held, mark = 1, "", "\ufeff"
     while True:
@@ -39,21 +55,21 @@ def text_chunks(
             encoding = "windows-1252" if chunk.decode("utf-8", "ignore").isascii() else "utf-8"
             decoder = codecs.getincrementaldecoder(encoding)()
             if encoding != "utf-8":
-                notes.append("Read the file as Windows-1252, as it is not UTF-8; --encoding sets another.")
+                notes.append(f"Read the file as Windows-1252, as it is not UTF-8{other}")
         try:
             text = (held + decoder.decode(chunk, final=not chunk)).removeprefix(mark)
         except UnicodeError as error:
             if isinstance(error, UnicodeDecodeError):
                 line += count_lines(held + error.object[: error.start].decode(encoding or "ascii", "replace"))
             raise InputError(
-                f"line {line} is not {encoding} text; name the file's encoding with --encoding or, "
-                f"if it is binary, save the data as {formats}."
+                f"line {line} is not {encoding} text; {remedy} or, if it is binary, save the data as "
+                f"{formats}."
             ) from None
         if "\0" in text:
             line += count_lines(text[: text.index("\0")])
             raise InputError(
                 f"line {line} holds a zero byte, so the file is binary, damaged or in another encoding; "
-                f"save it as {formats}, or set --encoding."
+                f"{remedy}, or save the data as {formats}."
             )
         if not chunk:
             yield text
@@ -79,14 +95,14 @@ def _checked(encoding: str) -> str:
     return encoding
 
 
-def _wide_or_marked_encoding(start: bytes, notes: list[str]) -> str | None:
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding
+def _marked_encoding(start: bytes) -> str | None:
+    return next((encoding for mark, encoding in _MARKS if start.startswith(mark)), None)
+
+
+def _wide_encoding(start: bytes) -> str | None:
     # In UTF-16, digits, delimiters and Latin letters all have their zero byte on the same side.
     even, odd = start[:1024:2], start[1:1024:2]
     for high, low, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
         if 2 * high.count(0) > len(high) and 0 not in low:
-            notes.append(f"Read the file as {encoding.upper()}; --encoding sets another encoding.")
             return encoding
     return None

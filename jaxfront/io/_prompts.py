@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from jaxfront._errors import InputError, whole_number
 from jaxfront.io._decoding import text_chunks
-from jaxfront.io._trace_stream import open_stream
+from jaxfront.io._stream import open_stream
 
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _JSON_NAME = re.compile(r"\.(jsonl?|ndjson)(\.\w+)?\Z", re.IGNORECASE)

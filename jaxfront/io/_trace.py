@@ -12,9 +12,9 @@ import numpy as np
 from jaxfront._errors import InputError
 from jaxfront.io._decoding import text_chunks
 from jaxfront.io._parquet import open_parquet
+from jaxfront.io._stream import open_stream
 from jaxfront.io._tabular import _OTHER_FORMATS, _PARQUET
 from jaxfront.io._trace_binary import NPY_MARK, read_npy, read_raw
-from jaxfront.io._trace_stream import open_stream
 from jaxfront.io._trace_table import open_text, read_column
 
 # What reading and replaying a request take at their peak, apart from the caches.

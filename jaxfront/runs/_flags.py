@@ -4,12 +4,14 @@ import dataclasses
 import enum
 import re
 import typing
+import warnings
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from absl import flags
 
 from jaxfront._errors import InputError
+from jaxfront.io._flagfile import Argument, Value, expand_flagfiles
 
 Options = TypeVar("Options")
 
@@ -26,13 +28,21 @@ class Role(enum.Enum):
     INVOCATION = "is no part of the run, and is not stored"
 
 
-def option(default: Any, role: Role, help: str, **limits: Any) -> Any:
-    """A dataclass field. `limits` are absl's `lower_bound`, `upper_bound` and `enum_values`."""
-    return dataclasses.field(default=default, metadata={"role": role, "help": help, "limits": limits})
+def option(default: Any, role: Role, help: str, *, is_text: bool = False, **limits: Any) -> Any:
+    """A dataclass field. `limits` are absl's `lower_bound`, `upper_bound` and `enum_values`.
+
+    If it `is_text`, and no name or path, quotes round its value in a flagfile are part of the value.
+    """
+    metadata = {"role": role, "help": help, "limits": limits, "is_text": is_text}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 def with_role(options: Any, *roles: Role) -> list[str]:
     return [field.name for field in dataclasses.fields(options) if field.metadata["role"] in roles]
+
+
+def _plain_type(field: dataclasses.Field[Any]) -> Any:
+    return (typing.get_args(field.type) or [field.type])[0]
 
 
 def _define(kind: Any) -> flags.FlagValues:
@@ -45,8 +55,7 @@ def _define(kind: Any) -> flags.FlagValues:
     }
     for field in dataclasses.fields(kind):
         limits = field.metadata["limits"]
-        plain_type = (typing.get_args(field.type) or [field.type])[0]
-        define: Any = flags.DEFINE_enum if "enum_values" in limits else definers[plain_type]
+        define: Any = flags.DEFINE_enum if "enum_values" in limits else definers[_plain_type(field)]
         define(field.name, field.default, help=field.metadata["help"], flag_values=values, **limits)
     return values
 
@@ -63,15 +72,42 @@ def describe(kind: Any) -> str:
     return "\n".join(lines)
 
 
-def parse(kind: type[Options], arguments: Sequence[str]) -> tuple[Options, list[str]]:
-    """Returns the options, and the arguments that are not flags."""
+def _takes(field: dataclasses.Field[Any]) -> Value:
+    if _plain_type(field) is str and "enum_values" not in field.metadata["limits"]:
+        return Value.TEXT if field.metadata["is_text"] else Value.NAME
+    return Value.NONE if _plain_type(field) is bool else Value.PARSED
+
+
+def expand(kind: Any, arguments: Sequence[str], *, has_positionals: bool = False) -> list[Argument]:
+    """Replaces each --flagfile by its flags, which need not all be of `kind`. Warns of what it skips."""
+    notes: list[str] = []
+    takes = {field.name: _takes(field) for field in dataclasses.fields(kind)}
+    expanded = expand_flagfiles(arguments, takes, notes, has_positionals=has_positionals)
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+    return expanded
+
+
+def parse(
+    kind: type[Options], arguments: Sequence[str], *, has_positionals: bool = False
+) -> tuple[Options, list[str]]:
+    """Returns the options, and the arguments that are no flags. If it `has_positionals`, so may files."""
+    expanded = expand(kind, arguments, has_positionals=has_positionals)
+    if cause := _fault(kind, expanded):
+        # absl does not say which argument it was at.
+        culprit = next(one for n, one in enumerate(expanded, 1) if _fault(kind, expanded[:n]) == cause)
+        raise InputError(f"Bad flags{f' in {culprit.place}' if culprit.file else ''}: {cause}. See --help.")
     values = _define(kind)
-    try:
-        positional = values(["jaxfront", *arguments])[1:]
-    except (flags.Error, UnicodeError) as error:
-        cause = " ".join(str(error).removeprefix("ERROR:: ").split())
-        raise InputError(f"Bad flags: {cause.rstrip('.?')}. See --help.") from error
+    positional = values(["jaxfront", *(one.text for one in expanded)])[1:]
     return kind(**values.flag_values_dict()), positional
+
+
+def _fault(kind: Any, arguments: Sequence[Argument]) -> str | None:
+    try:
+        _define(kind)(["jaxfront", *(one.text for one in arguments)])
+    except (flags.Error, ValueError) as error:
+        return " ".join(str(error).split()).rstrip(".?")
+    return None
 
 
 def stored(options: Any) -> dict[str, Any]:

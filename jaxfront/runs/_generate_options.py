@@ -35,11 +35,13 @@ class GenerateOptions:
         "it is. Default: chat, if the model has a template.",
     )
     system: str | None = option(
-        None, Role.RESULT, "A system message for every chat. Default: the template's."
+        None, Role.RESULT, "A system message for every chat. Default: the template's.", is_text=True
     )
 
     max_tokens: int = option(64, Role.RESULT, "The most new tokens for a prompt.", lower_bound=1)
-    stop: str | None = option(None, Role.RESULT, r"End a text where this appears in it. \n is a line break.")
+    stop: str | None = option(
+        None, Role.RESULT, r"End a text where this appears in it. \n is a line break.", is_text=True
+    )
     ignore_eos: bool = option(False, Role.RESULT, "Go on after the model has ended its text.")
     temperature: float = option(0.0, Role.RESULT, "0 is greedy, and more samples.", lower_bound=0)
     top_k: int = option(0, Role.RESULT, "Sample from this many tokens, or from all with 0.", lower_bound=0)
