@@ -1,19 +1,23 @@
-"""The shell that owns a clock: a peak for a device that has no published one."""
+"""The shell that owns a clock: the peak and the memory bandwidth of a device that has no published ones."""
 
 import dataclasses
+import math
 import time
 from typing import Literal
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxfront._errors import InputError
-from jaxfront.cost._peaks import dense_peaks, type_name
+from jaxfront.cost._devices import BY_KIND
+from jaxfront.cost._peaks import dense_peaks, device_spec, type_name
 
 _MEASURABLE = ("float64", "float32", "tf32", "float16", "bfloat16")
 _SIZES = (256, 512, 1024, 2048, 4096, 8192)
 _REPEATS = 5
 _BUDGET_SECONDS = 1.0
+_STREAM_NBYTES = 1 << 28  # Several times the last-level cache of most processors.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +34,28 @@ def device_peak(device: jax.Device, dtype: jax.typing.DTypeLike = "float32") -> 
     if published is not None:
         return Peak(published, "published")
     return Peak(measure_peak(dtype, device=device), "measured")
+
+
+@dataclasses.dataclass(frozen=True)
+class Bandwidth:
+    """What a device's memory moves in a second, reads and writes together, and where the figure is from."""
+
+    bytes_per_second: float
+    source: Literal["published", "measured"]
+
+
+def device_bandwidth(device: jax.Device) -> Bandwidth:
+    """The published bandwidth of `device` or, failing that, the best of a few passes over a large array."""
+    if device.device_kind in BY_KIND:
+        return Bandwidth(device_spec(device.device_kind).memory_bytes_per_second, "published")
+    # In place, since the first write to a new array would time the operating system.
+    increment = jax.jit(lambda x: x + 1, donate_argnums=0)
+    array, seconds = jnp.zeros(_STREAM_NBYTES // 4, jnp.float32, device=device), math.inf
+    for _ in range(_REPEATS):  # The first also compiles.
+        start = time.perf_counter()
+        array = increment(array).block_until_ready()
+        seconds = min(seconds, time.perf_counter() - start)
+    return Bandwidth(2 * _STREAM_NBYTES / seconds, "measured")
 
 
 def measure_peak(dtype: jax.typing.DTypeLike = "float32", *, device: jax.Device | None = None) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxfront import determinism, embedding
 from jaxfront._dispatch import choose, default_device
-from jaxfront.cost._measure import Peak, device_peak
+from jaxfront.cost._measure import Bandwidth, Peak, device_bandwidth, device_peak
 from jaxfront.determinism._digest import digest_rows, hex_digest
 from jaxfront.determinism._environment import describe_environment
 from jaxfront.embedding._op import CACHE
@@ -126,9 +126,10 @@ def _run(
 
 
 def _speed(trainer: Trainer, options: TrainOptions, workdir: Workdir) -> dict[str, Any]:
-    totals, flops, device = trainer.totals, trainer.flops_per_step(), default_device()
-    # One process measures it, since those of one machine would slow each other down.
+    totals, (flops, nbytes), device = trainer.totals, trainer.work_per_step(), default_device()
+    # One process measures them, since those of one machine would slow each other down.
     peak = Peak(**workdir.on_first(lambda: dataclasses.asdict(device_peak(device, "float32"))))
+    memory = Bandwidth(**workdir.on_first(lambda: dataclasses.asdict(device_bandwidth(device))))
     devices = options.devices or 1
     steps_per_second = totals.timed_steps / totals.timed_seconds if totals.timed_steps else None
     return {
@@ -138,10 +139,13 @@ def _speed(trainer: Trainer, options: TrainOptions, workdir: Workdir) -> dict[st
         "hit_rate": totals.hits / (totals.hits + totals.misses),
         "samples_per_second": steps_per_second and steps_per_second * options.batch_size,
         "flops_per_step": flops,
+        "nbytes_per_step": nbytes,
         "device": device.device_kind,
         "devices": devices,
         "processes": workdir.processes.count,
         "peak_flops": peak.flops,
         "peak_source": peak.source,
+        "memory_bytes_per_second": memory.bytes_per_second,
+        "memory_source": memory.source,
         "mfu": steps_per_second and steps_per_second * flops / (devices * peak.flops),
     }

@@ -42,6 +42,7 @@ class Trainer:
             pairs, batch_size=options.batch_size, negatives=options.negatives, seed=options.seed
         )
         self._step = Step(options, shares)
+        self._jitted = jax.jit(self._step)
         self.model, self.dense, self.totals = self._step.model, self._step.initial(), Totals()
         settings: dict[str, Any] = {
             "cache_rows": options.cache_rows,
@@ -62,22 +63,30 @@ class Trainer:
     def _extra(self) -> dict[str, Any]:
         return {"dense": self.dense, "totals": dataclasses.asdict(self.totals)}
 
-    def flops_per_step(self) -> int:
+    def work_per_step(self) -> tuple[int, int | None]:
+        """The jitted step's FLOPs in matrix products, and its memory traffic, both over all devices.
+
+        The traffic is XLA's count of what each compiled kernel reads and writes, whether a processor's cache
+        serves it or not, or None if the backend has no count. The table's lookup and update are in neither.
+        """
         example = self._sample(0)
         batch = self.table.lookup(
             **{name: pick(example) for name, pick in self._pickers.items()}, insert=False
         )
-        return cost.count_flops(self._step, self.dense, batch, example).matmul
+        arguments = self.dense, batch, example
+        counts = self._jitted.lower(*arguments).compile().cost_analysis() or {}
+        nbytes_each = counts.get("bytes accessed", 0)
+        nbytes = int(nbytes_each) * (self._options.devices or 1) if nbytes_each > 0 else None
+        return cost.count_flops(self._step, *arguments).matmul, nbytes
 
     def train(self, steps: int, log: determinism.Recorder, metrics: MetricsFile) -> None:
         """Trains until the table has had `steps` updates, and ends on a checkpoint."""
         table, every, first = self.table, self._options.checkpoint_every, self.table.step
-        jitted = jax.jit(self._step)
         examples = table.prefetch(map(self._sample, range(first, steps)), **self._pickers)
         with progress("train", initial=first, total=steps, unit="step") as bar:
             window = _Window(table)
             for step, (batch, example) in enumerate(examples, first):
-                self.dense, grads, fingerprints = jitted(self.dense, batch, example)
+                self.dense, grads, fingerprints = self._jitted(self.dense, batch, example)
                 table.update(batch, grads)
                 log.record(step, fingerprints)
                 done = step + 1

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from jaxfront.cli._main import main
-from jaxfront.cost._measure import Peak
+from jaxfront.cost._measure import Bandwidth, Peak
 from jaxfront.runs import _train
 
 
@@ -25,6 +25,7 @@ def run(*arguments):
     ):
         patch.setenv("XLA_FLAGS", os.environ.get("XLA_FLAGS", ""))
         patch.setattr(_train, "device_peak", lambda device, dtype: Peak(1e11, "measured"))
+        patch.setattr(_train, "device_bandwidth", lambda device: Bandwidth(1e10, "measured"))
         status = main([str(argument) for argument in arguments])
     results = json.loads(out.getvalue()) if "--json" in arguments and status < 2 else None
     return types.SimpleNamespace(status=status, out=out.getvalue(), err=err.getvalue(), results=results)

@@ -34,6 +34,9 @@ def test_the_results_follow_from_the_sizes(finished):
     assert results["flops_per_step"] == 3 * 2 * 256 * 8 * (8 + 1 + 32)
     steps_per_second = results["samples_per_second"] / 256
     assert results["mfu"] == pytest.approx(steps_per_second * results["flops_per_step"] / 1e11)
+    # The logits are written once and read a few times, and all else is smaller.
+    assert 2 < results["nbytes_per_step"] / (4 * 256 * (1 + 32)) < 100
+    assert (results["memory_bytes_per_second"], results["memory_source"]) == (1e10, "measured")
 
 
 def test_every_step_is_fingerprinted_and_the_first_is_not_timed(finished):
