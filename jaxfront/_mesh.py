@@ -61,6 +61,10 @@ class Processes:
             return arrays
         return tuple(map(np.concatenate, zip(*self.gather(*arrays), strict=True)))
 
+    def total(self, *values: Any) -> tuple[np.ndarray, ...]:
+        """Each of `values`, added up in the processes' order and in its own type. Booleans give "any"."""
+        return tuple(functools.reduce(np.add, parts) for parts in zip(*self.gather(*values), strict=True))
+
     def first(self, *values: Any) -> tuple[np.ndarray, ...]:
         """Process 0's `values`."""
         return self.gather(*(() if self.index else values))[0]

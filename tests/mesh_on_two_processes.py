@@ -18,6 +18,8 @@ with jax.set_mesh(mesh):
     (small,), (big, text) = processes.gather(*([np.arange(999) + 2**60, "é"] if me else [0.1]))
 assert (small.item(), big.tolist(), text.item()) == (0.1, [2**60 + i for i in range(999)], "é")
 assert processes.first(me + 5) == (5,)
+words, count, anyone = processes.total(np.uint32([2**32 - 1, me + 2]), 2**60 + me, bool(me))
+assert (words.dtype, words.tolist(), count, anyone) == (np.uint32, [2**32 - 2, 5], 2**61 + 1, True)
 
 processes.agree({"k": 3})
 with pytest.raises(ValueError, match="seed is 0 on process 0 and 1 on process 1"):

@@ -123,7 +123,7 @@ def fit(
             labels, distances = np.empty(len(whole.rows), np.int32), np.empty(len(whole.rows))
             label_rows(whole, best.centroids, labels, distances)
             inertia = all_weights.inertia(distances)
-    sizes = np.sum([part for (part,) in processes.gather(_sizes(labels, plan.k))], axis=0)
+    (sizes,) = processes.total(_sizes(labels, plan.k))
     if best.converged and (used := np.count_nonzero(all_weights.masses(labels, sizes))) < plan.k:
         warnings.warn(
             f"The {'data' if lanes is whole else 'sample'} has only {used} distinct points, fewer than "

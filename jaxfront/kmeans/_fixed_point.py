@@ -74,6 +74,6 @@ def exact_sum(values: np.ndarray, processes: Processes = _ALONE) -> float:
         np.add.at(low, exponents, significands & (2**26 - 1))
         np.add.at(high, exponents, significands >> 26)
     total = sum((int(low[e]) + (int(high[e]) << 26)) << int(e) for e in np.flatnonzero(low | high))
-    if processes.count > 1:
+    if processes.count > 1:  # No NumPy type holds it, and the bins would be a far longer message.
         total = sum(int(text.item(), 16) for (text,) in processes.gather(f"{total:x}".encode()))
     return float(Fraction(total, 2**1075))

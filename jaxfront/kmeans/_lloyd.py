@@ -91,14 +91,14 @@ class Lloyd:
         if not self.empty_clusters():
             return False
         any_off = self._off_centroid(slice(0, len(self.labels)), self._resolutions()).any()
-        return not any(off for (off,) in self._lanes.processes.gather(any_off))
+        return not self._lanes.processes.total(any_off)[0]
 
     def variance_reaches(self, level: float) -> bool:
         """Whether the variance within clusters, for each column and unit of weight, is at least `level`."""
         weighted, processes = self._weights.weigh(self.distances), self._lanes.processes
         needed = level * self._weights.total * self.centroids.shape[1]
         # The quick sum decides only where its rounding cannot matter.
-        quick = sum(part for (part,) in processes.gather(weighted.sum()))
+        (quick,) = processes.total(weighted.sum())
         return bool(quick >= needed * (1 - 1e-6)) and exact_sum(weighted, processes) >= needed
 
     def _move(self, lane: int, chunk: Any, span: slice, entries: np.ndarray, new: np.ndarray) -> None:
@@ -122,8 +122,7 @@ class Lloyd:
 
     def _tally(self) -> int:
         """Brings sizes and masses up to date with a sweep's moves, and returns how many of those count."""
-        parts = self._lanes.processes.gather(self._traffic.sum(0), self._changed.sum())
-        (joined, left), changed = (np.sum(part, axis=0) for part in zip(*parts, strict=True))
+        (joined, left), changed = self._lanes.processes.total(self._traffic.sum(0), self._changed.sum())
         self._traffic[:], self._changed[:] = 0, 0
         self.sizes += joined - left
         self._stale |= joined + left > 0

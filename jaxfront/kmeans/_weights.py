@@ -89,7 +89,7 @@ class Weights:
             limb += np.bincount(labels, digits, len(sizes))
             rest -= digits
             rest *= number_format.base
-        limbs = np.sum([theirs for (theirs,) in self._processes.gather(limbs)], axis=0)
+        (limbs,) = self._processes.total(limbs)
         return (
             sum(limb / number_format.base**place for place, limb in enumerate(limbs)) / number_format.scales
         )
