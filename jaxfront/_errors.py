@@ -1,6 +1,8 @@
-"""The error that tells bad input from a fault of ours."""
+"""The error that tells bad input from a fault of ours, and the checks of arguments that raise it."""
 
 import numbers
+import sys
+from typing import Any
 
 
 class InputError(ValueError):
@@ -15,3 +17,32 @@ def whole_number(name: str, value: object, *, minimum: int, maximum: int | None 
             return number
     allowed = f"of at least {minimum}" if maximum is None else f"from {minimum} to {maximum}"
     raise InputError(f"{name} is {value!r}; give a whole number {allowed}.")
+
+
+def finite_number(name: str, value: Any, *, minimum: float = 0) -> float:
+    """Returns `value`, which may be a NumPy or JAX scalar, as a Python number, or refuses it under `name`."""
+    number = _finite(value)
+    if number is None or number < minimum:
+        raise InputError(f"{name} is {value!r}; give a finite number of at least {minimum}.")
+    return number
+
+
+def positive_number(name: str, value: Any) -> float:
+    """As `finite_number`, for one above 0."""
+    number = _finite(value)
+    if number is None or number <= 0:
+        raise InputError(f"{name} is {value!r}; give a finite number above 0.")
+    return number
+
+
+def _finite(value: Any) -> float | None:
+    number = value.item() if getattr(value, "shape", None) == () else value
+    is_number = isinstance(number, int | float) and not isinstance(number, bool)
+    # `math.isfinite` would raise for an integer that no float holds.
+    return number if is_number and abs(number) <= sys.float_info.max else None
+
+
+def require_function(name: str, value: object) -> None:
+    """Refuses what cannot be called, which is usually the result of a call."""
+    if not callable(value):
+        raise InputError(f"{name} is a {type(value).__name__}; give the function itself, not its result.")

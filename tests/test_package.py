@@ -13,7 +13,7 @@ LAYERS = [
     LIBRARIES,
     {"_dispatch", "cpu", "io", "pallas"},
     {"_mesh"},
-    {"_cache_layout", "_errors"},
+    {"_cache_layout", "_errors", "_units"},
 ]
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxfront._errors import InputError
+from jaxfront._units import format_nbytes, format_seconds
 from jaxfront.cli._command import Command, Outcome, OutputFlags
 from jaxfront.cli._network import NetworkFlags, network_of
 from jaxfront.runs._flags import Role, option
@@ -80,16 +81,6 @@ def _size(flag: str, text: str) -> int:
     raise InputError(f"--{flag}={text!r} is not a size. Give whole bytes, such as 4194304, 4MiB or 1.5GB.")
 
 
-def _bytes_text(nbytes: int) -> str:
-    power = min(4, max(0, nbytes.bit_length() - 1) // 10)
-    return f"{nbytes / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
-
-
-def _time_text(seconds: float) -> str:
-    scale, unit = (1e6, "us") if seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
-    return f"{seconds * scale:.4g} {unit}"
-
-
 def _check_out(out: str) -> None:
     """Before the work, so that neither it nor another file is lost."""
     from jaxfront.cost import Profile
@@ -128,7 +119,7 @@ def _report(profile: "Profile", out: str | None, **more: Any) -> Outcome:
         f"{'op':<15}{'devices':>8}{'per node':>10}{'points':>8}{'sizes':>22}  interpolation  extrapolation",
         *(
             f"{c['op']:<15}{c['devices']:>8}{c['devices_per_node']:>10}{c['points']:>8}"
-            f"{_bytes_text(c['min_nbytes']) + ' to ' + _bytes_text(c['max_nbytes']):>22}{errors(c)}"
+            f"{format_nbytes(c['min_nbytes']) + ' to ' + format_nbytes(c['max_nbytes']):>22}{errors(c)}"
             for c in curves
         ),
         f"{'median':<63}{errors(medians)}",
@@ -235,10 +226,12 @@ def _predict(flags: PredictFlags) -> Outcome:
             "such as --intra_node_bandwidth=450 --intra_node_latency=1."
         )
     group = Group(op, devices, per_node or devices)
-    band = "" if answer.low is None else f"; band {_time_text(answer.low)} to {_time_text(answer.high)}"
+    band = (
+        "" if answer.low is None else f"; band {format_seconds(answer.low)} to {format_seconds(answer.high)}"
+    )
     return Outcome(
         {**dataclasses.asdict(answer), **group._asdict(), "nbytes": nbytes},
-        f"{group}, {_bytes_text(nbytes)}: {_time_text(answer.seconds)} ({answer.source}{band})",
+        f"{group}, {format_nbytes(nbytes)}: {format_seconds(answer.seconds)} ({answer.source}{band})",
     )
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxfront._errors import InputError
+from jaxfront._errors import InputError, positive_number
 from jaxfront.cli._command import Command, Outcome
 from jaxfront.cli._network import NetworkFlags, network_of
 from jaxfront.runs._flags import Role, option
@@ -56,17 +56,18 @@ def _mesh_shape(text: str) -> dict[str, int]:
 def _device(flags: Flags) -> Any:
     from jaxfront import cost
     from jaxfront.cost._devices import BY_KIND, TYPES
-    from jaxfront.cost._rates import positive
 
     figures: dict[str, Any] = {}
     if flags.peak_flops is not None:
         figures["flops"] = dict.fromkeys(
-            (*TYPES, *_UNLISTED_TYPES), positive("--peak_flops", flags.peak_flops)
+            (*TYPES, *_UNLISTED_TYPES), positive_number("--peak_flops", flags.peak_flops)
         )
     if flags.memory_bandwidth is not None:
-        figures["memory_bytes_per_second"] = positive("--memory_bandwidth", flags.memory_bandwidth) * 1e9
+        figures["memory_bytes_per_second"] = (
+            positive_number("--memory_bandwidth", flags.memory_bandwidth) * 1e9
+        )
     if flags.memory_size is not None:
-        figures["memory_nbytes"] = int(positive("--memory_size", flags.memory_size) * 2**30)
+        figures["memory_nbytes"] = int(positive_number("--memory_size", flags.memory_size) * 2**30)
     if len(figures) == 3:
         return cost.DeviceSpec(kind=str(flags.device), **figures)
     if figures and flags.device in BY_KIND:

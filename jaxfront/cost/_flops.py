@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from jaxfront._errors import InputError
+from jaxfront._errors import require_function
 from jaxfront.cost._peaks import short_name
 from jaxfront.cost._products import product_type, work
 from jaxfront.cost._side_effects import keeping_nnx_objects
@@ -69,8 +69,7 @@ def count_flops(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> FlopCou
     >>> count_flops(lambda x: x @ x, x).matmul
     1024
     """
-    if not callable(fn):
-        raise InputError(f"fn is a {type(fn).__name__}; give the function itself, then its arguments.")
+    require_function("fn", fn)
     leaves, structure = jax.tree.flatten((args, kwargs))
     with keeping_nnx_objects(fn):
         return count_call(fn, structure, leaves, [i for i, leaf in enumerate(leaves) if is_array(leaf)])

@@ -12,14 +12,13 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 import jax
 
-from jaxfront._errors import InputError, whole_number
+from jaxfront._errors import InputError, finite_number, positive_number, require_function, whole_number
 from jaxfront.cost._flops import FlopCount
 from jaxfront.cost._peaks import mixed_peak, type_name
-from jaxfront.cost._rates import DENSE_WARNING, Interval, quantity, rates, sparse_scale, total
+from jaxfront.cost._rates import DENSE_WARNING, Interval, check_separator, rates, sparse_scale, total
 from jaxfront.cost._side_effects import StoresResults
 from jaxfront.cost._signatures import Call, Signatures, is_jitted
 from jaxfront.cost._stopwatch import Lap, Step, Stopwatch
-from jaxfront.cost._throughput import check_peak, check_separator
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -74,18 +73,18 @@ class Monitor(Generic[Arguments, Result]):
         pause_seconds: float = 1.0,
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
-        if not callable(step_fn):
-            raise InputError(f"step_fn is a {type(step_fn).__name__}; give the function itself.")
-        if not callable(clock):
-            raise InputError(f"clock is {clock!r}; give a function that returns seconds.")
+        require_function("step_fn", step_fn)
+        require_function("clock", clock)
         functools.update_wrapper(self, step_fn, updated=())
         self._step_fn = step_fn
         self._per_step = {
-            name: value if value is None or callable(value) else quantity(name, value)
+            name: value if value is None or callable(value) else finite_number(name, value)
             for name, value in (("samples", samples), ("lengths", lengths), ("flops", flops))
         }
         self._dtype = None if dtype is None else type_name(dtype)
-        self._given_peak = None if available_flops is None else check_peak(available_flops)
+        self._given_peak = (
+            None if available_flops is None else positive_number("available_flops", available_flops)
+        )
         self._given_world_size = (
             None if world_size is None else whole_number("world_size", world_size, minimum=1)
         )
@@ -97,7 +96,7 @@ class Monitor(Generic[Arguments, Result]):
             self._record,
             clock,
             min(whole_number("sync_every", sync_every, minimum=1), self._window_size),
-            pause_seconds if pause_seconds == math.inf else quantity("pause_seconds", pause_seconds),
+            pause_seconds if pause_seconds == math.inf else finite_number("pause_seconds", pause_seconds),
         )
         # Beside given FLOPs, a trace still finds the products' types, and does a jitted function no harm.
         is_traced = flops is None or (dtype is None and available_flops is None and is_jitted(step_fn))
@@ -285,7 +284,7 @@ def _evaluate(name: str, value: PerStep, args: tuple[Any, ...], kwargs: dict[str
     amount = value(*args, **kwargs)
     if isinstance(amount, jax.Array) and amount.shape == ():
         return amount.copy()  # It may be an argument that the step donates.
-    return quantity(name, amount)
+    return finite_number(name, amount)
 
 
 def _on_host(amount: Any) -> Any:

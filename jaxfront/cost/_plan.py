@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jax.sharding import AbstractMesh, Mesh
 
-from jaxfront._errors import InputError, whole_number
+from jaxfront._errors import InputError, positive_number, require_function, whole_number
 from jaxfront.cost._hlo_collectives import Layout
 from jaxfront.cost._network import Network
 from jaxfront.cost._partition import as_mesh, partition
@@ -14,7 +14,6 @@ from jaxfront.cost._peaks import DeviceSpec, device_spec, short_name
 from jaxfront.cost._plan_result import Plan
 from jaxfront.cost._plan_time import Cluster, estimate
 from jaxfront.cost._profile import Profile
-from jaxfront.cost._rates import positive
 
 
 def plan(
@@ -53,16 +52,15 @@ def plan(
         InputError: if `fn` cannot be lowered or partitioned, or a figure that it needs is missing.
         ChildProcessError: if the compiler's process crashes.
     """
-    if not callable(fn):
-        raise InputError(f"fn is a {type(fn).__name__}; give the function itself, then its arguments.")
+    require_function("fn", fn)
     if not isinstance(profile, Profile | None):
         raise InputError(f"profile is {profile!r}; give the result of fit_profile or Profile.load.")
     if not isinstance(analytical, Network | None):
         raise InputError(f"analytical is {analytical!r}; give a Network, with the links' speeds.")
-    if positive("efficiency", efficiency) > 1:
+    if positive_number("efficiency", efficiency) > 1:
         raise InputError(f"efficiency is {efficiency!r}; give a share of the peak, above 0 and at most 1.")
     if model_flops is not None:
-        model_flops = positive("model_flops", model_flops)
+        model_flops = positive_number("model_flops", model_flops)
     mesh = as_mesh(mesh, args)
     cluster = Cluster(
         layout=Layout(dict(mesh.shape), _node_size(devices_per_node, profile, mesh.size)),
@@ -101,10 +99,11 @@ def _checked(device: DeviceSpec) -> DeviceSpec:
     return DeviceSpec(
         kind=str(device.kind),
         flops={
-            _type_name(dtype): positive(f"The {dtype} peak", peak) for dtype, peak in device.flops.items()
+            _type_name(dtype): positive_number(f"The {dtype} peak", peak)
+            for dtype, peak in device.flops.items()
         },
-        memory_bytes_per_second=positive("memory_bytes_per_second", device.memory_bytes_per_second),
-        memory_nbytes=int(positive("memory_nbytes", device.memory_nbytes)),
+        memory_bytes_per_second=positive_number("memory_bytes_per_second", device.memory_bytes_per_second),
+        memory_nbytes=int(positive_number("memory_nbytes", device.memory_nbytes)),
     )
 
 

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+from jaxfront._units import format_nbytes, format_seconds
+
 _LISTED = 20
 _AT_PEAK = "             Both assume products at the peak. A real step is usually slower: set the efficiency."
 
@@ -106,24 +108,24 @@ class Plan:
     caveats: tuple[str, ...]
 
     def __str__(self) -> str:
-        memory, step = self.memory, self.step_seconds
-        mesh = ", ".join(f"{axis}={size}" for axis, size in self.mesh.items())
+        time, size, memory, step = format_seconds, format_nbytes, self.memory, self.step_seconds
+        mesh = ", ".join(f"{axis}={length}" for axis, length in self.mesh.items())
         share = "" if self.efficiency == 1 else f", products at {self.efficiency:.0%} of them"
-        sources = ", ".join(f"{_time(s)} {name}" for name, s in self.collective_seconds_by_source.items())
+        sources = ", ".join(f"{time(s)} {name}" for name, s in self.collective_seconds_by_source.items())
         return "\n".join(
             [
                 f"Cluster      {self.devices:,} x {self.device}, {self.devices_per_node} to a node; {mesh}",
-                f"Step         {_time(step.low)} with full overlap, {_time(step.high)} with none",
+                f"Step         {time(step.low)} with full overlap, {time(step.high)} with none",
                 f"MFU          {self.mfu.high:.1%} with full overlap, {self.mfu.low:.1%} with none",
                 *([_AT_PEAK] if self.efficiency == 1 else []),
-                f"Roofline     {_time(self.roofline_seconds)} from {self.roofline_source} peaks{share}: "
-                f"compute alone {_time(self.compute_seconds)}, memory alone {_time(self.memory_seconds)}",
-                f"Collectives  {_time(self.collective_seconds)}: {sources}"
+                f"Roofline     {time(self.roofline_seconds)} from {self.roofline_source} peaks{share}: "
+                f"compute alone {time(self.compute_seconds)}, memory alone {time(self.memory_seconds)}",
+                f"Collectives  {time(self.collective_seconds)}: {sources}"
                 if sources
                 else "Collectives  none",
-                f"Memory       about {_size(memory.peak_nbytes)} of {_size(memory.capacity_nbytes)} a device"
+                f"Memory       about {size(memory.peak_nbytes)} of {size(memory.capacity_nbytes)} a device"
                 f"{'' if memory.fits else ', which DOES NOT FIT'}; "
-                f"arguments {_size(memory.argument_nbytes)}, results {_size(memory.output_nbytes)}",
+                f"arguments {size(memory.argument_nbytes)}, results {size(memory.output_nbytes)}",
                 *(f"Caveat       {caveat}" for caveat in self.caveats),
                 *_table(self.collectives),
             ]
@@ -133,27 +135,29 @@ class Plan:
 def _table(collectives: tuple[Collective, ...]) -> list[str]:
     if not collectives:
         return []
-    rows = [("op", "buffer", "type", "group", "per node", "axes", "count", "each", "source", "for")]
-    rows += [
-        (
-            *(one.op, _size(one.nbytes), one.dtype, str(one.devices), str(one.devices_per_node)),
-            *(",".join(one.axes), f"{one.count:,}{'' if one.count_known else ' x ?'}", _time(one.seconds)),
-            *(one.source, one.name if len(one.name) <= 40 else "..." + one.name[-37:]),
-        )
-        for one in collectives[:_LISTED]
+    rows: list[tuple[str, ...]] = [
+        ("op", "buffer", "type", "group", "per node", "axes", "count", "each", "source", "for")
     ]
+    rows += map(_cells, collectives[:_LISTED])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(format, row, map("{}{}".format, "<><>><>><<", widths))).rstrip() for row in rows]
     if rest := collectives[_LISTED:]:
-        lines.append(f"and {len(rest)} more, of {_time(sum(one.seconds * one.count for one in rest))} in all")
+        seconds = sum(one.seconds * one.count for one in rest)
+        lines.append(f"and {len(rest)} more, of {format_seconds(seconds)} in all")
     return ["", *lines]
 
 
-def _time(seconds: float) -> str:
-    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
-    return f"{seconds * scale:.4g} {unit}"
-
-
-def _size(nbytes: int) -> str:
-    power = min(max(nbytes.bit_length() - 1, 0) // 10, 4)
-    return f"{nbytes / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
+def _cells(one: Collective) -> tuple[str, ...]:
+    count = f"{one.count:,}{'' if one.count_known else ' x ?'}"
+    name = one.name if len(one.name) <= 40 else "..." + one.name[-37:]
+    group = str(one.devices), str(one.devices_per_node), ",".join(one.axes)
+    return (
+        one.op,
+        format_nbytes(one.nbytes),
+        one.dtype,
+        *group,
+        count,
+        format_seconds(one.seconds),
+        one.source,
+        name,
+    )

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from jaxfront._errors import InputError, whole_number
+from jaxfront._errors import InputError, finite_number, positive_number, whole_number
 
 # Lightning's warning starts with the same words, so one filter serves both.
 DENSE_WARNING = (
@@ -51,8 +51,14 @@ def sparse_scale(using_sparse_model: bool | None, factor: float) -> float:
     """What the dense peak is multiplied by. A bad factor is refused even where it would not be used."""
     if using_sparse_model not in (None, True, False):
         raise InputError(f"using_sparse_model is {using_sparse_model!r}; give True, False or None.")
-    factor = quantity("sparse_cuda_acceleration_factor", factor, minimum=1)
+    factor = finite_number("sparse_cuda_acceleration_factor", factor, minimum=1)
     return factor if using_sparse_model else 1
+
+
+def check_separator(separator: str) -> str:
+    if not isinstance(separator, str):
+        raise InputError(f"separator is {separator!r}; give text, such as '/'.")
+    return separator
 
 
 def transformer_flops(
@@ -73,7 +79,7 @@ def transformer_flops(
     >>> transformer_flops(1000, layers=2, attention_dim=8, sequence_length=10)
     7920
     """
-    dense = 6 * positive("parameters", parameters)
+    dense = 6 * positive_number("parameters", parameters)
     sizes = {"layers": layers, "attention_dim": attention_dim, "sequence_length": sequence_length}
     missing = [name for name, size in sizes.items() if size is None]
     if len(missing) == len(sizes):
@@ -83,24 +89,3 @@ def transformer_flops(
             f"Attention's FLOPs also need {' and '.join(missing)}; give all three sizes or none."
         )
     return dense + 12 * math.prod(whole_number(name, size, minimum=1) for name, size in sizes.items())
-
-
-def quantity(name: str, value: Any, *, minimum: float = 0) -> float:
-    """Returns `value`, which may be a NumPy or JAX scalar, as a Python number, or refuses it under `name`."""
-    number = _finite(value)
-    if number is None or number < minimum:
-        raise InputError(f"{name} is {value!r}; give a finite number of at least {minimum}.")
-    return number
-
-
-def positive(name: str, value: Any) -> float:
-    number = _finite(value)
-    if number is None or number <= 0:
-        raise InputError(f"{name} is {value!r}; give a finite number above 0.")
-    return number
-
-
-def _finite(value: Any) -> float | None:
-    number = value.item() if getattr(value, "shape", None) == () else value
-    is_number = isinstance(number, int | float) and not isinstance(number, bool)
-    return number if is_number and math.isfinite(number) else None

@@ -3,8 +3,8 @@
 import warnings
 from collections import deque
 
-from jaxfront._errors import InputError, whole_number
-from jaxfront.cost._rates import DENSE_WARNING, Interval, positive, quantity, rates, sparse_scale
+from jaxfront._errors import InputError, finite_number, positive_number, whole_number
+from jaxfront.cost._rates import DENSE_WARNING, Interval, check_separator, rates, sparse_scale
 
 
 class Throughput:
@@ -37,7 +37,9 @@ class Throughput:
         sparse_cuda_acceleration_factor: float = 2.0,
     ) -> None:
         scale = sparse_scale(using_sparse_model, sparse_cuda_acceleration_factor)
-        self.available_flops = None if available_flops is None else scale * check_peak(available_flops)
+        self.available_flops = (
+            None if available_flops is None else scale * positive_number("available_flops", available_flops)
+        )
         self.world_size = whole_number("world_size", world_size, minimum=1)
         self.separator = check_separator(separator)
         self._window: deque[Interval] = deque(maxlen=whole_number("window_size", window_size, minimum=2) - 1)
@@ -66,8 +68,8 @@ class Throughput:
         given = {"time": time, "batches": batches, "samples": samples}
         if lengths is not None:
             given["lengths"] = lengths
-        totals = {name: quantity(name, value) for name, value in given.items()}
-        flops = None if flops is None else quantity("flops", flops)
+        totals = {name: finite_number(name, value) for name, value in given.items()}
+        flops = None if flops is None else finite_number("flops", flops)
         for more, fewer in (("samples", "batches"), ("lengths", "samples")):
             if more in totals and totals[more] < totals[fewer]:
                 raise InputError(
@@ -93,16 +95,6 @@ class Throughput:
         """Forgets all updates."""
         self._window.clear()
         self._totals = {}
-
-
-def check_peak(available_flops: float) -> float:
-    return positive("available_flops", available_flops)
-
-
-def check_separator(separator: str) -> str:
-    if not isinstance(separator, str):
-        raise InputError(f"separator is {separator!r}; give text, such as '/'.")
-    return separator
 
 
 def _interval(before: dict[str, float], after: dict[str, float], flops: float | None) -> Interval:

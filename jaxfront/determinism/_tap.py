@@ -12,12 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from jaxfront._errors import InputError
+from jaxfront._errors import InputError, require_function
 from jaxfront.determinism._fingerprint import Fingerprint, fingerprint
 from jaxfront.determinism._hash import absorb
 from jaxfront.determinism._interpreter import Interpreter, Jaxpr, Moment, Place, Turns, bodies, opened
 from jaxfront.determinism._layers import MARK, is_nnx_object, marking_layers
-from jaxfront.determinism._tracing import require_function, separate_traces, take_arrays
+from jaxfront.determinism._tracing import separate_traces, take_arrays
 
 # JAX would sort the keys of a `dict`.
 _Fingerprints: TypeAlias = collections.OrderedDict[str, Fingerprint]
@@ -37,7 +37,7 @@ def tap(fn: Callable[..., Any], *, layers: str = "") -> Callable[..., tuple[Any,
         fn: what to tap.
         layers: a regular expression. Only the layers in whose names it is found are tapped.
     """
-    require_function(fn)
+    require_function("fn", fn)
     try:
         collector = _Collector(re.compile(layers))
     except (re.error, TypeError) as error:

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxfront._errors import InputError
+from jaxfront._errors import InputError, require_function
 
 _ARRAY = object()
 
@@ -43,7 +43,7 @@ def take_call(fn: Callable[..., Any], args: tuple[Any, ...]) -> tuple[list[Any],
 
     A model's weights become arguments, as they are in use: XLA may compile other code for constants.
     """
-    require_function(fn)
+    require_function("fn", fn)
     if inspect.ismethod(fn):
         fn = jax.tree_util.Partial(fn.__func__, fn.__self__)
     arrays, skeleton = take_arrays((args, fn))
@@ -55,11 +55,6 @@ def take_call(fn: Callable[..., Any], args: tuple[Any, ...]) -> tuple[list[Any],
         return fn(*args)
 
     return arrays, call
-
-
-def require_function(fn: object) -> None:
-    if not callable(fn):
-        raise InputError(f"fn is a {type(fn).__name__}; give a function or a model, before its arguments.")
 
 
 def separate_traces(label: object) -> AbstractContextManager[Any]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxfront._errors import InputError, whole_number
+from jaxfront._errors import InputError, positive_number, whole_number
 
 # What `transformers` assumes of each family where the file is silent.
 _DEFAULTS: dict[str, dict[str, Any]] = {
@@ -93,7 +93,7 @@ def decoder_config(stored: dict[str, Any]) -> DecoderConfig:
         windows=_windows(settings, size("num_hidden_layers")),
         frequencies=tuple(_frequencies(settings, head_dim).tolist()),
         context=size("max_position_embeddings"),
-        epsilon=_positive("rms_norm_eps", settings.get("rms_norm_eps", 1e-6)),
+        epsilon=float(positive_number("rms_norm_eps", settings.get("rms_norm_eps", 1e-6))),
         tied=bool(settings.get("tie_word_embeddings")),
         qkv_bias=attention_bias or family == "qwen2",
         output_bias=attention_bias and family != "qwen2",
@@ -105,12 +105,6 @@ def _require(name: str, value: Any, supported: tuple[Any, ...]) -> None:
     if value not in supported:
         wanted = f"with {' or '.join(map(json.dumps, supported))}" if supported else "without it"
         raise InputError(f"{name} is {json.dumps(value):.80}, which is not supported; give a model {wanted}.")
-
-
-def _positive(name: str, value: Any) -> float:
-    if type(value) not in (int, float) or not 0 < value < math.inf:
-        raise InputError(f"{name} is {value!r}; give a positive number.")
-    return float(value)
 
 
 def _windows(settings: dict[str, Any], layers: int) -> tuple[int | None, ...]:
@@ -147,8 +141,10 @@ def _frequencies(settings: dict[str, Any], head_dim: int) -> np.ndarray:
     kind = rope.pop("rope_type", rope.pop("type", "default"))
     _require(f"the type of {section}", kind, tuple(_ROPE_PARAMETERS))
     _require(f"{section}.partial_rotary_factor", rope.pop("partial_rotary_factor", 1), (1,))
-    theta = _positive("rope_theta", rope.pop("rope_theta", settings.get("rope_theta", 10_000)))
-    parameters = [_positive(f"{section}.{name}", rope.pop(name, None)) for name in _ROPE_PARAMETERS[kind]]
+    theta = positive_number("rope_theta", rope.pop("rope_theta", settings.get("rope_theta", 10_000)))
+    parameters = [
+        positive_number(f"{section}.{name}", rope.pop(name, None)) for name in _ROPE_PARAMETERS[kind]
+    ]
     for name, value in rope.items():
         _require(f"{section}.{name}", value, ())
 

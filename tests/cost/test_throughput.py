@@ -76,7 +76,7 @@ def test_an_unstated_sparsity_stays_dense_and_warns_once():
     ("name", "value"),
     [
         *(("sparse_cuda_acceleration_factor", bad) for bad in (0.5, -2, math.nan, math.inf, "2", True, None)),
-        *(("available_flops", bad) for bad in (0, math.nan, "H100")),
+        *(("available_flops", bad) for bad in (0, math.nan, "H100", 2**1024)),
         ("world_size", 0),
         ("window_size", 1),
         ("separator", None),

@@ -247,7 +247,7 @@ def test_beyond_the_memory_limit_it_claims_only_the_last_operation(monkeypatch):
         (lambda x: [x] * len(x), [X], {}, "return one structure"),
         (jnp.matmul, [X, X.T], {}, "'args/0' has 4 and 'args/1' has 5"),
         (jnp.matmul, [X[:, :4], X[:, :4]], {}, "cannot be traced at batch size 1"),
-        (X, [X], {}, "give a function"),
+        (X, [X], {}, "give the function"),
     ],
 )
 def test_what_would_prove_nothing_is_refused(fn, args, options, message):
