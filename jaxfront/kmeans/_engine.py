@@ -1,15 +1,13 @@
 """The operations that `fit` and `predict` ask of an implementation."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
 
-from jaxfront._dispatch import Implementation, choose
+from jaxfront._dispatch import Implementation
 from jaxfront.kmeans._fixed_point import FixedPoint
-from jaxfront.kmeans._op import ASSIGNMENT
 from jaxfront.kmeans._source import Source
 
 HOST_SPARE_NBYTES = 256 << 20
@@ -100,24 +98,3 @@ class Engine(Protocol):
 
     def close(self) -> None:
         """Ends the engine's threads."""
-
-
-@contextlib.contextmanager
-def open_engine(implementation: str | None, columns: int, cosine: bool) -> Iterator[Engine]:
-    """The requested engine, or the fastest."""
-    engine: Engine
-    chosen = choose(ASSIGNMENT, implementation)
-    if chosen == "cpu":
-        from jaxfront.kmeans._cpu_engine import CpuEngine
-
-        engine = CpuEngine(columns, cosine)
-    elif chosen == "xla":
-        from jaxfront.kmeans._xla_engine import XlaEngine
-
-        engine = XlaEngine(cosine)
-    else:
-        from jaxfront.kmeans._pallas_engine import PallasEngine
-
-        engine = PallasEngine(chosen, columns, cosine)
-    with contextlib.closing(engine):
-        yield engine

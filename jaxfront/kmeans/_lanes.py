@@ -18,7 +18,8 @@ from jax.sharding import PartitionSpec as P
 
 from jaxfront._mesh import Processes, Shards, call_alike
 from jaxfront.io._matrix import MatrixLike, open_matrix
-from jaxfront.kmeans._engine import Engine, Search, Sums, open_engine
+from jaxfront.kmeans._engine import Engine, Search, Sums
+from jaxfront.kmeans._open_engine import open_engine
 from jaxfront.kmeans._pipeline import Budget, Pipeline, Share
 from jaxfront.kmeans._source import Source, read_only
 from jaxfront.kmeans._timeline import Timeline

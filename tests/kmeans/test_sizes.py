@@ -6,8 +6,9 @@ import pytest
 
 from jaxfront import kmeans
 from jaxfront.cpu._aligned import aligned_zeros
-from jaxfront.kmeans._engine import Moves, open_engine
+from jaxfront.kmeans._engine import Moves
 from jaxfront.kmeans._fixed_point import FixedPoint
+from jaxfront.kmeans._open_engine import open_engine
 from jaxfront.kmeans._source import Source, read_only
 
 COLUMNS = 4096
