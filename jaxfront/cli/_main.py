@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from types import ModuleType
 
 from jaxfront._errors import InputError
+from jaxfront._version import __version__
 from jaxfront.cli import (
     _cluster,
     _collective,
@@ -49,7 +50,8 @@ def _overview(names: Sequence[str]) -> str:
     width = max(map(len, names))
     commands = "\n".join(f"  {name:<{width}}  {_COMMANDS[name].purpose}" for name in names)
     return (
-        f"Usage: jaxfront COMMAND [FLAGS]\n\n{commands}\n\nSee jaxfront COMMAND --help.\n"
+        f"Usage: jaxfront COMMAND [FLAGS]\n\n{commands}\n\n"
+        "See jaxfront COMMAND --help. jaxfront --version prints the version.\n"
         "Exit status: 0 done, 1 the runs differ, 2 bad input, 3 an internal failure."
     )
 
@@ -66,6 +68,9 @@ def _help(command: Command) -> str:
 
 
 def _run(arguments: Sequence[str]) -> int:
+    if list(arguments) == ["--version"]:
+        print(f"jaxfront {__version__}")
+        return 0
     family = [name for name in _COMMANDS if arguments and name.startswith(f"{arguments[0]} ")]
     names, words = family or list(_COMMANDS), 2 if family else 1
     if len(arguments) < words or arguments[words - 1] in {*_HELP_FLAGS, "help"}:

@@ -1,13 +1,13 @@
 """The facts about a process that can change the bits of its results."""
 
-import configparser
 import importlib.metadata
 import os
 import platform
-from pathlib import Path
 from typing import Any
 
 import jax
+
+from jaxfront._version import __version__
 
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "numpy", "numba")
 # Named only where they have another value than this, as are the variables where they are set.
@@ -31,7 +31,7 @@ def describe_environment() -> dict[str, Any]:
     settings = {name: jax.config.values.get(name, usual) for name, usual in _USUAL_SETTINGS.items()}
     return {
         "python": platform.python_version(),
-        "jaxfront": _source_version() or _installed_version("jaxfront"),
+        "jaxfront": __version__,
         **{package: _installed_version(package) for package in _PACKAGES},
         "system": f"{platform.system()} {platform.machine()}",
         "cpu_model": _cpu_model(),
@@ -52,15 +52,6 @@ def _installed_version(package: str) -> str | None:
         return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:
         return None
-
-
-def _source_version() -> str | None:
-    """The version of the source tree that holds this file, if it lies in one."""
-    config = configparser.ConfigParser(interpolation=None)
-    config.read(Path(__file__).parents[2] / "setup.cfg", encoding="utf-8")
-    if config.get("metadata", "name", fallback=None) != "jaxfront":
-        return None
-    return config.get("metadata", "version", fallback=None)
 
 
 def _cpu_model() -> str | None:

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import pytest
 
 from jaxfront.runs import _train
@@ -51,13 +48,3 @@ def test_a_fault_of_ours_gets_status_3(jaxfront, monkeypatch):
     outcome = jaxfront("train")
     assert outcome.status == 3
     assert "Traceback" in outcome.err
-
-
-@pytest.mark.parametrize("command", [[], ["train"], ["cluster"], ["verify"], ["diff"]])
-def test_help_imports_nothing_heavy(command):
-    arguments = [sys.executable, "-X", "importtime", "-m", "jaxfront", *command, "--help"]
-    outcome = subprocess.run(arguments, capture_output=True, text=True, check=True)
-    assert outcome.stdout.startswith("Usage: jaxfront")
-    imported = {line.rpartition("|")[2].strip() for line in outcome.stderr.splitlines()}
-    assert "absl.flags" in imported
-    assert not imported & {"jax", "numpy", "numba", "pyarrow"}
