@@ -23,10 +23,10 @@ import numpy as np
 from absl import app, flags
 
 from jaxfront import determinism
-from jaxfront.runs._options import TrainOptions
 from jaxfront.runs._pairs import Pairs, Sampler
 from jaxfront.runs._step import Step
 from jaxfront.runs._train import read_data
+from jaxfront.runs._train_options import TrainOptions
 from jaxfront.runs._trainer import Trainer, example_ids
 
 _PARTS = flags.DEFINE_list("parts", "fingerprint,train,diff", "What to time.")

@@ -9,7 +9,7 @@ from jaxfront.cli._command import Command, Outcome
 from jaxfront.cli._network import NetworkFlags, network_of
 from jaxfront.runs._flags import Role, option
 from jaxfront.runs._launch_options import ProcessFlags
-from jaxfront.runs._options import TrainOptions
+from jaxfront.runs._train_options import TrainOptions
 
 if TYPE_CHECKING:
     from jaxfront.runs._scaling import Scaling

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from jaxfront import cost
 from jaxfront._errors import InputError
 from jaxfront.embedding._routing import WISH_WORDS, slots_for
-from jaxfront.runs._options import TrainOptions
+from jaxfront.runs._train_options import TrainOptions
 
 _DOUBLINGS = 6
 

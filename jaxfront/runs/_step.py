@@ -9,9 +9,9 @@ import optax
 from jaxfront import determinism, embedding
 from jaxfront._errors import InputError
 from jaxfront.models._recommender import Recommender, sampled_softmax_loss
-from jaxfront.runs._options import TrainOptions
 from jaxfront.runs._pairs import Example
 from jaxfront.runs._shares import Shares
+from jaxfront.runs._train_options import TrainOptions
 
 # Every pair of every step moves the dense weights, which therefore take smaller steps than a row does.
 _DENSE_RATE_SHARE = 0.1

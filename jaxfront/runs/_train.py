@@ -15,12 +15,12 @@ from jaxfront.io._csv_output import write_csv
 from jaxfront.io._interactions import Interactions, read_interactions
 from jaxfront.io._stdlib import stdlib_interactions
 from jaxfront.kmeans._op import ASSIGNMENT
-from jaxfront.runs import _clusters
+from jaxfront.runs import _train_clusters
 from jaxfront.runs._launch import ALONE, Launch
-from jaxfront.runs._options import TrainOptions
 from jaxfront.runs._pairs import Pairs
 from jaxfront.runs._progress import say
 from jaxfront.runs._ranking import evaluate
+from jaxfront.runs._train_options import TrainOptions
 from jaxfront.runs._trainer import Trainer
 from jaxfront.runs._workdir import Workdir
 
@@ -103,7 +103,9 @@ def _run(
 
         qualities = evaluate(table, trainer.model, trainer.dense.variables, pairs, launch)
         say(f"Clustering {len(data.item_names):,} items")
-        fit = _clusters.fit_items(_clusters.ItemRows(table, len(data.item_names)), options, workdir, launch)
+        fit = _train_clusters.fit_items(
+            _train_clusters.ItemRows(table, len(data.item_names)), options, workdir, launch
+        )
         log.record(steps, {"centroids": fit.centroids, "labels": fit.labels})
         workdir.on_first(
             lambda: write_csv(workdir.clusters, {"item": data.item_names, "cluster": fit.labels})
@@ -120,7 +122,7 @@ def _run(
         "inertia": float(fit.inertia),
         "iterations": fit.iterations,
         "converged": fit.converged,
-        "example_clusters": _clusters.examples(fit.labels, pairs.item_counts, data.item_names),
+        "example_clusters": _train_clusters.examples(fit.labels, pairs.item_counts, data.item_names),
         "table_digest": hex_digest(digest),
     }
 

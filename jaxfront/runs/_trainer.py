@@ -14,11 +14,11 @@ from jaxfront import cost, determinism, embedding
 from jaxfront.io._checkpoint import MANIFEST
 from jaxfront.runs._launch import ALONE, Launch
 from jaxfront.runs._metrics import MetricsFile, Totals
-from jaxfront.runs._options import TrainOptions
 from jaxfront.runs._pairs import Example, Pairs, Sampler
 from jaxfront.runs._progress import progress
 from jaxfront.runs._shares import Shares
 from jaxfront.runs._step import Diverged, Step
+from jaxfront.runs._train_options import TrainOptions
 
 # The loop waits for the device, reads the clock and writes a line of metrics once in this many steps.
 _WINDOW_STEPS = 10

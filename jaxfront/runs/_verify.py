@@ -26,9 +26,9 @@ from jaxfront.runs._generate_options import GenerateOptions
 from jaxfront.runs._launch import Launch, start
 from jaxfront.runs._launch_options import ProcessFlags, place_of
 from jaxfront.runs._local_processes import output_of
-from jaxfront.runs._options import TrainOptions
 from jaxfront.runs._progress import say
 from jaxfront.runs._train import read_data, table_digest, train
+from jaxfront.runs._train_options import TrainOptions
 from jaxfront.runs._workdir import Workdir
 
 Results = dict[str, Any]

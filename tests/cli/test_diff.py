@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 
 from jaxfront.determinism import Recorder
-from jaxfront.runs._options import TrainOptions
+from jaxfront.runs._train_options import TrainOptions
 from jaxfront.runs._workdir import Workdir
 
 

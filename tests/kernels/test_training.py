@@ -10,9 +10,9 @@ from jaxfront import embedding
 from jaxfront._cache_layout import DECAY, PLANES, WAYS, Tick
 from jaxfront.embedding import _device_cache as cache
 from jaxfront.embedding._optimizer import RowOptimizer
-from jaxfront.runs._options import TrainOptions
 from jaxfront.runs._pairs import Example
 from jaxfront.runs._step import Step
+from jaxfront.runs._train_options import TrainOptions
 
 
 def array(*shape, dtype=np.uint32):

@@ -11,11 +11,11 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxfront import determinism, embedding
 from jaxfront._mesh import Processes
 from jaxfront.runs._launch import AXIS
-from jaxfront.runs._options import TrainOptions
 from jaxfront.runs._pairs import Example
 from jaxfront.runs._scaling import transfers
 from jaxfront.runs._shares import Shares
 from jaxfront.runs._step import Step
+from jaxfront.runs._train_options import TrainOptions
 from jaxfront.runs._trainer import example_ids
 
 mesh, processes = Mesh(np.array(jax.devices()), (AXIS,)), Processes(jax.process_index(), 2)

@@ -2,8 +2,8 @@ import pytest
 
 from jaxfront import cost
 from jaxfront._errors import InputError
-from jaxfront.runs._options import TrainOptions
 from jaxfront.runs._scaling import Scaling
+from jaxfront.runs._train_options import TrainOptions
 
 # Each of a step's five collectives takes a millisecond for each device.
 PROFILE = cost.fit_profile(

@@ -6,9 +6,9 @@ import optax
 import pytest
 
 from jaxfront import determinism, embedding
-from jaxfront.runs._options import TrainOptions
 from jaxfront.runs._pairs import Example
 from jaxfront.runs._step import Step
+from jaxfront.runs._train_options import TrainOptions
 from tests import launch
 
 

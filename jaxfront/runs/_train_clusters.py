@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxfront import embedding, kmeans
 from jaxfront.runs._launch import Launch
-from jaxfront.runs._options import TrainOptions
+from jaxfront.runs._train_options import TrainOptions
 from jaxfront.runs._workdir import Workdir
 
 _SHOWN_CLUSTERS, _SHOWN_ITEMS = 6, 7
