@@ -74,4 +74,5 @@ COMMAND = Command(
     "jaxfront cluster --workdir=runs/words --data=model.safetensors --select=wte.weight --k=1024",
     Flags,
     _run,
+    Flags.checked,
 )

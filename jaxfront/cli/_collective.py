@@ -1,6 +1,7 @@
 """`jaxfront collective measure`, `fit` and `predict`."""
 
 import dataclasses
+import itertools
 import os
 import re
 import statistics
@@ -9,22 +10,25 @@ from typing import TYPE_CHECKING, Any
 
 from jaxfront._errors import InputError
 from jaxfront._units import format_nbytes, format_seconds
-from jaxfront.cli._command import Command, Outcome, OutputFlags
+from jaxfront.cli._command import Command, Outcome, OutputFlags, WorkdirFlags
 from jaxfront.cli._network import NetworkFlags, network_of
-from jaxfront.runs._flags import Role, option
+from jaxfront.runs._calculation import Calculation, Findings, calculate, sha256_of
+from jaxfront.runs._flags import Role, option, storable_delimiter
 from jaxfront.runs._progress import say
 
 if TYPE_CHECKING:
     from jaxfront.cost import Profile
 
 _OPS = "all_reduce, all_gather, reduce_scatter, all_to_all, broadcast, reduce or send_recv"
-_DEFAULT_OUT = "collectives.json"
+_DEFAULT_OUT, _PROFILE = "collectives.json", "profile.json"
 _ERRORS = ("interpolation_error", "extrapolation_error")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class MeasureFlags(OutputFlags):
-    out: str | None = option(None, Role.INVOCATION, f"The profile to write. Default: {_DEFAULT_OUT}.")
+class MeasureFlags(WorkdirFlags):
+    out: str | None = option(
+        None, Role.INVOCATION, f"The profile to write. Default: {_DEFAULT_OUT}, or {_PROFILE} in --workdir."
+    )
     op: str | None = option(None, Role.RESULT, f"Some of {_OPS}, with commas between them. Default: all.")
     devices: str | None = option(
         None,
@@ -60,7 +64,7 @@ class _DataFlags(OutputFlags):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class FitFlags(_DataFlags):
+class FitFlags(WorkdirFlags, _DataFlags):
     out: str | None = option(None, Role.INVOCATION, "Write the profile, with its points, to this file.")
 
 
@@ -97,10 +101,8 @@ def _check_out(out: str) -> None:
             raise InputError(f"--out={out} exists and is not a profile. Give another path.") from None
 
 
-def _report(profile: "Profile", out: str | None, **more: Any) -> Outcome:
-    """Saves the profile if asked, and gives each curve's held-out errors."""
-    if out is not None:
-        profile.save(out)
+def _findings(profile: "Profile", **more: Any) -> Findings:
+    """Each curve's held-out errors."""
     named = ("op", "devices", "devices_per_node", "origin", *_ERRORS)
     curves = [
         {name: getattr(curve, name) for name in named}
@@ -125,9 +127,23 @@ def _report(profile: "Profile", out: str | None, **more: Any) -> Outcome:
         f"{'median':<63}{errors(medians)}",
         "",
         "Mean errors on held-out sizes: every fifth, and those above an eighth of the largest.",
-        *([] if out is None else [f"Wrote {out}."]),
     ]
-    return Outcome({**more, "profile": out, **medians, "curves": curves}, "\n".join(lines))
+    return Findings({**more, **medians, "curves": curves}, "\n".join(lines), {_PROFILE: profile.save})
+
+
+def _report(calculation: Calculation, workdir: str | None, out: str | None) -> Outcome:
+    """Also saves the profile to `out`."""
+    from jaxfront.cost import Profile
+
+    results, summary, writers = calculate(calculation, workdir)
+    kept = None if workdir is None else os.path.join(workdir, _PROFILE)
+    if out is not None:
+        save = writers[_PROFILE] if kept is None else Profile.load(kept).save
+        save(Path(out))
+        summary += f"\nWrote {out}."
+    elif kept is not None:
+        summary += f"\nThe profile is {kept}."
+    return Outcome({**results, "profile": out or kept}, summary)
 
 
 def _group_sizes(text: str | None, available: int) -> list[int]:
@@ -144,18 +160,28 @@ def _group_sizes(text: str | None, available: int) -> list[int]:
     return counts
 
 
+def _check_measure(flags: MeasureFlags) -> list[str]:
+    """Returns the operations to time."""
+    from jaxfront.io._measurement import OPS, checked_op
+
+    _size("min_nbytes", flags.min_nbytes)
+    if flags.nbytes:
+        _size("nbytes", flags.nbytes)
+    if flags.simulated_devices:
+        _group_sizes(flags.devices, flags.simulated_devices)
+    return list(OPS if flags.op is None else dict.fromkeys(map(checked_op, flags.op.split(","))))
+
+
 def _measure(flags: MeasureFlags) -> Outcome:
     import jax
 
     from jaxfront.cost import fit_profile, measure_collectives
-    from jaxfront.io._measurement import OPS, checked_op
 
-    ops = OPS if flags.op is None else list(dict.fromkeys(map(checked_op, flags.op.split(","))))
-    if flags.out is None and Path(_DEFAULT_OUT).exists():
-        raise InputError(
-            f"{_DEFAULT_OUT} exists. Replace it with --out={_DEFAULT_OUT}, or give another path."
-        )
-    _check_out(out := _DEFAULT_OUT if flags.out is None else flags.out)
+    ops, out = _check_measure(flags), flags.out
+    if out is None and flags.workdir is None and Path(out := _DEFAULT_OUT).exists():
+        raise InputError(f"{out} exists. Replace it with --out={out}, or give another path.")
+    if out is not None:
+        _check_out(out)
     if flags.simulated_devices:
         try:
             jax.config.update("jax_num_cpu_devices", flags.simulated_devices)
@@ -169,17 +195,27 @@ def _measure(flags: MeasureFlags) -> Outcome:
     if not 0 < smallest <= largest:
         raise InputError(f"--min_nbytes={flags.min_nbytes} must lie from 1 to --nbytes, which is {largest}.")
     sizes = [*(smallest << bit for bit in range((largest // smallest).bit_length())), largest]
+    counts, kind = _group_sizes(flags.devices, len(devices)), devices[0].device_kind
 
-    measurements = []
-    for count in _group_sizes(flags.devices, len(devices)):
-        for op in ops:
+    def timed() -> Findings:
+        measurements = []
+        for count, op in itertools.product(counts, ops):
             if count > 1:
                 say(f"Timing {op} on {count} devices")
             measurements += measure_collectives(
                 sizes, ops=[op], devices=devices[:count], repeats=flags.repeats
             )
-    kind = devices[0].device_kind
-    return _report(fit_profile(measurements), out, device_kind=kind, simulated=simulated, dtype="float32")
+        return _findings(fit_profile(measurements), device_kind=kind, simulated=simulated, dtype="float32")
+
+    calculation = Calculation(
+        command="collective measure",
+        options=dataclasses.replace(flags, devices=",".join(map(str, counts))),
+        source="simulated CPU devices" if simulated else f"devices of the kind {kind}",
+        sha256=lambda: sha256_of(kind),
+        run=timed,
+        files=(_PROFILE,),
+    )
+    return _report(calculation, flags.workdir, out)
 
 
 def _open(flags: _DataFlags, *, select: bool) -> "Profile":
@@ -197,12 +233,41 @@ def _open(flags: _DataFlags, *, select: bool) -> "Profile":
     )
 
 
-def _fit(flags: FitFlags) -> Outcome:
+def absolute_paths(data: str) -> str:
+    """--data as it is stored. Several files stay as they are if their folder's name has a comma."""
+    from jaxfront.cost._tables import listed_paths
+
+    paths = [os.path.abspath(path) for path in listed_paths(data)]
+    return data if len(paths) > 1 and any("," in path for path in paths) else ",".join(paths)
+
+
+def points_of(profile: "Profile") -> list[Any]:
+    return [(c.op, c.devices, c.devices_per_node, c.nbytes, c.seconds) for c in profile.curves]
+
+
+def _check_fit(flags: FitFlags) -> str:
     if not flags.data:
         raise InputError("--data is missing. Give a file of timings, such as --data=all_reduce.log.")
+    return flags.data
+
+
+def fit_calculation(flags: FitFlags) -> Calculation:
+    data, profile = _check_fit(flags), _open(flags, select=True)
+    stored: dict[str, Any] = {"data": absolute_paths(data), "delimiter": storable_delimiter(flags.delimiter)}
+    return Calculation(
+        command="collective fit",
+        options=dataclasses.replace(flags, **stored),
+        source=data,
+        sha256=lambda: sha256_of(points_of(profile)),
+        run=lambda: _findings(profile),
+        files=(_PROFILE,),
+    )
+
+
+def _fit(flags: FitFlags) -> Outcome:
     if flags.out is not None:
         _check_out(flags.out)
-    return _report(_open(flags, select=True), flags.out)
+    return _report(fit_calculation(flags), flags.workdir, flags.out)
 
 
 def _predict(flags: PredictFlags) -> Outcome:
@@ -243,6 +308,7 @@ COMMANDS = (
         "jaxfront collective measure --out=profile.json --simulated_devices=4",
         MeasureFlags,
         _measure,
+        _check_measure,
     ),
     Command(
         "collective fit",
@@ -251,6 +317,7 @@ COMMANDS = (
         "jaxfront collective fit --data=all_reduce.log --op=all_reduce --out=profile.json",
         FitFlags,
         _fit,
+        _check_fit,
     ),
     Command(
         "collective predict",

@@ -12,6 +12,16 @@ class OutputFlags:
     json: bool = option(False, Role.INVOCATION, "Print the results as one JSON object.")
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class WorkdirFlags(OutputFlags):
+    workdir: str | None = option(
+        None,
+        Role.INVOCATION,
+        "Keep the flags and the results in this folder, for figures and sweeps. The same command again "
+        "gives the stored results.",
+    )
+
+
 class Outcome(NamedTuple):
     results: dict[str, Any]
     summary: str
@@ -21,7 +31,8 @@ class Outcome(NamedTuple):
 class Command(NamedTuple):
     """`run` takes the parsed `flags` and then the `arguments`. It imports what is slow to import.
 
-    A subcommand's `name` has two words, such as "collective fit".
+    A subcommand's `name` has two words, such as "collective fit". `check` refuses, at once, flags that
+    `run` would refuse whatever the files hold.
     """
 
     name: str
@@ -30,3 +41,4 @@ class Command(NamedTuple):
     example: str
     flags: type[OutputFlags]
     run: Callable[..., Outcome]
+    check: Callable[[Any], object] = lambda flags: None

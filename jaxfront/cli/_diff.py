@@ -8,6 +8,7 @@ from typing import Any
 
 from jaxfront._errors import InputError
 from jaxfront.cli._command import Command, Outcome, OutputFlags
+from jaxfront.runs._calculation import compare, is_calculation
 from jaxfront.runs._progress import say
 
 _SHOWN_REQUESTS = 10
@@ -15,6 +16,7 @@ _AGREEMENTS = {
     "digest": "fingerprints agree bit for bit",
     "md5": "MD5s agree",
     "figures": "lines agree in sum, max, argmax and batch, which does not prove the same bits",
+    "results": "results agree",
 }
 
 
@@ -73,10 +75,13 @@ def _description(path: str) -> dict[str, Any] | None:
 
 def _run(flags: OutputFlags, *paths: str) -> Outcome:
     from jaxfront import determinism
+    from jaxfront.runs._workdir import Workdir
 
     if "" in paths:
         raise InputError("A path is empty. Give a workdir or a log.")
-    outcome = outcome_of(determinism.diff(*paths), same="The runs are identical", different="The runs differ")
+    workdirs = [Workdir(path) for path in paths]
+    comparison = compare(*workdirs) if any(map(is_calculation, workdirs)) else determinism.diff(*paths)
+    outcome = outcome_of(comparison, same="The runs are identical", different="The runs differ")
     results: dict[str, Any] = {**outcome.results, "flags": {}, "data_differs": None}
     lines = [outcome.summary]
     a, b = map(_description, paths)

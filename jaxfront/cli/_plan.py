@@ -2,24 +2,41 @@
 
 import contextlib
 import dataclasses
+import hashlib
+import os
 import re
 import sys
 import traceback
 import types
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jaxfront._errors import InputError, positive_number
-from jaxfront.cli._command import Command, Outcome
+from jaxfront.cli._collective import absolute_paths, points_of
+from jaxfront.cli._command import Command, Outcome, WorkdirFlags
 from jaxfront.cli._network import NetworkFlags, network_of
+from jaxfront.runs._calculation import Calculation, Findings, calculate, sha256_of
 from jaxfront.runs._flags import Role, option
+
+if TYPE_CHECKING:
+    from jaxfront.cost import Profile
 
 _UNLISTED_TYPES = ("int16", "int32", "int64", "uint16", "uint32", "uint64", "complex64", "complex128")
 
 
+def _stored(name: str) -> Any:
+    """A flag of the network, which here decides the result."""
+    return option(None, Role.RESULT, NetworkFlags.__dataclass_fields__[name].metadata["help"])
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Flags(NetworkFlags):
+class Flags(NetworkFlags, WorkdirFlags):
+    intra_node_bandwidth: float | None = _stored("intra_node_bandwidth")
+    intra_node_latency: float | None = _stored("intra_node_latency")
+    inter_node_bandwidth: float | None = _stored("inter_node_bandwidth")
+    inter_node_latency: float | None = _stored("inter_node_latency")
+
     function: str | None = option(None, Role.INPUT, "The step, as FILE.py:NAME. The file is imported.")
     arguments: str = option(
         "arguments",
@@ -112,7 +129,8 @@ def _named(module: types.ModuleType, name: str, flag: str, remedy: str) -> Any:
     return vars(module)[name]
 
 
-def _run(flags: Flags) -> Outcome:
+def _check(flags: Flags) -> tuple[Path, str, dict[str, int] | None]:
+    """Returns the file, the step's name in it, and the mesh's shape unless the file has the mesh."""
     file, _, name = (flags.function or "").rpartition(":")
     if not file or not name.isidentifier():
         raise InputError(
@@ -122,17 +140,20 @@ def _run(flags: Flags) -> Outcome:
         raise InputError(f"--function names {file}, which is not a file.")
     if not flags.mesh or not flags.device:
         raise InputError("Give both --mesh, such as data=64,model=8, and --device, such as 'NVIDIA H200'.")
-    shape = None if flags.mesh.isidentifier() else _mesh_shape(flags.mesh)
+    return path, name, None if flags.mesh.isidentifier() else _mesh_shape(flags.mesh)
 
+
+def _planned(flags: Flags, profile: "Profile | None") -> Findings:
     from jaxfront import cost
     from jaxfront.cost._partition import as_mesh
-    from jaxfront.cost._tables import open_profile
 
+    path, name, shape = _check(flags)
     device, analytical = _device(flags), network_of(flags)
-    profile = open_profile(flags.data) if flags.data else None
     with _imported(path) as module:
         step = _named(module, name, "function", "Give the name of a function at its top level")
-        mesh = shape or _named(module, flags.mesh, "mesh", "Give a mesh's name, or a shape such as data=8")
+        mesh = shape or _named(
+            module, str(flags.mesh), "mesh", "Give a mesh's name, or a shape such as data=8"
+        )
         args = _named(
             module, flags.arguments, "arguments", "Add a tuple of the step's arguments, as ShapeDtypeStructs"
         )
@@ -156,7 +177,34 @@ def _run(flags: Flags) -> Outcome:
             model_flops=flags.model_flops,
         )
     bounds = {"step_seconds": plan.step_seconds._asdict(), "mfu": plan.mfu._asdict()}
-    return Outcome({**dataclasses.asdict(plan), **bounds}, str(plan))
+    return Findings({**dataclasses.asdict(plan), **bounds}, str(plan))
+
+
+def calculation(flags: Flags) -> Calculation:
+    """Its checksum covers the function's own file, and not what that imports."""
+    path, name, _ = _check(flags)
+
+    from jaxfront.cost._tables import open_profile
+
+    profile = open_profile(flags.data) if flags.data else None
+
+    def sha256() -> str:
+        code = hashlib.sha256(path.read_bytes()).hexdigest()
+        return sha256_of([code, name, flags.arguments, None if profile is None else points_of(profile)])
+
+    return Calculation(
+        command="plan",
+        options=dataclasses.replace(
+            flags, function=f"{os.path.abspath(path)}:{name}", data=flags.data and absolute_paths(flags.data)
+        ),
+        source=f"{flags.function}, with {flags.data}" if flags.data else str(flags.function),
+        sha256=sha256,
+        run=lambda: _planned(flags, profile),
+    )
+
+
+def _run(flags: Flags) -> Outcome:
+    return Outcome(*calculate(calculation(flags), flags.workdir)[:2])
 
 
 COMMAND = Command(
@@ -166,4 +214,5 @@ COMMAND = Command(
     "jaxfront plan --function=model.py:step --mesh=data=8 --device='NVIDIA H200' --data=profile.json",
     Flags,
     _run,
+    _check,
 )

@@ -1,20 +1,26 @@
 """`jaxfront replay`."""
 
 import dataclasses
+import hashlib
+import os
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jaxfront._cache_layout import POLICIES, WAYS
 from jaxfront._errors import InputError
-from jaxfront.cli._command import Command, Outcome, OutputFlags
-from jaxfront.runs._flags import Role, option
+from jaxfront.cli._command import Command, Outcome, WorkdirFlags
+from jaxfront.runs._calculation import Calculation, Findings, calculate
+from jaxfront.runs._flags import Role, option, storable_delimiter
 from jaxfront.runs._progress import say
+
+if TYPE_CHECKING:
+    from jaxfront.io._trace import Trace
 
 _INTEGER_TYPES = [f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u")]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Flags(OutputFlags):
+class Flags(WorkdirFlags):
     trace: str | None = option(
         None,
         Role.INPUT,
@@ -53,8 +59,6 @@ def _sizes(text: str) -> list[int]:
             f"--cache_rows={text!r} is not a list of sizes. Give whole numbers above 0, with commas only "
             "between them, such as 8192,65536."
         )
-    if re.fullmatch(r"[0-9]{1,2}(,[0-9]{3})+", text.strip()):
-        say(f"Read --cache_rows={text} as {len(parts)} sizes. Write one size without commas.")
     return [int(part) for part in parts]
 
 
@@ -88,20 +92,24 @@ def _summary(results: dict[str, Any]) -> str:
     )
 
 
-def _run(flags: Flags) -> Outcome:
+def _check(flags: Flags) -> tuple[list[int] | None, list[str]]:
+    """Returns the sizes and the policies."""
     if not flags.trace:
         raise InputError("--trace is missing. Give a file of ids, such as --trace=ids.csv.")
-    sizes = None if flags.cache_rows is None else _sizes(flags.cache_rows)
-    policies = _policies(flags.policy)
+    return None if flags.cache_rows is None else _sizes(flags.cache_rows), _policies(flags.policy)
 
-    from jaxfront.io._trace import TraceFormat, read_trace
+
+def _checksum(trace: "Trace") -> str:
+    digest = hashlib.sha256(len(trace.ids).to_bytes(8, "little"))
+    digest.update(trace.ids.astype("<i8", order="C", copy=False).data)
+    digest.update(trace.requests.astype("<i4", order="C", copy=False).data)
+    return digest.hexdigest()
+
+
+def _replayed(trace: "Trace", sizes: list[int] | None, policies: list[str], batch_size: int) -> Findings:
     from jaxfront.runs._replay import default_sizes, replay
 
-    form = TraceFormat(**{name: getattr(flags, name) for name in TraceFormat._fields})
-    trace = read_trace(flags.trace, form, flags.max_requests)
-    for note in trace.notes:
-        say(note)
-    found = replay(trace, sizes or default_sizes(len(trace.ids)), policies, flags.batch_size)
+    found = replay(trace, sizes or default_sizes(len(trace.ids)), policies, batch_size)
     rows = [
         {**dataclasses.asdict(one), "hit_rate": one.hit_rate, "optimal_hit_rate": one.optimal_hit_rate}
         for one in found
@@ -110,12 +118,42 @@ def _run(flags: Flags) -> Outcome:
         "trace": trace.source,
         "requests": len(trace.requests),
         "ids": len(trace.ids),
-        "batch_size": flags.batch_size,
+        "batch_size": batch_size,
         "unlimited_hit_rate": 1 - len(trace.ids) / (found[0].hits + found[0].misses),
         **rows[0],
         "results": rows,
     }
-    return Outcome(results, _summary(results))
+    return Findings(results, _summary(results))
+
+
+def calculation(flags: Flags) -> Calculation:
+    (sizes, policies), path = _check(flags), str(flags.trace)
+    if sizes and re.fullmatch(r"[0-9]{1,2}(,[0-9]{3})+", str(flags.cache_rows).strip()):
+        say(f"Read --cache_rows={flags.cache_rows} as {len(sizes)} sizes. Write one size without commas.")
+
+    from jaxfront.io._trace import TraceFormat, read_trace
+
+    form = TraceFormat(**{name: getattr(flags, name) for name in TraceFormat._fields})
+    trace = read_trace(path, form, flags.max_requests)
+    for note in trace.notes:
+        say(note)
+    return Calculation(
+        command="replay",
+        options=dataclasses.replace(
+            flags,
+            trace=os.path.abspath(path),
+            cache_rows=",".join(map(str, sizes)) if sizes else None,
+            policy=",".join(policies),
+            delimiter=storable_delimiter(flags.delimiter),
+        ),
+        source=trace.source,
+        sha256=lambda: _checksum(trace),
+        run=lambda: _replayed(trace, sizes, policies, flags.batch_size),
+    )
+
+
+def _run(flags: Flags) -> Outcome:
+    return Outcome(*calculate(calculation(flags), flags.workdir)[:2])
 
 
 COMMAND = Command(
@@ -125,4 +163,5 @@ COMMAND = Command(
     "jaxfront replay --trace=ids.csv --cache_rows=8192,65536 --policy=decay,lru --batch_size=4096",
     Flags,
     _run,
+    _check,
 )

@@ -25,9 +25,7 @@ def open_profile(
     that agree with them are kept, and a saved profile's points are fitted again.
     """
     stated = checked_statement(op, devices, devices_per_node)
-    paths = [path] if os.path.exists(path) else [part.strip() for part in os.fspath(path).split(",")]
-    if not all(paths):
-        raise InputError(f"{os.fspath(path)!r} has an empty path. Give files with commas between them.")
+    paths = listed_paths(path)
     if len(paths) == 1 and is_json(paths[0]) and not select:
         return Profile.load(paths[0])
     measurements = [
@@ -36,6 +34,14 @@ def open_profile(
         for one in (_points(file) if is_json(file) else read_all(file, stated, form or TextFormat()))
     ]
     return fit_profile(selected(measurements, stated, path) if select else measurements, pool=pool)
+
+
+def listed_paths(path: str | os.PathLike[str]) -> list[str]:
+    text = os.fspath(path)
+    paths = [text] if os.path.exists(text) else [part.strip() for part in text.split(",")]
+    if not all(paths):
+        raise InputError(f"{text!r} has an empty path. Give files with commas between them.")
+    return paths
 
 
 def _points(path: str | os.PathLike[str]) -> list[Measurement]:

@@ -17,7 +17,7 @@ from jaxfront.determinism._rows import Row, blocks, row_of
 from jaxfront.determinism._size import as_float32
 
 # What decides whether two records agree.
-Basis: TypeAlias = Literal["digest", "md5", "figures"]
+Basis: TypeAlias = Literal["digest", "md5", "figures", "results"]
 # The key that a record shares with its partner in the other log, its number in its own log, and its row.
 Keyed: TypeAlias = tuple[str, int, Row]
 

@@ -42,6 +42,7 @@ def fit(
     callback: Callable[[Step], object] | None = None,
     memory_nbytes: int | None = None,
     chunk_rows: int | None = None,
+    overlap: bool = True,
     progress: bool = False,
     mesh: Mesh | None = None,
     axis_name: str | None = None,
@@ -69,6 +70,8 @@ def fit(
       callback: Called with a `Step` after seeding and after each iteration, before the checkpoint is saved.
       memory_nbytes: Each device's budget for chunks. Three are in flight, and others that fit stay there.
       chunk_rows: The most rows read at once. By default it follows from the budget. Neither changes a bit.
+      overlap: Whether the next chunks are read and copied while one is computed. Without it each device does
+        one thing at a time, to the same bits, which shows what overlap gains.
       progress: Whether to show a bar on standard error.
       mesh: Devices to share the rows among, which changes no bit. If they span processes, all call this with
         the same arguments, and each reads and labels its own range of the rows.
@@ -79,7 +82,7 @@ def fit(
     processes = processes_of(shards)
     with processes.together():
         plan = Plan(k, n_init, max_iter, tol, seed, callback, seeding_version)
-        budget = Budget(memory_nbytes, chunk_rows)
+        budget = Budget(memory_nbytes, chunk_rows, overlap)
         cosine, folder = is_cosine(metric), None if checkpoint is None else checked_folder(checkpoint)
     with contextlib.ExitStack() as stack:
         whole = stack.enter_context(open_lanes(data, shards, cosine, budget, progress, implementation))

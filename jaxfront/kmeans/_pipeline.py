@@ -37,15 +37,18 @@ class Share(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Budget:
-    """The user's limits on each device's memory. None leaves one to us."""
+    """The user's limits on each device's memory, where None leaves one to us, and whether to read ahead."""
 
     memory_nbytes: int | None
     chunk_rows: int | None
+    overlap: bool
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if value is not None:
+        for name in ("memory_nbytes", "chunk_rows"):
+            if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, whole_number(name, value, minimum=1))
+        if not isinstance(self.overlap, bool | np.bool_):
+            raise InputError(f"overlap is {self.overlap!r}; give True or False.")
 
     def split(self, source: Source, share: Share, spare_nbytes: int) -> tuple[int, int]:
         """The rows in a chunk, and the number of chunks that can stay on the device."""
@@ -90,6 +93,7 @@ class Pipeline:
         self.source, self.engine, self.timeline = source, engine, timeline
         self._chunk_rows, keep = budget.split(source, share, spare_nbytes)
         self._rows, self.reached = share.rows, 0
+        self._most_reads = _IN_FLIGHT if budget.overlap else 1
         self._numbers = range(share.lane, -(-len(share.rows) // self._chunk_rows), share.lanes)
         count = len(self._numbers)
         self._in_place = engine.in_place(source, self._chunk_rows)
@@ -137,11 +141,11 @@ class Pipeline:
 
     def _receive(self, index: int) -> Any:
         """The next chunk in `_order`. The caller has done with the one before, whose buffer is now free."""
-        for upcoming in itertools.islice(self._order, _IN_FLIGHT - len(self._reads)):
+        asked = self.timeline.now()
+        for upcoming in itertools.islice(self._order, self._most_reads - len(self._reads)):
             self._reads.append(self._start_read(upcoming))
         read = self._reads.popleft()
         copy = self._copy or self._copier.submit(self._put, read)
-        asked = self.timeline.now()
         chunk, copying = copy.result()
         self._copy = self._copier.submit(self._put, self._reads[0]) if self._reads else None
         number = self._numbers[index]

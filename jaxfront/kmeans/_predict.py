@@ -55,6 +55,7 @@ def predict(  # type: ignore[misc]
     return_distances: bool = False,
     memory_nbytes: int | None = None,
     chunk_rows: int | None = None,
+    overlap: bool = True,
     progress: bool = False,
     mesh: Mesh | None = None,
     axis_name: str | None = None,
@@ -63,8 +64,8 @@ def predict(  # type: ignore[misc]
     """Labels each row of `data` with its nearest centroid, a chunk at a time.
 
     Args:
-      data, metric, memory_nbytes, chunk_rows, progress, mesh, axis_name, implementation: As for `fit`.
-        Among several processes, each gets the labels of its own rows, which are those that `fit` gives it.
+      data, metric, memory_nbytes, chunk_rows, overlap, progress, mesh, axis_name, implementation: As for
+        `fit`. Among several processes, each gets the labels of its own rows, those that `fit` gives it.
       centroids: [k, d].
       out: Where to write the labels: an integer array of shape [n], a memory map for instance.
       return_distances: Whether to return the float64 squared distances too.
@@ -75,7 +76,7 @@ def predict(  # type: ignore[misc]
     shards = checked_shards(mesh, axis_name)
     processes = processes_of(shards)
     with processes.together():
-        cosine, budget = is_cosine(metric), Budget(memory_nbytes, chunk_rows)
+        cosine, budget = is_cosine(metric), Budget(memory_nbytes, chunk_rows, overlap)
     with open_lanes(data, shards, cosine, budget, progress, implementation, cyclic=False) as lanes:
         with processes.together():
             centres = given_centroids("centroids", centroids, lanes.source.columns, cosine)

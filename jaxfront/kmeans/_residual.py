@@ -144,6 +144,7 @@ def predict_residual(
     return_distances: bool = False,
     memory_nbytes: int | None = None,
     chunk_rows: int | None = None,
+    overlap: bool = True,
     progress: bool = False,
     mesh: Mesh | None = None,
     axis_name: str | None = None,
@@ -152,7 +153,8 @@ def predict_residual(
     """The codes of the rows of `data`, [n, levels], in one pass for each level.
 
     Args:
-      data, metric, memory_nbytes, chunk_rows, progress, mesh, axis_name, implementation: As for `predict`.
+      data, metric, memory_nbytes, chunk_rows, overlap, progress, mesh, axis_name, implementation: As for
+        `predict`.
       centroids: Each level's, [k, d], as in `ResidualResult.centroids`.
       out: Where to write the codes: an integer array of shape [n, levels], a memory map for instance.
       return_distances: Whether to return (codes, squared distances from the sums of the codes' centroids).
@@ -161,7 +163,7 @@ def predict_residual(
     if not np.iterable(centroids) or not len(centroids):
         raise InputError(f"centroids is {centroids!r}; give one array [k, d] for each level.")
     tuning: dict[str, Any] = {"memory_nbytes": memory_nbytes, "chunk_rows": chunk_rows, "progress": progress}
-    tuning |= {"mesh": mesh, "axis_name": axis_name, "implementation": implementation}
+    tuning |= {"overlap": overlap, "mesh": mesh, "axis_name": axis_name, "implementation": implementation}
     with _open(data, mesh, axis_name) as (source, own, processes):
         with processes.together():
             books = [

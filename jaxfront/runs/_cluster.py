@@ -93,6 +93,7 @@ def _for_any_pass(options: ClusterOptions, mesh: Mesh | None) -> dict[str, Any]:
         "metric": options.metric,
         "memory_nbytes": options.memory_mib and options.memory_mib << 20,
         "chunk_rows": options.chunk_rows,
+        "overlap": options.overlap,
         "implementation": options.implementation,
         "mesh": mesh,
         "progress": not is_quiet(),

@@ -71,6 +71,9 @@ class ClusterOptions:
     chunk_rows: int | None = option(
         None, Role.TUNING, "Rows read at a time. Default: from --memory_mib.", lower_bound=1
     )
+    overlap: bool = option(
+        True, Role.TUNING, "Read and copy the next chunks while one is computed. Off, to measure the gain."
+    )
     devices: int | None = option(None, Role.TUNING, DEVICES_HELP, lower_bound=1)
 
     @property

@@ -69,13 +69,7 @@ def verify(
     command, processes = description["command"], description["processes"]
     if command not in _JOBS:
         raise InputError(f"{workdir.path} holds a run of {command!r}, which this release cannot rerun.")
-    job, results = _JOBS[command], workdir.stored_results()
-    if results is None:
-        raise InputError(
-            f"The run in {workdir.path} is not finished. Finish it with: "
-            f"jaxfront {command} --workdir={workdir.path} --flagfile={workdir.flags}"
-            + (f", in {processes} processes" if processes > 1 else "")
-        )
+    job, results = _JOBS[command], workdir.finished_results()
     files = [workdir.path / name for name in job.files(workdir, results)]
     for path in (*workdir.logs(processes), *files):
         if not path.exists():
@@ -164,11 +158,6 @@ def _in_local_processes(
     return Comparison(**fields | {"first": fields["first"] and Difference(**fields["first"])})
 
 
-def _check_input(workdir: Workdir, source: str, sha256: str, remedy: str) -> None:
-    if sha256 != workdir.description()["input"]["sha256"]:
-        raise InputError(f"The data, {source}, is not what the run in {workdir.path} read. {remedy}")
-
-
 def _rerun_train(
     options: TrainOptions, workdir: Workdir, rerun: Workdir, launch: Launch
 ) -> tuple[Results, list[str]]:
@@ -176,7 +165,7 @@ def _rerun_train(
     remedy = "Give the original with --data." if options.data else "Use the Python that made the run."
     with launch.processes.together():
         data = read_data(options)
-        _check_input(workdir, data.source, data.checksum(), remedy)
+        workdir.check_input(data.source, data.checksum(), remedy)
     again = train(dataclasses.replace(options, checkpoint_every=0), data, rerun, launch)
     is_same = stored_table == again["table_digest"]
     return again, [] if is_same else [f"the table in {workdir.checkpoint} is not the rerun's"]
@@ -198,7 +187,7 @@ def _rerun_cluster(
     with contextlib.ExitStack() as stack:
         with launch.processes.together():
             data = stack.enter_context(open_input(options))
-            _check_input(workdir, data.source, data.sha256, "Give the original with --data.")
+            workdir.check_input(data.source, data.sha256, "Give the original with --data.")
         return cluster(data, rerun, mesh=launch.mesh), []
 
 
@@ -206,8 +195,8 @@ def _rerun_generate(
     options: GenerateOptions, workdir: Workdir, rerun: Workdir, launch: Launch
 ) -> tuple[Results, list[str]]:
     data = read_input(options)
-    _check_input(
-        workdir, data.source, data.sha256, "Restore the model, or give the original prompts with --data."
+    workdir.check_input(
+        data.source, data.sha256, "Restore the model, or give the original prompts with --data."
     )
     return generate(data, rerun), []
 

@@ -79,6 +79,21 @@ class Workdir:
         """Collective: the results, which exist only while the run is finished."""
         return self.on_first(lambda: read_document(self.results, _RESULTS) if self.results.exists() else None)
 
+    def finished_results(self) -> dict[str, Any]:
+        """The results of a run that has to be finished."""
+        if (results := self.stored_results()) is None:
+            command, processes = (self.description()[name] for name in ("command", "processes"))
+            raise InputError(
+                f"The run in {self.path} is not finished. Finish it with: "
+                f"jaxfront {command} --workdir={self.path} --flagfile={self.flags}"
+                + (f", in {processes} processes" if processes > 1 else "")
+            )
+        return results
+
+    def check_input(self, source: str, sha256: str, remedy: str) -> None:
+        if sha256 != self.description()["input"]["sha256"]:
+            raise InputError(f"The data, {source}, is not what the run in {self.path} read. {remedy}")
+
     def write_results(self, results: dict[str, Any]) -> None:
         """Collective: marks the run as finished, once every process has closed its log and come here."""
         self.processes.gather()

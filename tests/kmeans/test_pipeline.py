@@ -94,6 +94,16 @@ def test_the_next_chunks_are_read_and_copied_during_a_step(implementation, fit, 
         assert stages["read"][i + 2].stop_seconds > stages["compute"][i].start_seconds
 
 
+def test_without_overlap_one_stage_runs_at_a_time_to_the_same_bits(fit, blobs, view, bits):
+    data = view(blobs)
+    result = fit(data, memory_nbytes=3 * CHUNK_NBYTES, overlap=False)
+    assert bits(result) == bits(fit(blobs))
+    events = [event for event in result.timings.events if event.stage != "wait" and event.chunk >= 0]
+    assert [event.stage for event in events] == ["read", "copy", "compute"] * 25
+    assert all(a.stop_seconds <= b.start_seconds for a, b in itertools.pairwise(events))
+    assert len(data.reads) == 25
+
+
 @pytest.mark.parametrize(("chunks_of_room", "read_again"), [(3, 5), (4, 4), (5, 0)])
 def test_chunks_that_fit_stay_between_iterations(fit, blobs, view, chunks_of_room, read_again, bits):
     data = view(blobs)

@@ -1,0 +1,141 @@
+"""Runs without steps, such as a replay or a plan: how a workdir keeps them, and how two are compared."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from jaxfront._errors import InputError
+from jaxfront.io._atomic import atomic_write
+from jaxfront.runs._progress import say
+
+if TYPE_CHECKING:
+    from jaxfront.determinism._diff import Comparison
+    from jaxfront.runs._workdir import Workdir
+
+Results = dict[str, Any]
+
+SUMMARY = "summary.txt"
+# Results that say where a file was, which may have moved since.
+_PLACES = ("trace", "origin")
+
+
+class Findings(NamedTuple):
+    """`writers` has a function of the path for each of the calculation's `files`."""
+
+    results: Results
+    summary: str
+    writers: Mapping[str, Callable[[Path], None]] = {}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Calculation:
+    """A command whose input has been read.
+
+    Attributes:
+        options: Its flags as they are stored: with paths that hold in any folder.
+        source: Where the input came from, in a line.
+        sha256: Gives the checksum of the input's content, which only a workdir needs.
+        files: The names of what it leaves in a workdir, besides results and summary.
+    """
+
+    command: str
+    options: Any
+    source: str
+    sha256: Callable[[], str]
+    run: Callable[[], Findings]
+    files: tuple[str, ...] = ()
+
+
+def sha256_of(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def calculate(calculation: Calculation, path: str | None) -> Findings:
+    """With a `path`, the findings are kept in that workdir, or come from it if they are there already."""
+    if path is None:
+        return calculation.run()
+
+    from jaxfront.determinism._environment import describe_environment
+    from jaxfront.runs._workdir import Workdir
+
+    workdir, input = Workdir(path), {"source": calculation.source, "sha256": calculation.sha256()}
+    summary = workdir.path / SUMMARY
+    files = [summary, *(workdir.path / name for name in calculation.files)]
+    with workdir.claim(calculation.command, calculation.options, input, files):
+        results = workdir.stored_results()
+        if results is not None and all(file.exists() for file in files):
+            say(f"The run in {workdir.path} is finished. These are its stored results.")
+            text = summary.read_text("utf-8", "replace").removesuffix("\n")
+        else:
+            # First, so that flags which the work refuses do not take the folder.
+            results, text, writers = calculation.run()
+            workdir.begin(calculation.command, calculation.options, input, describe_environment())
+            for name in calculation.files:
+                writers[name](workdir.path / name)
+            with atomic_write(summary) as file:
+                file.write(f"{text}\n".encode(errors="backslashreplace"))
+            workdir.write_results(results)
+    return Findings({**results, "workdir": path}, text)
+
+
+def is_calculation(workdir: "Workdir") -> bool:
+    return workdir.environment.exists() and (workdir.path / SUMMARY).exists()
+
+
+def rerun(calculation: Calculation, workdir: "Workdir") -> "Comparison":
+    """Compares a finished run with its calculation, made anew. Writes nothing."""
+    from jaxfront.determinism._environment import describe_environment
+
+    workdir.check_input(calculation.source, calculation.sha256(), "Give the original with --data.")
+    return _compared(_finished(workdir), (calculation.run().results, describe_environment()))
+
+
+def compare(a: "Workdir", b: "Workdir") -> "Comparison":
+    """Compares the results of two workdirs, of which one at least holds a calculation."""
+    for one, other in ((a, b), (b, a)):
+        if not is_calculation(other):
+            raise InputError(
+                f"{one.path} holds a run of {one.description()['command']}, which logs no fingerprints, and "
+                f"{other.path} holds no such run. Give two finished runs of one command."
+            )
+    return _compared(_finished(a), _finished(b))
+
+
+def _finished(workdir: "Workdir") -> tuple[Results, dict[str, Any]]:
+    return workdir.finished_results(), workdir.description()["environment"]
+
+
+def _compared(a: tuple[Results, dict[str, Any]], b: tuple[Results, dict[str, Any]]) -> "Comparison":
+    """Each side is results and their environment. Results that only a later release has are left out."""
+    from jaxfront.determinism._diff import Comparison, Difference
+
+    (results_a, environment_a), (results_b, environment_b) = json.loads(json.dumps([a, b]))
+    pairs = list(_pairs("", results_a, results_b))
+    reasons = (f"{name} is {json.dumps(x)} and {json.dumps(y)}" for name, x, y in pairs if x != y)
+    reason = next(reasons, None if pairs else "they have no result in common")
+    facts = {
+        name: (environment_a.get(name), environment_b.get(name)) for name in environment_a | environment_b
+    }
+    return Comparison(
+        identical=reason is None,
+        first=None if reason is None else Difference(reason=reason),
+        records=len(pairs),
+        environment={name: (x, y) for name, (x, y) in facts.items() if x != y},
+        basis="results",
+    )
+
+
+def _pairs(name: str, a: Any, b: Any) -> Iterator[tuple[str, Any, Any]]:
+    if isinstance(a, dict) and isinstance(b, dict):
+        for key in a:
+            if key in b and key not in _PLACES:
+                yield from _pairs(f"{name}.{key}".lstrip("."), a[key], b[key])
+    elif isinstance(a, list) and isinstance(b, list):
+        yield f"the length of {name}", len(a), len(b)
+        for index, (x, y) in enumerate(zip(a, b, strict=False)):
+            yield from _pairs(f"{name}[{index}]", x, y)
+    else:
+        yield name, a, b
