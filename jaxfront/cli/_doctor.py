@@ -5,18 +5,34 @@ import importlib.metadata
 import warnings
 from typing import Any
 
+from jaxfront._errors import InputError
 from jaxfront.cli._command import Command, Outcome, OutputFlags
 from jaxfront.runs._flags import Role, option
 
 _VERSIONS = ("jaxfront", "python", "jax", "jaxlib", "flax", "optax", "numpy", "numba")
 _CUDA_PLUGINS = ("jax-cuda12-plugin", "jax-cuda13-plugin")
+_DTYPES = ("float32", "bfloat16", "float16")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Flags(OutputFlags):
     invariance: bool = option(
-        True, Role.INVOCATION, "Check the plain and the invariant ops on this hardware."
+        True,
+        Role.INVOCATION,
+        "Check the plain and the invariant ops on this hardware. The exit status is 1 if an invariant op "
+        "depends on its batch, or if a run does not repeat.",
     )
+    dtypes: str = option(
+        "float32,bfloat16", Role.INVOCATION, f"The types to check them in: any of {','.join(_DTYPES)}."
+    )
+
+    def __post_init__(self) -> None:
+        if not set(self.checked_dtypes) <= set(_DTYPES):
+            raise InputError(f"--dtypes is {self.dtypes!r}. Give any of {','.join(_DTYPES)}.")
+
+    @property
+    def checked_dtypes(self) -> list[str]:
+        return list(dict.fromkeys(name.strip() for name in self.dtypes.split(",")))
 
 
 def _plugin_versions() -> dict[str, str]:
@@ -63,20 +79,25 @@ def _invariance_lines(survey: dict[str, Any]) -> list[str]:
         return "same bits" if found["passed"] else f"differs at batch size {found['batch_size']}"
 
     sizes, repeatable = " and ".join(map(str, survey["batch_sizes"])), survey["repeatable"]
-    lines = [
-        f"Batch invariance, in {survey['dtype']} at batch sizes {sizes}",
-        f"  {'':<12} {'plain':<26} invariant",
-        *(
-            f"  {name:<12} {cell(op['plain']):<26} {cell(op['invariant'])}"
-            for name, op in survey["ops"].items()
-        ),
+    lines, failed = [], []
+    for dtype, ops in survey["ops_by_dtype"].items():
+        lines += [
+            f"Batch invariance, in {dtype} at batch sizes {sizes}",
+            f"  {'':<12} {'plain':<26} invariant",
+        ]
+        lines += [f"  {name:<12} {cell(op['plain']):<26} {cell(op['invariant'])}" for name, op in ops.items()]
+        failed += [f"{name} in {dtype}" for name, op in ops.items() if not op["invariant"]["passed"]]
+    lines += [
         "Repeatability, over runs and compilations",
         f"  {'scatter, dot':<12} {'same bits' if repeatable['passed'] else repeatable['reason']}",
     ]
-    if not all(op["invariant"]["passed"] for op in survey["ops"].values()):
+    if failed:
         lines.append(
-            "An invariant op depends on its batch here, so do not rely on it with this JAX and device."
+            "An invariant op depends on its batch here, so do not rely on it with this JAX and device: "
+            f"{', '.join(failed)}."
         )
+    if not repeatable["passed"]:
+        lines.append("Runs do not repeat here. See whether XLA_FLAGS turns off the flags that make them.")
     return lines
 
 
@@ -103,7 +124,6 @@ def _summary(report: dict[str, Any]) -> str:
 def _run(flags: _Flags) -> Outcome:
     import jax
 
-    from jaxfront._errors import InputError
     from jaxfront.determinism._environment import describe_environment
     from jaxfront.determinism._self_check import check_this_hardware
 
@@ -115,15 +135,16 @@ def _run(flags: _Flags) -> Outcome:
             "Check the driver, or unset JAX_PLATFORMS."
         ) from error
     environment = describe_environment()
+    survey = check_this_hardware(flags.checked_dtypes) if flags.invariance else None
     report = {
         "versions": {name: environment[name] for name in _VERSIONS} | _plugin_versions(),
         "host": {name: environment[name] for name in ("system", "cpu_model", "cpu_count")},
         "devices": [_describe_device(device) for device in devices],
         "ops": _choices(),
         "xla_flags": environment["xla_flags"],
-        "invariance": check_this_hardware() if flags.invariance else None,
+        "invariance": survey,
     }
-    return Outcome(report, _summary(report))
+    return Outcome(report, _summary(report), 1 if survey and not survey["passed"] else 0)
 
 
 COMMAND = Command(

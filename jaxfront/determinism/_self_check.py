@@ -1,6 +1,6 @@
 """Checks the plain and the invariant ops on the default device, in a few seconds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -40,28 +40,34 @@ _OPS = {
 }
 
 
-def check_this_hardware() -> dict[str, Any]:
-    """The verdicts, as a JSON object."""
+def check_this_hardware(dtypes: Sequence[str]) -> dict[str, Any]:
+    """The verdicts, as a JSON object. `ops` repeats those of the first type, and plain ops need not pass."""
+    by_dtype = {dtype: {name: _check(op, dtype) for name, op in _OPS.items()} for dtype in dtypes}
     random = np.random.default_rng(0)
+    x, w = (random.standard_normal((rows, 64), np.float32) for rows in (4096, 64))
+    repeatable = check_repeatability(_sum_and_project, x, random.integers(8, size=len(x), dtype=np.int32), w)
+    is_invariant = all(op["invariant"]["passed"] for ops in by_dtype.values() for op in ops.values())
+    return {
+        "passed": is_invariant and repeatable.passed,
+        "dtype": dtypes[0],
+        "batch_sizes": _BATCH_SIZES,
+        "ops": by_dtype[dtypes[0]],
+        "ops_by_dtype": by_dtype,
+        "repeatable": _as_json(repeatable),
+    }
 
-    def draw(*shape: int) -> np.ndarray:
-        return random.standard_normal(shape, np.float32)
 
-    ops = {}
-    for name, op in _OPS.items():
-        args = [*(draw(max(_BATCH_SIZES), *s) for s in op.row_shapes), *(draw(*s) for s in op.weight_shapes)]
-        axes = (0,) * len(op.row_shapes) + (None,) * len(op.weight_shapes)
-        ops[name] = {
-            kind: _as_json(
-                check_batch_invariance(
-                    fn, *args, in_axes=axes, batch_sizes=_BATCH_SIZES, find_operation=False
-                )
-            )
-            for kind, fn in (("plain", op.plain), ("invariant", op.invariant))
-        }
-    segments = random.integers(8, size=4096, dtype=np.int32)
-    repeatable = check_repeatability(_sum_and_project, draw(4096, 64), segments, draw(64, 64))
-    return {"dtype": "float32", "batch_sizes": _BATCH_SIZES, "ops": ops, "repeatable": _as_json(repeatable)}
+def _check(op: _Op, dtype: str) -> dict[str, Any]:
+    random = np.random.default_rng(0)
+    shapes = [*((max(_BATCH_SIZES), *shape) for shape in op.row_shapes), *op.weight_shapes]
+    args = [random.standard_normal(shape, np.float32).astype(jnp.dtype(dtype)) for shape in shapes]
+    axes = (0,) * len(op.row_shapes) + (None,) * len(op.weight_shapes)
+    return {
+        kind: _as_json(
+            check_batch_invariance(fn, *args, in_axes=axes, batch_sizes=_BATCH_SIZES, find_operation=False)
+        )
+        for kind, fn in (("plain", op.plain), ("invariant", op.invariant))
+    }
 
 
 def _sum_and_project(x: jax.Array, segments: jax.Array, w: jax.Array) -> jax.Array:

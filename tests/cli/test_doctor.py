@@ -51,23 +51,58 @@ def test_a_backend_that_cannot_start_gets_one_line(platform):
     assert "cannot start" in outcome.stderr.splitlines()[-1]
 
 
-def test_it_checks_invariance_and_reports_an_op_that_fails(jaxfront, monkeypatch):
-    ops = {"matmul": _self_check._OPS["matmul"]}
-    ops["broken"] = _self_check._Op(abs, lambda x: x * len(x), [(3,)], [])
-    monkeypatch.setattr(_self_check, "_OPS", ops)
+@pytest.fixture
+def survey(jaxfront, monkeypatch):
+    """Checks one op. Its plain form depends on its batch, and so does the other in bfloat16."""
+
+    def in_bfloat16(x):
+        return x * len(x) if x.dtype == "bfloat16" else x
+
+    monkeypatch.setattr(
+        _self_check, "_OPS", {"op": _self_check._Op(lambda x: x * len(x), in_bfloat16, [(3,)], [])}
+    )
+    monkeypatch.setattr(_self_check, "_sum_and_project", lambda x, segments, w: w)
     monkeypatch.setenv("XLA_FLAGS", "")
-    lines = [" ".join(line.split()) for line in jaxfront("doctor").out.splitlines()]
-    assert next(line for line in lines if line.startswith("matmul")).endswith(" same bits")
-    assert "broken same bits differs at batch size 67" in lines
+    return lambda *flags: jaxfront("doctor", *flags)
+
+
+def test_an_invariant_op_that_fails_in_any_type_is_named_and_gets_status_1(survey):
+    outcome = survey()
+    lines = [" ".join(line.split()) for line in outcome.out.splitlines()]
+    assert outcome.status == 1
+    assert [line for line in lines if line.startswith("op ")] == [
+        "op differs at batch size 67 same bits",
+        "op differs at batch size 67 differs at batch size 67",
+    ]
     assert "scatter, dot same bits" in lines
     assert lines[lines.index("XLA flags") + 1 :][:2] == [f"{EXCLUDE}=true", NO_TUNING]
-    assert any(line.startswith("An invariant op depends on its batch") for line in lines)
+    assert any(line.startswith("An invariant op") and line.endswith(": op in bfloat16.") for line in lines)
+
+
+def test_a_plain_op_may_fail_but_a_run_must_repeat(survey, monkeypatch):
+    outcome = survey("--dtypes=float32", "--json")
+    found = outcome.results["invariance"]
+    assert (outcome.status, found["passed"], found["dtype"]) == (0, True, "float32")
+    assert not found["ops"]["op"]["plain"]["passed"]
+    unrepeatable = mock.Mock(passed=False, batch_size=None, reason="run 2 differs")
+    monkeypatch.setattr(_self_check, "check_repeatability", lambda *_: unrepeatable)
+    outcome = survey("--dtypes=float32")
+    assert (outcome.status, "Runs do not repeat" in outcome.out) == (1, True)
+
+
+@pytest.mark.parametrize("dtypes", ["", "float32,", "int8"])
+def test_a_type_that_cannot_be_checked_is_refused(jaxfront, dtypes):
+    outcome = jaxfront("doctor", f"--dtypes={dtypes}")
+    assert (outcome.status, "--dtypes" in outcome.err) == (2, True)
 
 
 @pytest.mark.slow
 def test_every_invariant_op_passes_its_check(jaxfront):
-    ops = jaxfront("doctor", "--json").results["invariance"]["ops"]
-    assert [name for name, op in ops.items() if op["invariant"]["passed"]] == list(_self_check._OPS)
+    outcome = jaxfront("doctor", "--json")
+    assert outcome.status == 0
+    for dtype in ("float32", "bfloat16"):
+        ops = outcome.results["invariance"]["ops_by_dtype"][dtype]
+        assert [name for name, op in ops.items() if op["invariant"]["passed"]] == list(_self_check._OPS)
 
 
 @pytest.mark.parametrize("in_file", [False, True])
