@@ -14,7 +14,7 @@ PYTEST := $(FOR_TESTS) $(BIN)/python -m pytest --numprocesses=auto --maxprocesse
 KERNELS_VENV := $(VENV)-kernels-$(JAX)
 HAS_GPU = $(shell nvidia-smi -L 2>/dev/null | grep '^GPU')
 
-.PHONY: run test test-slow test-kernels test-gpu lint bench bench-embedding bench-gpu clean
+.PHONY: run test test-slow test-install test-kernels test-gpu lint bench bench-embedding bench-gpu clean
 
 run: $(VENV)/.run
 	$(BIN)/jaxfront train --workdir="$(WORKDIR)" $(FLAGS)
@@ -25,6 +25,9 @@ test: $(VENV)/.test
 
 test-slow: $(VENV)/.test
 	$(PYTEST) -m "slow and not large and not kernels" $(FLAGS)
+
+test-install: $(VENV)/.test
+	$(BIN)/python scripts/check_install.py $(FLAGS)
 
 test-kernels: $(KERNELS_VENV)/.installed
 	$(FOR_TESTS) $(KERNELS_VENV)/bin/python -m pytest -m "kernels and not large" $(FLAGS)
