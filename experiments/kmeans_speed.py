@@ -3,31 +3,56 @@
     python -m experiments.kmeans_speed --data=gpt2,gaussian,blobs,narrow --ours=cpu,portable,xla
 
 A pass is a whole fit from given centroids, over the number of times that it labelled the rows. The contenders
-take turns, so a slow spell of the machine falls on all. Exits with status 1 if the inertias disagree.
+take turns, so a slow spell of the machine falls on all. A peer or a data set that is absent is left out, with
+a line on how to get it. Exits with status 1 if the inertias disagree.
 """
 
 import contextlib
+import dataclasses
 import functools
 import math
 import os
+import sys
 import time
-from importlib import metadata
-from typing import NamedTuple
+from collections.abc import Collection
+from importlib import metadata, util
+from typing import Any, NamedTuple
 
 import numpy as np
-from absl import app, flags
 
 from experiments.kmeans_data import DATA_SETS, inertia
 from experiments.kmeans_process import start_process
+from jaxfront._errors import InputError
+from jaxfront.cli._command import Command, Outcome, WorkdirFlags
+from jaxfront.cli._main import run_alone
+from jaxfront.runs._calculation import Calculation, Findings, calculate, sha256_of
+from jaxfront.runs._flags import Role, option
+from jaxfront.runs._progress import say
 
-_DATA = flags.DEFINE_list("data", "gaussian", f"Some of {', '.join(DATA_SETS)}.")
-_OURS = flags.DEFINE_list("ours", "cpu", "Some of cpu, portable (x86 with AVX2 masked) and xla.")
-_PEERS = flags.DEFINE_list("peers", "faiss,scikit-learn,superkmeans", "The peers to time.")
-_REPEATS = flags.DEFINE_integer("repeats", 3, "Timed fits each, of which the fastest counts.", lower_bound=1)
-
+_OURS = ("cpu", "portable", "xla")
+_PEERS = {  # The module, and the package that has it.
+    "faiss": ("faiss", "faiss-cpu"),
+    "scikit-learn": ("sklearn", "scikit-learn"),
+    "superkmeans": ("superkmeans", "superkmeans"),
+}
 # The peers label in float32, so their paths part from ours at near ties.
 _INERTIA_TOLERANCE = 1e-4
 _JUDGED_PRODUCTS = 2**36  # Beyond so many, the inertia is that of evenly spaced rows.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Flags(WorkdirFlags):
+    data: str = option("gaussian", Role.RESULT, f"Some of {', '.join(DATA_SETS)}.")
+    max_rows: int | None = option(None, Role.RESULT, "Use only the first rows. Default: all.", lower_bound=1)
+    ours: str = option("cpu", Role.RESULT, "Some of cpu, portable (x86 with AVX2 masked) and xla.")
+    peers: str = option(",".join(_PEERS), Role.RESULT, "The peers to time.")
+    repeats: int = option(3, Role.RESULT, "Timed fits each, of which the fastest counts.", lower_bound=1)
+
+    def listed(self, flag: str, known: Collection[str]) -> list[str]:
+        names = [name.strip() for name in getattr(self, flag).split(",")]
+        if unknown := [name for name in names if name not in known]:
+            raise InputError(f"--{flag} names {unknown[0]!r}. Give some of {', '.join(known)}.")
+        return list(dict.fromkeys(names))
 
 
 class Fit(NamedTuple):
@@ -82,73 +107,140 @@ FITS = {
     "scikit-learn": fit_scikit_learn,
     "superkmeans": fit_superkmeans,
 }
-flags.register_validator("data", lambda names: set(names) <= set(DATA_SETS), "has an unknown name")
-for _flag in ("ours", "peers"):
-    flags.register_validator(_flag, lambda names: names and set(names) <= set(FITS), "has an unknown name")
+
+
+class Problem(NamedTuple):
+    data: str
+    max_rows: int | None
 
 
 @functools.cache
-def problem(data: str) -> tuple[np.ndarray, np.ndarray]:
+def arrays(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     """The rows, and k random ones to start from."""
-    x = np.array(DATA_SETS[data].make())
-    return x, x[np.random.default_rng(2).choice(len(x), DATA_SETS[data].k, replace=False)]
+    x = np.array(DATA_SETS[problem.data].make()[: problem.max_rows])
+    return x, x[np.random.default_rng(2).choice(len(x), DATA_SETS[problem.data].k, replace=False)]
 
 
-def warm_up(contender: str, data: str) -> None:
+def warm_up(contender: str, problem: Problem) -> None:
     """Pays for imports and compilation. Only XLA compiles for each shape."""
-    x, start = problem(data)
+    x, start = arrays(problem)
     FITS[contender](*((x, start) if contender == "xla" else (x[:4096], start[:64])), 1)
 
 
-def timed(contender: str, data: str, iterations: int) -> tuple[float, Fit]:
+def timed(contender: str, problem: Problem, iterations: int) -> tuple[float, Fit]:
     began = time.perf_counter()
-    fit = FITS[contender](*problem(data), iterations)
+    fit = FITS[contender](*arrays(problem), iterations)
     return time.perf_counter() - began, fit
 
 
-def compare(data: str) -> bool:
-    """Prints a table, and returns whether the contenders that took the same path agree."""
-    x, start = problem.__wrapped__(data)
-    print(f"\n{data}: {len(x):,} x {x.shape[1]}, k = {len(start):,}, best of {_REPEATS.value}", flush=True)
+def race(problem: Problem, contenders: list[str], repeats: int) -> list[dict[str, Any]]:
+    """Each contender's fastest fit. Ours must come first."""
+    x, start = arrays.__wrapped__(problem)
+    say(f"Timing {', '.join(contenders)} on {problem.data}")
     best: dict[str, tuple[float, Fit]] = {}
     with contextlib.ExitStack() as stack:
-        pools = {name: stack.enter_context(start_process(name)) for name in _OURS.value + _PEERS.value}
+        pools = {name: stack.enter_context(start_process(name)) for name in contenders}
         for name, pool in pools.items():
-            pool.submit(warm_up, name, data).result()
-        iterations = DATA_SETS[data].iterations
-        for _ in range(_REPEATS.value):
+            pool.submit(warm_up, name, problem).result()
+        iterations = DATA_SETS[problem.data].iterations
+        for _ in range(repeats):
             for name, pool in pools.items():
                 time.sleep(0.3)  # The previous contender's threads spin for a moment.
-                seconds, fit = pool.submit(timed, name, data, iterations).result()
+                seconds, fit = pool.submit(timed, name, problem, iterations).result()
                 # Late passes are the cheap ones, so where we converge early, all stop there.
-                iterations = min(iterations, fit.passes) if name in _OURS.value else iterations
+                iterations = min(iterations, fit.passes) if name in _OURS else iterations
                 if seconds < best.get(name, (math.inf,))[0]:
                     best[name] = seconds, fit
     judged = x[:: math.ceil(x.size * len(start) / _JUDGED_PRODUCTS)]
-    per_pass = {name: seconds / fit.passes for name, (seconds, fit) in best.items()}
-    inertias = {name: inertia(judged, fit.centroids) for name, (_, fit) in best.items()}
-    print(f"{'':28}{'seconds':>8}{'passes':>8}{'ms a pass':>11}{'inertia':>16}")
-    for name, (seconds, fit) in best.items():
-        mark = f"{inertias[name]:16.1f}" + ("" if fit.same_path else "  (another path)")
-        print(f"{fit.name:28}{seconds:8.2f}{fit.passes:8}{1e3 * per_pass[name]:11.1f}{mark}")
-    fastest = min(per_pass[name] for name in _PEERS.value)
-    for name in _OURS.value:
-        over_faiss = f", and {per_pass['faiss'] / per_pass[name]:.2f}x faiss" if "faiss" in best else ""
-        print(f"{best[name][1].name} runs at {fastest / per_pass[name]:.2f}x the fastest peer{over_faiss}.")
-    alike = [inertias[name] for name, (_, fit) in best.items() if fit.same_path]
-    gap = max(alike) / min(alike) - 1
-    agree = gap <= _INERTIA_TOLERANCE
-    print(
-        f"The {len(alike)} inertias on our path {'agree' if agree else 'DISAGREE'}, to {gap:.1e}, relative."
+    return [
+        {"data": problem.data, "rows": len(x), "columns": x.shape[1], "k": len(start)}
+        | {"name": fit.name, "ours": name in _OURS, "seconds": seconds, "passes": fit.passes}
+        | {"seconds_per_pass": seconds / fit.passes, "inertia": inertia(judged, fit.centroids)}
+        | {"same_path": fit.same_path}
+        for name, (seconds, fit) in best.items()
+    ]
+
+
+def _gap(rows: list[dict[str, Any]]) -> float:
+    """Between the inertias of the contenders that took the same path."""
+    alike = [row["inertia"] for row in rows if row["same_path"]]
+    return max(alike) / min(alike) - 1 if min(alike) else max(alike)
+
+
+def _table(rows: list[dict[str, Any]], repeats: int) -> list[str]:
+    lines = [
+        "",
+        "{data}: {rows:,} x {columns}, k = {k:,}, best of {repeats}".format(**rows[0], repeats=repeats),
+        f"{'':28}{'seconds':>8}{'passes':>8}{'ms a pass':>11}{'inertia':>16}",
+        *(
+            f"{row['name']:28}{row['seconds']:8.2f}{row['passes']:8}{1e3 * row['seconds_per_pass']:11.1f}"
+            f"{row['inertia']:16.1f}{'' if row['same_path'] else '  (another path)'}"
+            for row in rows
+        ),
+    ]
+    peers = {row["name"].split()[0]: row["seconds_per_pass"] for row in rows if not row["ours"]}
+    for name, seconds in ((row["name"], row["seconds_per_pass"]) for row in rows if row["ours"] and peers):
+        over_faiss = f", and {peers['faiss'] / seconds:.2f}x faiss" if "faiss" in peers else ""
+        lines.append(f"{name} runs at {min(peers.values()) / seconds:.2f}x the fastest peer{over_faiss}.")
+    if (alike := sum(row["same_path"] for row in rows)) > 1:
+        verdict = "agree" if _gap(rows) <= _INERTIA_TOLERANCE else "DISAGREE"
+        lines.append(f"The {alike} inertias on our path {verdict}, to {_gap(rows):.1e}, relative.")
+    return lines
+
+
+def _absent(data: list[str], peers: list[str]) -> dict[str, str]:
+    """The remedy for each name that is not to be had."""
+    absent = {
+        name: f"Run pip install {_PEERS[name][1]}." for name in peers if not util.find_spec(_PEERS[name][0])
+    }
+    if "gpt2" in data:
+        try:
+            DATA_SETS["gpt2"].make()
+        except (ImportError, OSError):
+            absent["gpt2"] = "Run pip install huggingface-hub safetensors, where huggingface.co answers."
+    return absent
+
+
+def _run(flags: Flags) -> Outcome:
+    data, peers = flags.listed("data", DATA_SETS), flags.listed("peers", _PEERS)
+    ours, most_k = flags.listed("ours", _OURS), max(DATA_SETS[name].k for name in data)
+    if flags.max_rows and flags.max_rows < most_k:
+        raise InputError(f"--max_rows is {flags.max_rows}, for {most_k} clusters. Give more.")
+    absent = _absent(data, peers)
+
+    def raced() -> Findings:
+        contenders = [name for name in ours + peers if name not in absent]
+        problems = [Problem(name, flags.max_rows) for name in data if name not in absent]
+        races = [race(problem, contenders, flags.repeats) for problem in problems]
+        results = {
+            "contenders": [row for rows in races for row in rows],
+            "absent": [{"name": name, "remedy": remedy} for name, remedy in absent.items()],
+            "agree": all(_gap(rows) <= _INERTIA_TOLERANCE for rows in races),
+        }
+        lines = [f"{os.cpu_count()} cores", *(line for rows in races for line in _table(rows, flags.repeats))]
+        lines += [f"Left out {name}, which is absent. {remedy}" for name, remedy in absent.items()]
+        return Findings(results, "\n".join(lines))
+
+    calculation = Calculation(
+        command="kmeans_speed",
+        options=flags,
+        source=", ".join(data),
+        sha256=lambda: sha256_of(None),  # The flags decide the rows.
+        run=raced,
+        is_complete=lambda results: all(one["name"] in absent for one in results["absent"]),
     )
-    return agree
+    results, summary, _ = calculate(calculation, flags.workdir)
+    return Outcome(results, summary, 0 if results["agree"] else 1)
 
 
-def main(_: list[str]) -> int:
-    print(f"{os.cpu_count()} cores")
-    agreed = [compare(data) for data in _DATA.value]
-    return 0 if all(agreed) else 1
-
+COMMAND = Command(
+    "kmeans_speed",
+    (),
+    "Time a pass of KMeans beside its peers.",
+    "python -m experiments.kmeans_speed --data=gaussian,narrow --max_rows=50000 --workdir=runs/speed",
+    Flags,
+    _run,
+)
 
 if __name__ == "__main__":
-    app.run(main)
+    sys.exit(run_alone(COMMAND, "python -m experiments.kmeans_speed"))

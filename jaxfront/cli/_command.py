@@ -1,10 +1,12 @@
 """What a command is."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from jaxfront.runs._flags import Role, option
+
+BAD_INPUT, FAILURE, INTERRUPTED = 2, 3, 130
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -32,7 +34,7 @@ class Command(NamedTuple):
     """`run` takes the parsed `flags` and then the `arguments`. It imports what is slow to import.
 
     A subcommand's `name` has two words, such as "collective fit". `check` refuses, at once, flags that
-    `run` would refuse whatever the files hold.
+    `run` would refuse whatever the files hold. `parse` is for a command that takes more than its `flags`.
     """
 
     name: str
@@ -42,3 +44,4 @@ class Command(NamedTuple):
     flags: type[OutputFlags]
     run: Callable[..., Outcome]
     check: Callable[[Any], object] = lambda flags: None
+    parse: Callable[[Sequence[str]], tuple[Any, list[Any]]] | None = None

@@ -5,7 +5,7 @@ import json
 import sys
 import traceback
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 
 from jaxfront._errors import InputError
@@ -19,10 +19,11 @@ from jaxfront.cli import (
     _mfu,
     _plan,
     _replay,
+    _sweep,
     _train,
     _verify,
 )
-from jaxfront.cli._command import Command
+from jaxfront.cli._command import BAD_INPUT, FAILURE, INTERRUPTED, Command
 from jaxfront.cli._xla_flags import ask_for_repeatable_gpu_ops
 from jaxfront.runs import _flags
 from jaxfront.runs._progress import is_quiet, say
@@ -37,13 +38,13 @@ _COMMANDS = {
         _mfu.COMMAND,
         _plan.COMMAND,
         _generate.COMMAND,
+        _sweep.COMMAND,
         _verify.COMMAND,
         _diff.COMMAND,
         _doctor.COMMAND,
     )
 }
 _HELP_FLAGS = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
-_BAD_INPUT, _FAILURE, _INTERRUPTED = 2, 3, 130
 
 
 def _overview(names: Sequence[str]) -> str:
@@ -56,13 +57,9 @@ def _overview(names: Sequence[str]) -> str:
     )
 
 
-def _usage(command: Command) -> str:
-    return " ".join(["jaxfront", command.name, *command.arguments, "[FLAGS]"])
-
-
-def _help(command: Command) -> str:
+def _help(command: Command, usage: str) -> str:
     return (
-        f"Usage: {_usage(command)}\n\n{command.purpose}\n\nExample:\n  {command.example}\n\nFlags:\n"
+        f"Usage: {usage}\n\n{command.purpose}\n\nExample:\n  {command.example}\n\nFlags:\n"
         f"{_flags.describe(command.flags)}\n  {'--flagfile':<19} Read flags from a file, one to a line."
     )
 
@@ -76,19 +73,24 @@ def _run(arguments: Sequence[str]) -> int:
     if len(arguments) < words or arguments[words - 1] in {*_HELP_FLAGS, "help"}:
         asked = len(arguments) >= words
         print(_overview(names), file=sys.stdout if asked else sys.stderr)
-        return 0 if asked else _BAD_INPUT
+        return 0 if asked else BAD_INPUT
     if (name := " ".join(arguments[:words])) not in _COMMANDS:
         raise InputError(f"{name!r} is not a command. Start with one of {', '.join(names)}.")
-    command = _COMMANDS[name]
+    return _execute(_COMMANDS[name], f"jaxfront {name}", arguments[words:])
+
+
+def _execute(command: Command, program: str, arguments: Sequence[str]) -> int:
+    usage = " ".join([program, *command.arguments, "[FLAGS]"])
     if _HELP_FLAGS.intersection(arguments):
-        print(_help(command))
+        print(_help(command, usage))
         return 0
-    flags, positional = _flags.parse(
-        command.flags, arguments[words:], has_positionals=bool(command.arguments)
-    )
+    if command.parse:
+        flags, positional = command.parse(arguments)
+    else:
+        flags, positional = _flags.parse(command.flags, arguments, has_positionals=bool(command.arguments))
     if len(positional) != len(command.arguments):
         wanted = " and ".join(command.arguments) or "only flags"
-        raise InputError(f"{command.name} takes {wanted}, and got {positional}. Usage: {_usage(command)}")
+        raise InputError(f"{command.name} takes {wanted}, and got {positional}. Usage: {usage}")
     ask_for_repeatable_gpu_ops()
     outcome = command.run(flags, *positional)
     if not is_quiet():
@@ -97,10 +99,15 @@ def _run(arguments: Sequence[str]) -> int:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    status = _status(sys.argv[1:] if arguments is None else arguments)
+    status = _status(lambda: _run(sys.argv[1:] if arguments is None else arguments))
     if launch := _launch():
-        launch.leave(status, is_crash=status > _BAD_INPUT)
+        launch.leave(status, is_crash=status > BAD_INPUT)
     return status
+
+
+def run_alone(command: Command, program: str) -> int:
+    """The `main` of a script that behaves as a command does. `program` is how it is started."""
+    return _status(lambda: _execute(command, program, sys.argv[1:]))
 
 
 def _launch() -> ModuleType | None:
@@ -108,7 +115,7 @@ def _launch() -> ModuleType | None:
     return sys.modules.get("jaxfront.runs._launch")
 
 
-def _status(arguments: Sequence[str]) -> int:
+def _status(work: Callable[[], int]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(
             errors="backslashreplace"
@@ -116,16 +123,16 @@ def _status(arguments: Sequence[str]) -> int:
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}", always=True)
         try:
-            return _run(arguments)
+            return work()
         except InputError as error:
             say(f"jaxfront: {' '.join(str(error).splitlines())}", always=True)
-            return _BAD_INPUT
+            return BAD_INPUT
         except KeyboardInterrupt:
             say("jaxfront: Interrupted. The same command resumes a run from its last checkpoint.")
-            return _INTERRUPTED
+            return INTERRUPTED
         except (OSError, MemoryError) as error:
             say(f"jaxfront: {error or 'Out of memory'}", always=True)
-            return _BAD_INPUT if isinstance(error, PermissionError) else _FAILURE
+            return BAD_INPUT if isinstance(error, PermissionError) else FAILURE
         except Exception:
             traceback.print_exc()
             if (launch := _launch()) and launch.has_joined():
@@ -134,4 +141,4 @@ def _status(arguments: Sequence[str]) -> int:
                     "commands resume it from its last checkpoint.",
                     always=True,
                 )
-            return _FAILURE
+            return FAILURE

@@ -39,6 +39,7 @@ class Calculation:
         source: Where the input came from, in a line.
         sha256: Gives the checksum of the input's content, which only a workdir needs.
         files: The names of what it leaves in a workdir, besides results and summary.
+        is_complete: Whether stored results hold all that can be had now. If not, it runs again.
     """
 
     command: str
@@ -47,6 +48,7 @@ class Calculation:
     sha256: Callable[[], str]
     run: Callable[[], Findings]
     files: tuple[str, ...] = ()
+    is_complete: Callable[[Results], bool] = lambda results: True
 
 
 def sha256_of(value: Any) -> str:
@@ -66,7 +68,7 @@ def calculate(calculation: Calculation, path: str | None) -> Findings:
     files = [summary, *(workdir.path / name for name in calculation.files)]
     with workdir.claim(calculation.command, calculation.options, input, files):
         results = workdir.stored_results()
-        if results is not None and all(file.exists() for file in files):
+        if results is not None and calculation.is_complete(results) and all(file.exists() for file in files):
             say(f"The run in {workdir.path} is finished. These are its stored results.")
             text = summary.read_text("utf-8", "replace").removesuffix("\n")
         else:

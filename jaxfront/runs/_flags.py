@@ -2,10 +2,11 @@
 
 import dataclasses
 import enum
+import json
 import re
 import typing
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from absl import flags
@@ -41,7 +42,7 @@ def with_role(options: Any, *roles: Role) -> list[str]:
     return [field.name for field in dataclasses.fields(options) if field.metadata["role"] in roles]
 
 
-def _plain_type(field: dataclasses.Field[Any]) -> Any:
+def plain_type(field: dataclasses.Field[Any]) -> Any:
     return (typing.get_args(field.type) or [field.type])[0]
 
 
@@ -55,7 +56,7 @@ def _define(kind: Any) -> flags.FlagValues:
     }
     for field in dataclasses.fields(kind):
         limits = field.metadata["limits"]
-        define: Any = flags.DEFINE_enum if "enum_values" in limits else definers[_plain_type(field)]
+        define: Any = flags.DEFINE_enum if "enum_values" in limits else definers[plain_type(field)]
         define(field.name, field.default, help=field.metadata["help"], flag_values=values, **limits)
     return values
 
@@ -73,9 +74,9 @@ def describe(kind: Any) -> str:
 
 
 def _takes(field: dataclasses.Field[Any]) -> Value:
-    if _plain_type(field) is str and "enum_values" not in field.metadata["limits"]:
+    if plain_type(field) is str and "enum_values" not in field.metadata["limits"]:
         return Value.TEXT if field.metadata["is_text"] else Value.NAME
-    return Value.NONE if _plain_type(field) is bool else Value.PARSED
+    return Value.NONE if plain_type(field) is bool else Value.PARSED
 
 
 def expand(kind: Any, arguments: Sequence[str], *, has_positionals: bool = False) -> list[Argument]:
@@ -113,6 +114,14 @@ def _fault(kind: Any, arguments: Sequence[Argument]) -> str | None:
 def stored(options: Any) -> dict[str, Any]:
     """The options that belong to the run."""
     return {name: getattr(options, name) for name in with_role(options, *set(Role) - {Role.INVOCATION})}
+
+
+def changes(names: Sequence[str], was: Mapping[str, Any], now: Mapping[str, Any]) -> str:
+    return ", ".join(f"--{name} was {_shown(was[name])} and is {_shown(now[name])}" for name in names)
+
+
+def _shown(value: Any) -> str:
+    return "unset" if value is None else json.dumps(value, ensure_ascii=False)
 
 
 def storable_delimiter(delimiter: str | None) -> str | None:

@@ -225,9 +225,8 @@ class Workdir:
                 "changed since. Give another --workdir."
             )
         if refused:
-            changes = (f"--{name} was {_shown(was[name])} and is {_shown(now[name])}" for name in refused)
             raise InputError(
-                f"{self.path} holds a run with other flags: {', '.join(changes)}. "
+                f"{self.path} holds a run with other flags: {_flags.changes(refused, was, now)}. "
                 f"Give another --workdir, or resume with --flagfile={self.flags}."
             )
 
@@ -235,7 +234,3 @@ class Workdir:
 def _extends(now: Any, was: Any) -> bool:
     """A number grows, and a list with commas gets more at its end."""
     return now.startswith(f"{was},") if isinstance(now, str) else now > was
-
-
-def _shown(value: Any) -> str:
-    return "unset" if value is None else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,127 @@
+"""What a sweep's folder remembers, in `sweep.json`: which workdir is which point's, and which are done."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxfront._errors import InputError
+from jaxfront.io._document import Format, read_document, write_document
+from jaxfront.runs import _flags
+from jaxfront.runs._calculation import sha256_of
+from jaxfront.runs._flags import Role
+from jaxfront.runs._sweep_points import Point
+from jaxfront.runs._workdir import Workdir
+
+TABLE = "sweep.csv"
+_INDEX, _FORMAT = "sweep.json", Format("jaxfront.sweep", 1)
+_LONGEST_VALUE, _LONGEST_NAME = 40, 120
+
+
+@dataclasses.dataclass
+class Entry:
+    """A point's `flags`, and the `stamp` with which it last finished."""
+
+    flags: dict[str, Any]
+    stamp: str | None = None
+
+
+class Index:
+    """A point is known by its values of `swept`: the flags that have ever varied in the folder.
+
+    So a workdir stays its point's when values, or whole flags, are added to the sweep.
+    """
+
+    def __init__(self, folder: Path, command: str, kind: Any) -> None:
+        self.folder, self._command, self._kind = folder, command, kind
+        self.swept: list[str] = []
+        self.entries: dict[str, Entry] = {}
+        if Workdir(folder).environment.exists():
+            raise InputError(f"{folder} holds a single run. Give the sweep another --workdir.")
+        if (folder / _INDEX).exists():
+            self._load(read_document(folder / _INDEX, _FORMAT))
+        elif (folder / TABLE).exists():
+            raise InputError(
+                f"{folder / TABLE} would be overwritten, and {folder} holds no sweep. Give another --workdir."
+            )
+
+    def _load(self, stored: Mapping[str, Any]) -> None:
+        if stored["command"] != self._command:
+            raise InputError(f"{self.folder} holds a sweep of {stored['command']!r}. Give another --workdir.")
+        defaults = _flags.stored(self._kind())  # A flag that is younger than a run had its default then.
+        self.swept = stored["swept"]
+        self.entries = {one["name"]: Entry(defaults | one["flags"], one["stamp"]) for one in stored["points"]}
+
+    def save(self) -> None:
+        points = [{"name": name, **vars(entry)} for name, entry in self.entries.items()]
+        content = {"command": self._command, "swept": self.swept, "points": points}
+        write_document(self.folder / _INDEX, _FORMAT, content)
+
+    def workdir(self, name: str) -> Workdir:
+        return Workdir(self.folder / name)
+
+    def place(self, points: Sequence[Point], order: Sequence[str]) -> dict[str, Point]:
+        """Gives each point the name of its workdir, which lists flags in the given `order`."""
+        flags = [_flags.stored(point.options) for point in points]
+        varied = (name for name in order if len({one.get(name) for one in flags}) > 1)
+        self.swept = list(dict.fromkeys([*self.swept, *varied]))
+        self._check_fixed(flags[0])
+        names = {self._key(entry.flags): name for name, entry in self.entries.items()}
+        taken, placed = {name.lower() for name in self.entries}, {}
+        for point, own in zip(points, flags, strict=True):
+            if (name := names.get(self._key(own))) is None:
+                name = _free_name({flag: own[flag] for flag in self.swept}, taken)
+                self.entries[name] = Entry(own)
+            placed[name] = point
+        return placed
+
+    def _key(self, flags: Mapping[str, Any]) -> tuple[Any, ...]:
+        return tuple(flags[name] for name in self.swept)
+
+    def _check_fixed(self, now: Mapping[str, Any]) -> None:
+        """Old workdirs would refuse such a change, but new ones would take it, and not be comparable."""
+        fixed = [name for name in _flags.with_role(self._kind, Role.RESULT) if name not in self.swept]
+        for point, entry in self.entries.items():
+            changed = [name for name in fixed if entry.flags[name] != now[name]]
+            if changed and self.workdir(point).environment.exists():
+                changes = _flags.changes(changed, entry.flags, now)
+                raise InputError(
+                    f"{self.folder} holds a sweep with other flags: {changes}. Give another --workdir, or "
+                    "both values to sweep over them."
+                )
+
+
+def stamp(options: Any) -> str:
+    """Changes whenever a finished run has to be asked again: with its flags, or with an input file's time."""
+    names, kind = _flags.with_role(options, Role.RESULT, Role.INPUT, Role.LENGTH), type(options)
+    given = {name: value for name in names if (value := getattr(options, name)) != getattr(kind, name)}
+    files = []
+    for name in _flags.with_role(options, Role.INPUT):
+        if isinstance(value := getattr(options, name), str):
+            for path in filter(re.compile(r"\w").search, [value, *re.split("[,:]", value)]):
+                with contextlib.suppress(OSError, ValueError):
+                    status = os.stat(path)
+                    files.append((status.st_size, status.st_mtime_ns))
+    return sha256_of([given, files])
+
+
+def _free_name(flags: Mapping[str, Any], taken: set[str]) -> str:
+    """Adds it to `taken`, in lower case, since some file systems ignore case."""
+    stem = ",".join(f"{name}={_word(value)}" for name, value in flags.items())[:_LONGEST_NAME].rstrip(".")
+    name, number = stem or "run", 1
+    while name.lower() in taken:
+        name = f"{stem}~{(number := number + 1)}"
+    taken.add(name.lower())
+    return name
+
+
+def _word(value: Any) -> str:
+    """In characters that every file system and shell takes. Of a path, the end says most."""
+    if value is None:
+        return "default"
+    text = value.rstrip("/").rpartition("/")[2] if isinstance(value, str) else json.dumps(value)
+    return re.sub(r"[^\w.+=-]+", "_", text, flags=re.ASCII)[:_LONGEST_VALUE]
