@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from jaxfront._errors import InputError
+from jaxfront._units import format_nbytes
 
 
 def require_memory(nbytes: int, what: str, remedy: str) -> None:
@@ -17,8 +18,8 @@ def require_memory(nbytes: int, what: str, remedy: str) -> None:
     """
     if nbytes > (limit := memory_nbytes()):
         raise InputError(
-            f"{what} would take at least {nbytes / 2**30:,.1f} GiB of memory, and this process may have "
-            f"{limit / 2**30:,.1f} GiB; {remedy}."
+            f"{what} would take at least {format_nbytes(int(nbytes))} of memory, and this process may have "
+            f"{format_nbytes(limit)}; {remedy}."
         )
 
 

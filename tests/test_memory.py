@@ -25,5 +25,5 @@ def test_the_least_limit_decides(monkeypatch):
     monkeypatch.setattr(_memory, "cgroup_limits", lambda root: [1 << 60, 1 << 30])
     monkeypatch.setattr(_memory, "memory_nbytes", _memory.memory_nbytes.__wrapped__)
     _memory.require_memory(1 << 30, "It", "give less")
-    with pytest.raises(InputError, match=r"It would take at least 2\.0 GiB .* may have 1\.0 GiB; give less"):
+    with pytest.raises(InputError, match=r"It would take at least 2 GiB .* may have 1 GiB; give less"):
         _memory.require_memory(1 << 31, "It", "give less")

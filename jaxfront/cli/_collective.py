@@ -61,6 +61,14 @@ class _DataFlags(OutputFlags):
     delimiter: str | None = option(None, Role.INPUT, "Between a text's columns, or 'tab'. Default: detected.")
     encoding: str | None = option(None, Role.INPUT, "Of a text. Default: detected.")
     decimal: str | None = option(None, Role.INPUT, "A text's decimal mark, '.' or ','. Default: detected.")
+    columns: str | None = option(
+        None,
+        Role.INPUT,
+        "Names for a table's columns, in order, such as op,nbytes,devices,seconds. Default: its own.",
+    )
+    header: bool | None = option(
+        None, Role.INPUT, "With --columns, whether a row has others. Default: detected."
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -220,7 +228,7 @@ def _measure(flags: MeasureFlags) -> Outcome:
 
 def _open(flags: _DataFlags, *, select: bool) -> "Profile":
     from jaxfront.cost._tables import open_profile
-    from jaxfront.io._collectives import TextFormat
+    from jaxfront.io._tabular import TextFormat
 
     return open_profile(
         flags.data or "",
@@ -229,7 +237,8 @@ def _open(flags: _DataFlags, *, select: bool) -> "Profile":
         devices_per_node=flags.devices_per_node,
         select=select,
         pool=flags.pool,
-        form=TextFormat(flags.delimiter, flags.encoding, flags.decimal),
+        form=TextFormat(flags.delimiter, flags.encoding, flags.decimal, flags.header),
+        columns=flags.columns,
     )
 
 

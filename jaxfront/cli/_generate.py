@@ -65,7 +65,7 @@ def _run(flags: Flags) -> Outcome:
     from jaxfront.runs._workdir import Workdir
 
     workdir = Workdir(flags.workdir)
-    data = read_input(flags)
+    data = read_input(flags, workdir)
     results = generate(data, workdir)
     summary = _summary(results, [prompt.content for prompt in data.prompts], flags)
     return Outcome({**results, "workdir": flags.workdir}, summary)

@@ -5,8 +5,9 @@ import os
 from jaxfront._errors import InputError
 from jaxfront.cost._profile import Profile, fit_profile
 from jaxfront.cost._profile_file import is_json
-from jaxfront.io._collectives import TextFormat, checked_statement, read_all, selected
+from jaxfront.io._collectives import checked_statement, read_all, selected
 from jaxfront.io._measurement import Measurement
+from jaxfront.io._tabular import TextFormat
 
 
 def open_profile(
@@ -18,6 +19,7 @@ def open_profile(
     select: bool = False,
     pool: bool = False,
     form: TextFormat | None = None,
+    columns: str | None = None,
 ) -> Profile:
     """Loads a saved profile, or fits one to tables and profiles whose paths have commas between them.
 
@@ -31,7 +33,7 @@ def open_profile(
     measurements = [
         one
         for file in paths
-        for one in (_points(file) if is_json(file) else read_all(file, stated, form or TextFormat()))
+        for one in (_points(file) if is_json(file) else read_all(file, stated, form, columns))
     ]
     return fit_profile(selected(measurements, stated, path) if select else measurements, pool=pool)
 

@@ -136,6 +136,8 @@ class Checkpoint:
                 raise InputError(
                     f"Cannot read {error.filename}: {error.strerror}. Use an intact copy."
                 ) from error
+        for name in self.content["files"]:
+            self._check_size(name)
         self.stamp = _stamp(folder, self.content["files"])
 
     def _open(self) -> OSError | None:
@@ -147,15 +149,19 @@ class Checkpoint:
             return error.with_traceback(None)
         return None
 
+    def _check_size(self, name: str) -> None:
+        entry = self.content["files"][name]
+        if (nbytes := os.fstat(self._descriptors[name]).st_size) != entry["nbytes"]:
+            raise InputError(
+                f"{self.folder / entry['file']} has {nbytes:,} bytes, not {entry['nbytes']:,}: it is "
+                "truncated or was altered. Use an intact copy."
+            )
+
     def read(self, name: str, *, skip: int = 0, piece_nbytes: int = 1 << 24) -> Iterator[bytes]:
         """Yields a file in pieces from byte `skip` on. A wrong checksum raises after the last piece."""
+        self._check_size(name)
         entry, descriptor = self.content["files"][name], self._descriptors[name]
         path = self.folder / entry["file"]
-        if (nbytes := os.fstat(descriptor).st_size) != entry["nbytes"]:
-            raise InputError(
-                f"{path} has {nbytes:,} bytes, not {entry['nbytes']:,}: it is truncated or was altered. "
-                "Use an intact copy."
-            )
         checksum = hashlib.sha256(os.pread(descriptor, skip, 0))
         while piece := os.pread(descriptor, piece_nbytes, skip):
             checksum.update(piece)

@@ -60,7 +60,8 @@ def read_collective_table(
     raise InputError(
         "this is not nccl-tests output, and it lacks the columns of Vidur (size, time_stats.OP.median), of "
         "aiconfigurator (message_size, latency) and of a plain table (nbytes, seconds); its columns are "
-        f"{table.listing(range(table.width))}."
+        f"{table.listing(range(table.width))}. If it has no header, or other names, name them in order with "
+        "columns= or --columns, such as op,nbytes,devices,seconds."
     )
 
 
@@ -128,6 +129,8 @@ def _rows(cells: _Cells, schema: _Schema, name: str, stated: Stated) -> Iterator
                         f"{name} ({setup})" if setup else name,
                     )
                     yield Measurement(op, nbytes, devices, sharing, seconds, dtype, origin)
+                else:
+                    cells.table.notes.append("Skipped the rows of size 0, which move nothing.")
             except InputError as error:
                 raise InputError(f"on {cells.locate(row)}, {error}") from None
 

@@ -1,24 +1,22 @@
 """Reads a user's timings of collectives, whichever program wrote them."""
 
+import dataclasses
 import os
+import re
 import warnings
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from jaxfront._errors import InputError, whole_number
 from jaxfront.io._collective_table import KNOWN_NAMES, read_collective_table
 from jaxfront.io._columns import Tabular
+from jaxfront.io._decoding import whole_text
 from jaxfront.io._delimited import open_delimited
 from jaxfront.io._measurement import Measurement, Stated, checked_op, group_of, listing
 from jaxfront.io._nccl_tests import is_nccl_tests, read_nccl_tests
-from jaxfront.io._tabular import open_content
+from jaxfront.io._stream import open_stream
+from jaxfront.io._tabular import TextFormat, open_content
 
-
-class TextFormat(NamedTuple):
-    """How a text file is written. What is None is inferred."""
-
-    delimiter: str | None = None
-    encoding: str | None = None
-    decimal: str | None = None
+_FLAG = re.compile(r"(?<= )--[a-z_]+")
 
 
 def read_measurements(
@@ -30,14 +28,20 @@ def read_measurements(
     delimiter: str | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
+    header: bool | None = None,
+    columns: str | Sequence[str] | None = None,
 ) -> list[Measurement]:
     """Reads a Vidur table, an aiconfigurator table, nccl-tests output or a table of `Measurement`'s fields.
 
     `op`, `devices` and `devices_per_node` stand in where the file does not say. Where it does, they select
-    its rows. Rows of size 0 are left out, and whatever else is skipped or assumed gives a warning.
+    its rows. `columns` names a table's columns in order, if it has no header or one with other names.
+    Whatever is skipped or assumed gives a warning, but for the rows of size 0 that nccl-tests prints.
     """
-    stated = checked_statement(op, devices, devices_per_node)
-    return selected(read_all(path, stated, TextFormat(delimiter, encoding, decimal)), stated, path)
+    stated, form = (
+        checked_statement(op, devices, devices_per_node),
+        TextFormat(delimiter, encoding, decimal, header),
+    )
+    return selected(read_all(path, stated, form, columns), stated, path)
 
 
 def checked_statement(op: str | None, devices: int | None, devices_per_node: int | None) -> Stated:
@@ -65,29 +69,65 @@ def selected(measurements: list[Measurement], stated: Stated, path: object) -> l
     return kept
 
 
-def read_all(path: str | os.PathLike[str], stated: Stated, form: TextFormat) -> list[Measurement]:
-    """Every measurement in the file."""
-    name, notes = os.fspath(path), list[str]()
-    with open_content(path, form.encoding, notes) as content:
+def read_all(
+    path: str | os.PathLike[str],
+    stated: Stated,
+    form: TextFormat | None,
+    columns: str | Sequence[str] | None = None,
+) -> list[Measurement]:
+    """Every measurement in the file. `form` is None for a command that has no flags to describe it with."""
+
+    def settled(message: str) -> str:
+        if form is not None or not _FLAG.search(message):
+            return message
+        return f"{message} Give that to `jaxfront collective fit --out=profile.json`, and the profile here."
+
+    notes: list[str] = []
+    try:
+        measurements = _read(path, stated, form or TextFormat(), columns, notes)
+    except InputError as error:
+        raise InputError(settled(str(error))) from None
+    for note in dict.fromkeys(notes):
+        warnings.warn(f"{os.fspath(path)}: {settled(note)}", stacklevel=3)
+    return measurements
+
+
+def _read(
+    path: str | os.PathLike[str],
+    stated: Stated,
+    form: TextFormat,
+    columns: str | Sequence[str] | None,
+    notes: list[str],
+) -> list[Measurement]:
+    name = os.fspath(path)
+    with open_stream(path) as (stream, _), open_content(stream, form, notes) as content:
         if isinstance(content, Tabular):
-            measurements = read_collective_table(content, name, stated, ".")
-        elif is_nccl_tests(text := "".join(content)):
+            measurements = read_collective_table(_renamed(content, columns), name, stated, ".")
+        elif is_nccl_tests(text := whole_text(content)):
             measurements = read_nccl_tests(text, name, stated, notes)
         else:
             table = open_delimited(
                 [text],
                 delimiter=form.delimiter,
-                header=True,
+                header=True if form.header is None and columns is None else form.header,
                 known_names=KNOWN_NAMES,
-                numbers=False,
+                numbers=columns is not None,
                 notes=notes,
             )
-            measurements = read_collective_table(table, name, stated, form.decimal)
-        notes = list(dict.fromkeys(notes))
+            measurements = read_collective_table(_renamed(table, columns), name, stated, form.decimal)
         if not measurements:
-            raise InputError(
-                " ".join(["it times no collective above size 0; give a file that does.", *notes])
-            )
-    for note in notes:
-        warnings.warn(f"{name}: {note}", stacklevel=3)
+            cause = "it times no collective above size 0; give a file that does."
+            raise InputError(" ".join([cause, *dict.fromkeys(notes)]))
     return measurements
+
+
+def _renamed(table: Tabular, columns: str | Sequence[str] | None) -> Tabular:
+    if columns is None:
+        return table
+    names = columns.split(",") if isinstance(columns, str) else list(columns)
+    if len(names) != table.width:
+        raise InputError(
+            f"it has {table.width} columns, and columns= or --columns names {len(names)}; give a name for "
+            "each, or an empty one for a column that is not used."
+        )
+    return dataclasses.replace(table, names=names)

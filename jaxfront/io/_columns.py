@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 INDEX_NAME = re.compile(r"|index|rownames|unnamed\d+|indexlevel\d+")
 """The `name_key` of the row labels that pandas, R and spreadsheets add."""
+ROUNDED_ID = r"^-?[0-9]([.,][0-9]{1,9}[eE]\+1[1-9]|[.,][0-9]+[eE]\+1[6-9])$"
+"""As a spreadsheet shows a long integer, or as `numpy.savetxt` writes one that is too long for a float64."""
 _MOST_LISTED = 20
 _SHOWN_CHARACTERS = 40
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import itertools
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 _BLOCK_ROWS = 1 << 16
 # Text that has apostrophes before a formula gets one more too, or the rule could not be undone.
 _FORMULA = re.compile(r"'*(?!-[0-9]+(\.[0-9]+)?\Z)(\s*[-+=@]|[\t\r])")
+# Where the comma is the decimal mark, a spreadsheet splits a line at semicolons, unless they are in quotes.
+_INNER_FORMULA = re.compile(r"[;\t]\s*[-+=@]")
 
 
 def write_csv(
@@ -40,10 +43,28 @@ def write_csv(
             file.write(_encoded([column[start : start + _BLOCK_ROWS] for column in columns.values()]))
 
 
+def have_same_cells(a: Path, b: Path) -> bool:
+    """Whether two of our CSV files differ at most in which cells have quotes, as two releases' may."""
+    with a.open(newline="", encoding="latin-1") as one, b.open(newline="", encoding="latin-1") as other:
+        try:
+            return all(x == y for x, y in itertools.zip_longest(csv.reader(one), csv.reader(other)))
+        except csv.Error:
+            return False
+
+
 def _encoded(columns: Sequence[Any]) -> bytes:
     text = io.StringIO()
     # The default line end, CRLF, is what makes every Python version quote both CR and LF in a cell.
-    csv.writer(text).writerows(zip(*map(_cells, columns), strict=True))
+    plain, quoting = csv.writer(text), csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    cells = list(map(_cells, columns))
+    risky = {
+        number
+        for column in cells
+        for number, cell in enumerate(column)
+        if isinstance(cell, str) and _INNER_FORMULA.search(cell)
+    }
+    for number, row in enumerate(zip(*cells, strict=True)):
+        (quoting if number in risky else plain).writerow(row)
     return text.getvalue().encode()
 
 

@@ -3,11 +3,14 @@
 import codecs
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from jaxfront._errors import InputError
+from jaxfront._memory import require_memory
 
 CHUNK_NBYTES = 1 << 21
+# A whole text is held as its pieces, joined, split into lines, and parsed.
+_COPIES = 4
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -28,19 +31,23 @@ def split_lines(text: str) -> list[str]:
     return re.split(r"\r\n?|\n", text)
 
 
+def whole_text(chunks: Iterable[str]) -> str:
+    """For files that are meant to be small."""
+    kept, length = [], 0
+    for chunk in chunks:
+        kept.append(chunk)
+        length += len(chunk)
+        require_memory(_COPIES * length, "its text", "check the path, or split the file")
+    return "".join(kept)
+
+
 def text_chunks(
-    file: io.BufferedIOBase,
-    encoding: str | None,
-    notes: list[str],
-    *,
-    formats: str = "CSV or Parquet",
-    flag: str | None = "--encoding",
+    file: io.BufferedIOBase, encoding: str | None, notes: list[str], *, flag: str | None = "--encoding"
 ) -> Iterator[str]:
     """Yields the file's text in pieces, without a byte-order mark and without splitting a CRLF.
 
     With no `encoding` and no mark, the first chunk that is not ASCII decides: UTF-8 if it holds any
-    UTF-8 character, and otherwise Windows-1252, with a note. An error offers `formats` as a remedy,
-    and the `flag` that names an encoding, if the file has one.
+    UTF-8 character, and otherwise Windows-1252, with a note. `flag` names an encoding, if any does.
     """
     other = f"; {flag} sets another encoding." if flag else "."
     remedy = f"name its encoding with {flag}" if flag else "save it as UTF-8"
@@ -62,14 +69,13 @@ def text_chunks(
             if isinstance(error, UnicodeDecodeError):
                 line += count_lines(held + error.object[: error.start].decode(encoding or "ascii", "replace"))
             raise InputError(
-                f"line {line} is not {encoding} text; {remedy} or, if it is binary, save the data as "
-                f"{formats}."
+                f"line {line} is not {encoding} text; {remedy} or, if it is binary, save it as text."
             ) from None
         if "\0" in text:
             line += count_lines(text[: text.index("\0")])
             raise InputError(
                 f"line {line} holds a zero byte, so the file is binary, damaged or in another encoding; "
-                f"{remedy}, or save the data as {formats}."
+                f"{remedy}, or save it as text."
             )
         if not chunk:
             yield text

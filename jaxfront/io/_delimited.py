@@ -120,12 +120,15 @@ def _parse_with_grammar(text: str, line: int, layout: Layout, notes: list[str]) 
         len(list(itertools.dropwhile(lambda name: not name, reversed(layout.names or [])))) or layout.width
     )
     repeat = "Skipped repeats of the header, such as joined files have."
+    empty = "Skipped rows whose cells are all empty."
     rows, end = [], 0
     for record in layout.grammar.records(text):
         cells, end = record.cells, record.end
         if not _is_data(record, layout):
             if cells == layout.names and repeat not in notes:
                 notes.append(repeat)
+            elif cells != layout.names and len(cells) > 1 and empty not in notes:
+                notes.append(empty)
         elif len(cells) < least or not is_blank(cells[layout.width :]):
             raise InputError(
                 f"line {line + count_lines(text[: record.start])} "

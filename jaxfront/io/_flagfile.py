@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from jaxfront._errors import InputError
 from jaxfront.io._columns import shown
-from jaxfront.io._decoding import split_lines, text_chunks
+from jaxfront.io._decoding import split_lines, text_chunks, whole_text
+from jaxfront.io._signatures import refuse_other_formats
 from jaxfront.io._stream import open_stream
 
 STORED_NAME, STORED_TITLE = "flags.txt", "# jaxfront "
@@ -81,8 +82,9 @@ class _Reader(NamedTuple):
 
     def _read(self, path: str) -> list[Argument]:
         guesses: list[str] = []
-        with open_stream(path, flag="--flagfile") as (stream, _):
-            text = "".join(text_chunks(stream, None, guesses, formats="plain text", flag=None))
+        with open_stream(path) as (stream, _):
+            refuse_other_formats(stream.peek(), any_text=True)
+            text = whole_text(text_chunks(stream, None, guesses, flag=None))
         self.notes.extend(f"{path}: {guess}" for guess in guesses)
         is_stored = os.path.basename(path) == STORED_NAME and text.startswith(STORED_TITLE)
         arguments: list[Argument] = []
@@ -109,6 +111,8 @@ class _Reader(NamedTuple):
                 titles.append(here)
         if titles and not arguments:
             raise _no_flag(titles[0])
+        if not arguments:
+            self.notes.append(f"{path} holds no flags.")
         self.notes.extend(f"{title.place}: Skipped the title {shown(title.text)}." for title in titles)
         return arguments
 

@@ -12,7 +12,7 @@ from jaxfront.io._decoding import count_lines
 from jaxfront.io._number_layout import is_value, numbers_are_names, only_clean_delimiter, squeezed
 from jaxfront.io._records import Grammar, Record, is_blank
 
-_DELIMITERS = (",", "\t", ";", "::", "|")
+DELIMITERS = (",", "\t", ";", "::", "|")
 _DELIMITER_WORDS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _SAMPLE_ROWS = 200
 _TITLE_ROWS = 20
@@ -53,7 +53,7 @@ def infer_layout(
     does `numbers`, which says that most cells are numbers.
     """
     known, grammar = _keys(known_names), Grammar(delimiter)
-    rows = _sample(head, grammar)
+    rows = first_rows(head, grammar)
     if not rows:
         if head.strip(f' \t\r\n"{delimiter}'):
             raise InputError("its first row opens a quote that never closes, or never ends; correct it.")
@@ -82,7 +82,11 @@ def infer_layout(
         grammar = Grammar(delimiter, padded=True)
         notes.append(f"Ignored the spaces round unquoted cells, as line {_line(head, rows[top])} has them.")
     first = next(grammar.records(head[rows[top].start : rows[top].end]), rows[top]).cells
-    if header is False and not (numbers and _is_title_of_numbers(rows[:top], delimiter, len(first))):
+    if header is False and not (
+        _is_title_of_numbers(rows[:top], delimiter, len(first))
+        if numbers
+        else _is_title(rows[:top], rows[top:])
+    ):
         return Layout(grammar, None, len(first), 0)
     if top:
         notes.append(
@@ -107,7 +111,8 @@ def _checked(delimiter: str) -> str:
     return delimiter
 
 
-def _sample(head: str, grammar: Grammar) -> list[Record]:
+def first_rows(head: str, grammar: Grammar) -> list[Record]:
+    """Those that are not blank, and enough of them to judge by."""
     filled = (record for record in grammar.records(head) if not is_blank(record.cells))
     return list(itertools.islice(filled, _SAMPLE_ROWS))
 
@@ -116,7 +121,7 @@ def _line(head: str, record: Record) -> int:
     return 1 + count_lines(head[: record.start])
 
 
-def _usual_width(rows: Sequence[Record]) -> tuple[int, int]:
+def usual_width(rows: Sequence[Record]) -> tuple[int, int]:
     """Returns the commonest number of cells above one, and how many rows have it."""
     widths = collections.Counter(len(row.cells) for row in rows if len(row.cells) > 1)
     return widths.most_common(1)[0] if widths else (1, 0)
@@ -125,9 +130,9 @@ def _usual_width(rows: Sequence[Record]) -> tuple[int, int]:
 def _infer_delimiter(head: str, known: Collection[str]) -> str:
     """Prefers a delimiter that reveals known names, and then one that gives the most rows one width."""
     scores = {}
-    for delimiter in _DELIMITERS:
-        rows = _sample(head, Grammar(delimiter)) if delimiter in head else []
-        scores[delimiter] = (_named_row(rows, known) is not None, _usual_width(rows)[1])
+    for delimiter in DELIMITERS:
+        rows = first_rows(head, Grammar(delimiter)) if delimiter in head else []
+        scores[delimiter] = (_named_row(rows, known) is not None, usual_width(rows)[1])
     best, second = sorted(scores, key=scores.__getitem__, reverse=True)[:2]
     if scores[best] == scores[second] != (False, 0):
         raise InputError(f"both {best!r} and {second!r} could separate its cells; choose with --delimiter.")
@@ -137,10 +142,10 @@ def _infer_delimiter(head: str, known: Collection[str]) -> str:
 def _delimiter_of_numbers(head: str) -> str | None:
     """Numbers may hold commas and may have only spaces between them, so the rows' widths are not enough."""
     tables = {}
-    for delimiter in (*_DELIMITERS, " "):
+    for delimiter in (*DELIMITERS, " "):
         text = "".join(squeezed([head])) if delimiter == " " else head
-        rows = _sample(text, Grammar(delimiter)) if delimiter in text else []
-        width, count = _usual_width(rows)
+        rows = first_rows(text, Grammar(delimiter)) if delimiter in text else []
+        width, count = usual_width(rows)
         if count and 2 * count >= len(rows):
             tables[delimiter] = [row.cells for row in rows if len(row.cells) == width]
     return only_clean_delimiter(tables)
@@ -160,7 +165,7 @@ def _is_full(row: Record, width: int) -> bool:
 
 
 def _first_full_row(rows: Sequence[Record]) -> int:
-    width, _ = _usual_width(rows)
+    width, _ = usual_width(rows)
     return next((i for i, row in enumerate(rows[: _TITLE_ROWS + 1]) if _is_full(row, width)), 0)
 
 
@@ -173,6 +178,28 @@ def _is_title_of_numbers(rows: Sequence[Record], delimiter: str, width: int) -> 
     if all(row.cells[0].startswith("#") for row in rows):
         return True
     return (delimiter, width) != (",", 2) and not any(is_value(cell) for row in rows for cell in row.cells)
+
+
+def _is_title(rows: Sequence[Record], beneath: Sequence[Record]) -> bool:
+    """Whether `rows` start with words unlike any first cell `beneath`, and so are no damaged rows of data."""
+    firsts = [row.cells[0].strip() for row in beneath]
+    are_words, least = any(" " in cell for cell in firsts), min(map(_digits, firsts))
+
+    def is_unlike(cell: str) -> bool:
+        return any(map(str.isalpha, cell)) and (_digits(cell) < least or (" " in cell and not are_words))
+
+    return bool(rows) and all(
+        row.cells[0].startswith(("#", "sep=")) or is_unlike(row.cells[0].strip()) for row in rows
+    )
+
+
+def without_title(head: str, end: int, notes: list[str]) -> str:
+    """Blanks the lines before offset `end`, so that the rest keep their numbers."""
+    if head[:end].strip():
+        notes.append(
+            f"Skipped the title above line {1 + count_lines(head[:end])}: {shown(head[:end].strip())}."
+        )
+    return "\n" * count_lines(head[:end]) + head[end:]
 
 
 def _digits(cell: str) -> int:

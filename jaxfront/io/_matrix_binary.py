@@ -1,11 +1,11 @@
 """The headers of the binary formats, whose rows are read where they lie."""
 
+import contextlib
 import json
 import math
 import os
 import struct
-import tokenize
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
 import ml_dtypes
@@ -14,6 +14,9 @@ import numpy as np
 from jaxfront._errors import InputError
 from jaxfront.io._columns import listed
 from jaxfront.io._matrix_rows import ColumnMajor, DataFile, Reading, RowMajor, check_matrix
+from jaxfront.io._npy import NPY_MARK, read_npy_header
+from jaxfront.io._scratch import seekable
+from jaxfront.io._stream import codec_of, open_stream, suffix_of
 
 Opener = Callable[[BinaryIO, Reading, list[str]], RowMajor]
 
@@ -29,13 +32,23 @@ _TENSOR_DTYPES: dict[str, Any] = {
 _LONGEST_TENSOR_HEADER_NBYTES = 100_000_000  # The format's own limit.
 
 
-def suffix_of(name: str) -> str:
-    return os.path.splitext(name)[1].lower()
+@contextlib.contextmanager
+def open_binary(path: str) -> Iterator[tuple[BinaryIO, Opener | None]]:
+    """Gives a regular file and its reader, if it has one here. A compressed file that has is unpacked."""
+    with contextlib.ExitStack() as stack:
+        file: BinaryIO = stack.enter_context(open(path, "rb"))
+        start = os.pread(file.fileno(), 16, 0)
+        # A count of rows may look like the mark of a compression.
+        if codec_of(start) and not path.lower().endswith(tuple(OPENERS)):
+            with open_stream(path) as (stream, _):
+                if _opener(path, start := stream.peek()):
+                    file = stack.enter_context(seekable(stream, path))
+        yield file, _opener(path, start)
 
 
-def binary_opener(name: str, start: bytes) -> Opener | None:
-    """The reader of the file that begins with `start`. Only the name tells formats that have no signature."""
-    if start.startswith(np.lib.format.MAGIC_PREFIX):
+def _opener(name: str, start: bytes) -> Opener | None:
+    """Only the name tells formats that have no signature."""
+    if start.startswith(NPY_MARK):
         return _open_npy
     by_content = _open_safetensors if start[4:9] == b"\0\0\0\0{" else None
     return OPENERS.get(suffix_of(name), by_content)
@@ -75,7 +88,7 @@ def _open_npy(file: BinaryIO, reading: Reading, notes: list[str]) -> RowMajor:
 
 def load_npy(path: str, notes: list[str]) -> np.ndarray:
     """A whole array of any shape. Unlike `numpy.load`, it checks the header's claim first."""
-    with open(path, "rb") as file:
+    with open_binary(path) as (file, _):
         shape, by_column, dtype = _read_npy_header(file, notes)
         data = DataFile(file, path)
         count = math.prod(shape) if min(shape, default=0) >= 0 else -1
@@ -84,14 +97,7 @@ def load_npy(path: str, notes: list[str]) -> np.ndarray:
 
 
 def _read_npy_header(file: BinaryIO, notes: list[str]) -> tuple[tuple[int, ...], bool, np.dtype]:
-    try:
-        old = np.lib.format.read_magic(file) == (1, 0)
-        read_header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-        shape, by_column, dtype = read_header(file)
-    except (ValueError, TypeError, SyntaxError, tokenize.TokenError) as error:
-        raise InputError(
-            f"{file.name} is not a .npy file, or its header is cut or damaged; write it with numpy.save."
-        ) from error
+    shape, by_column, dtype = read_npy_header(file, file.name)
     if dtype == np.dtype("V2"):
         dtype = np.dtype(ml_dtypes.bfloat16)
         notes.append("Read the two-byte values of no type as bfloat16, which numpy.save stores that way.")

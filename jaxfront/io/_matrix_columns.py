@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxfront._errors import InputError
-from jaxfront.io._columns import INDEX_NAME, Tabular, name_key
+from jaxfront.io._columns import INDEX_NAME, Tabular, name_key, shown
 from jaxfront.io._matrix_rows import Reading
 
 if TYPE_CHECKING:
@@ -20,6 +20,9 @@ _SAMPLE_ROWS = 200
 _KEY_NAME = re.compile(r"(?i:(.*[\W_])?(id|idx|uid|key|label|class|target|cluster))|.*[a-z]I[dD]")
 # What was meant as a number, if perhaps none: `$1,200`, `(5)`, `12%`, `NA`. To drop it would hide a fault.
 _MEANT_AS_NUMBER = r"(?i)^[^\pL\pN]*(\d[\d.,'’\pZ]*(e[-+]?\d+)?|nan?|n/a|null|none|inf(inity)?)?[^\pL\pN]*$"  # noqa: RUF001
+# No measurement is written like `007`, and a float64 cannot hold every integer of 16 digits or more.
+_LIKE_AN_ID = r"^\s*(0[0-9]+|-?[1-9][0-9]{16,19}|9[0-9]{15})\s*$"
+_WHOLE = r"^\s*-?[0-9]+\s*$"
 _LIST = r"^\s*\[\s*([-+.\d]|nan|inf)[^\]]*\]\s*$"
 
 
@@ -95,6 +98,7 @@ def by_content(table: Tabular, top: dict[int, pa.Array]) -> list[int]:
                 f"{table.label(chosen[0])} counts the rows, so it could be an index or a dimension; give the "
                 f"dimensions with --select, such as '{chosen[1] + 1}:' for all from column {chosen[1] + 1}."
             )
+        _check_for_ids(table, {index: top[index] for index in chosen})
     if others := sorted(set(range(table.width)) - set(chosen)):
         did, these = ("Took only", chosen) if len(chosen) < len(others) else ("Left out", others)
         table.notes.append(f"{did} these columns: {table.listing(these)}; --select chooses others.")
@@ -135,6 +139,34 @@ def _is_dimension(table: Tabular, index: int, column: pa.Array) -> bool:
     if not name and not pc.max(pc.utf8_length(pc.utf8_trim_whitespace(column))).as_py():
         return False  # What a delimiter at the end of each row leaves.
     return 2 * pc.sum(pc.match_substring_regex(column, _MEANT_AS_NUMBER)).as_py() >= len(column)
+
+
+def _check_for_ids(table: Tabular, top: dict[int, pa.Array]) -> None:
+    """Looks for a column of ids that no name gives away. As a dimension, it would decide every distance."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if len(top) < 2:
+        return
+    cells = {
+        index: column.cast(pa.string())
+        for index, column in top.items()
+        if is_text(column.type) or pa.types.is_integer(column.type)
+    }
+    whole = [i for i in cells if pc.all(pc.match_substring_regex(cells[i], _WHOLE)).as_py()]
+    ids = {i: cells[i].filter(pc.match_substring_regex(cells[i], _LIKE_AN_ID)) for i in whole}
+    suspects = [index for index in whole if len(ids[index])]
+    if 0 < 2 * len(suspects) <= len(top):  # If most are so, it is how the numbers are written.
+        raise InputError(
+            f"{table.label(suspects[0])} holds {shown(ids[suspects[0]][0].as_py())}, so it could be ids or a "
+            "dimension; give the dimensions with --select, such as '2:' for all from column 2."
+        )
+    first = next(iter(top))
+    if whole == [first] and len(cells[first].unique()) == len(cells[first]) > 2:
+        table.notes.append(
+            f"Read {table.label(first)} as a dimension; if its distinct whole numbers are ids, "
+            "leave it out with --select."
+        )
 
 
 def _counts_rows(column: pa.Array) -> bool:

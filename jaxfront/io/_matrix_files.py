@@ -10,13 +10,14 @@ from collections.abc import Callable, Iterator
 from jaxfront._errors import InputError
 from jaxfront.io._checkpoint import MANIFEST
 from jaxfront.io._columns import listed
-from jaxfront.io._matrix_binary import OPENERS, binary_opener, suffix_of
+from jaxfront.io._matrix_binary import OPENERS, open_binary
 from jaxfront.io._matrix_rows import Reading, Stacked, StoredMatrix
 from jaxfront.io._matrix_table import open_table
 from jaxfront.io._matrix_tabular import decoded_tables
+from jaxfront.io._stream import suffix_of
 
 _TABULAR_SUFFIXES = (".parquet", ".pq", ".csv", ".tsv")
-_OTHER_FORMATS = (
+_OTHER_ARRAYS = (
     (rb"(?s)PK\x03\x04.{26}[^\0]*\.npy", "a .npz archive; unzip it, and give one of its .npy files"),
     (rb"(?s)PK\x03\x04.{26}[^\0]*data\.pkl|\x80[\x02-\x05]", "a pickle; save it as .npy or safetensors"),
     (rb"\x89HDF", "HDF5; save it as .npy or, from Python, give an h5py dataset as the data"),
@@ -61,27 +62,22 @@ def _open_shards(
     for path in paths:
         if not stat.S_ISREG(os.stat(path).st_mode):
             continue  # Looking into a pipe would use up its start.
-        file = stack.enter_context(open(path, "rb"))  # noqa: SIM115
-        start = os.pread(file.fileno(), 512, 0)
-        if opener := binary_opener(path, start):
+        file, opener = stack.enter_context(open_binary(path))
+        if opener:
             shards[path] = opener(file, reading, notes)
         else:
-            _refuse_other_formats(path, start)
-        if len(paths) > 1:
-            file.close()
+            _refuse_other_arrays(path, file.read(512))
+        if len(paths) > 1 and os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
+            file.close()  # Unlike an unpacked copy, it can be opened again.
     if tabular := [path for path in paths if path not in shards]:
         shards |= stack.enter_context(decoded_tables(tabular, reading, notes, advance))
     return {path: shards[path] for path in paths if path in shards}
 
 
-def _refuse_other_formats(name: str, start: bytes) -> None:
-    for signature, problem in _OTHER_FORMATS:
+def _refuse_other_arrays(name: str, start: bytes) -> None:
+    for signature, problem in _OTHER_ARRAYS:
         if re.match(signature, start):
             raise InputError(f"{name} is {problem}.")
-    if name.lower().endswith(".gz") and suffix_of(name[:-3]) in OPENERS:
-        raise InputError(
-            f"{name} is compressed, and its rows are read in place; unpack it with gunzip first."
-        )
 
 
 def _shard_paths(name: str, notes: list[str]) -> list[str]:
@@ -99,8 +95,10 @@ def _shard_paths(name: str, notes: list[str]) -> list[str]:
 def _files_of_folder(folder: str, notes: list[str]) -> list[str]:
     # Spark and its kin keep their own records under names that start like this.
     names = sorted(name for name in os.listdir(folder) if not name.startswith((".", "_")))
-    kinds = {name: suffix_of(name.lower().removesuffix(".gz")) for name in names}
+    kinds = {name: suffix_of(name) for name in names}
     shards = [name for name in names if kinds[name] in (*OPENERS, *_TABULAR_SUFFIXES)]
+    # Beside shards that are plain or gzipped, others are most likely copies of them.
+    shards = [name for name in shards if name.lower().endswith((kinds[name], ".gz"))] or shards
     suffixes = sorted({kinds[name] for name in shards})
     if not shards:
         raise InputError(

@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from jaxfront._errors import InputError
+from jaxfront._memory import require_memory
 
 PIECE_NBYTES = 1 << 20
 """Rows that need converting pass through a buffer of this size, which stays in the CPU's cache."""
@@ -41,6 +42,13 @@ class Reading:
         for name, value in vars(self).items():
             if value is not None and name not in used:
                 raise InputError(f"{what}, so --{name} means nothing; leave it out.")
+
+
+class SharedReading(Reading):
+    """Options that are given for several files at once, of which only some need be text."""
+
+    def refuse_all_but(self, *used: str, what: str) -> None:
+        super().refuse_all_but(*used, "delimiter", "encoding", "header", "decimal", what=what)
 
 
 def real_dtype(name: str, dtype: Any) -> np.dtype:
@@ -109,7 +117,11 @@ class StoredMatrix(abc.ABC):
         if not isinstance(rows, slice) or rows.step not in (None, 1):
             raise InputError(f"A stored matrix cannot be indexed with {rows!r}; give [start:stop].")
         start, stop, _ = rows.indices(self.shape[0])
-        out = np.empty((max(stop - start, 0), self.shape[1]), self.dtype)
+        count, columns = max(stop - start, 0), self.shape[1]
+        require_memory(
+            count * columns * self.dtype.itemsize, f"{count * columns:,} values", "give fewer rows"
+        )
+        out = np.empty((count, columns), self.dtype)
         self.read_into(start, out)
         return out
 

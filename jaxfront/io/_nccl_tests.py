@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from jaxfront._errors import InputError
 from jaxfront.io._columns import shown
+from jaxfront.io._decoding import split_lines
 from jaxfront.io._measurement import Group, Measurement, Stated, item_nbytes, known_op
 
 _HEADER = re.compile(r"\b(?:size\s+count|bytes\s+n)\s+type\s.*time\s.*algbw\s+busbw.*", re.IGNORECASE)
@@ -111,7 +112,7 @@ def read_nccl_tests(text: str, name: str, stated: Stated, notes: list[str]) -> l
 def _runs(text: str, notes: list[str]) -> list[_Run]:
     runs: list[_Run] = []
     coming, unfinished, lost = _Run(), None, []
-    for number, whole in enumerate(re.split(r"\r\n?|\n", _COLOR.sub("", text)), 1):
+    for number, whole in enumerate(split_lines(_COLOR.sub("", text)), 1):
         line = _LOG.sub(r"\1", whole) if "NCCL" in whole else whole
         if header := _HEADER.search(line):
             coming.line, coming.columns = number, header[0].lower().replace("cputime", "time").split()

@@ -18,15 +18,16 @@ _BLOCK_VALUES = 1 << 21
 
 
 def open_parquet(file: BinaryIO, notes: list[str]) -> Tabular:
-    """Returns the table in `file`. Its columns keep their types."""
+    """Returns the table in `file`, which is seekable. Its columns keep their types."""
     import pyarrow.parquet as pq
 
-    if not file.seekable():
-        raise InputError("Parquet cannot be read from a pipe; save it as a file first.")
     with _refusing_damage():
         # A buffer, so that a row group of any size is read piece by piece. Each column gets its own.
         parquet = pq.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True)
         names, types = parquet.schema_arrow.names, parquet.schema_arrow.types
+        _check_rows(
+            parquet, sum(parquet.metadata.row_group(i).num_rows for i in range(parquet.num_row_groups))
+        )
     blocks = functools.partial(_blocks, parquet, names)
     return Tabular(names, len(names), blocks, notes, types=types, index_names=_pandas_index(parquet))
 
@@ -54,6 +55,10 @@ def _blocks(parquet: pq.ParquetFile, names: list[str], indices: Sequence[int]) -
             ]
             yield Block([batch.column(i) for i in found], functools.partial(_locate, rows))
             rows += batch.num_rows
+    _check_rows(parquet, rows)
+
+
+def _check_rows(parquet: pq.ParquetFile, rows: int) -> None:
     if rows != parquet.metadata.num_rows:
         raise InputError(
             f"it claims {parquet.metadata.num_rows:,} rows and holds {rows:,}; copy or write it again."

@@ -1,4 +1,4 @@
-"""Reads prompts, one to a line: as they are, or as JSON objects."""
+"""Reads prompts: one to a line as they are, one to a line as JSON objects, or a column of a table."""
 
 import collections
 import hashlib
@@ -8,11 +8,14 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from jaxfront._errors import InputError, whole_number
-from jaxfront.io._decoding import text_chunks
-from jaxfront.io._stream import open_stream
+from jaxfront.io._columns import Tabular
+from jaxfront.io._decoding import split_lines, whole_text
+from jaxfront.io._prompt_table import PromptFormat, as_table, table_requests
+from jaxfront.io._stream import open_stream, suffix_of
+from jaxfront.io._tabular import TextFormat, open_content
 
-_LINE_END = re.compile(r"\r\n|\r|\n")
 _JSON_NAME = re.compile(r"\.(jsonl?|ndjson)(\.\w+)?\Z", re.IGNORECASE)
+_TABLE_SUFFIXES = (".csv", ".tsv")
 _FIELDS = {"prompt", "messages", "id", "seed"}
 # Many templates drop a message of any other role without a word.
 _ROLES = ("system", "user", "assistant", "tool")
@@ -22,44 +25,71 @@ class Prompt(NamedTuple):
     """`content` is text, or a conversation's messages. `seed` is None unless the file gives one."""
 
     id: str | int
-    line: int
+    place: str
     content: str | list[dict[str, Any]]
     seed: int | None
 
 
-def read_prompts(path: str, *, encoding: str | None, jsonl: bool | None, notes: list[str]) -> list[Prompt]:
-    """Blank lines are skipped. With `jsonl` None, the file's name or any line that is a request decides."""
-    with open_stream(path, flag="--prompts") as (stream, _):
-        text = "".join(text_chunks(stream, encoding, notes, formats="plain text"))
-        lines = {number: line for number, line in enumerate(_LINE_END.split(text), 1) if line.strip()}
-        if not lines:
-            raise InputError("there are no prompts in it; write one on each line.")
-        if blank := max(lines) - len(lines):
-            notes.append(f"Skipped {blank:,} blank line{'s' * (blank > 1)} among the prompts.")
-        if jsonl is None:
-            jsonl = bool(_JSON_NAME.search(path)) or any(map(_is_request, lines.values()))
-        if not jsonl:
-            return named_prompts((number, {"prompt": line}) for number, line in lines.items())
-        requests = {number: _parse(number, line) for number, line in lines.items()}
-        if unread := sorted({name for request in requests.values() for name in request} - _FIELDS):
-            notes.append(f"These fields of the prompts are not used: {', '.join(map(repr, unread)):.200}.")
-        return named_prompts(requests.items())
+def read_prompts(path: str, form: PromptFormat, notes: list[str]) -> tuple[list[Prompt], bool]:
+    """Returns the prompts, and whether the file is a table. Blank lines are skipped."""
+    text_format = TextFormat(form.delimiter, form.encoding, header=form.header)
+    if form.table_flags() and (form.jsonl or form.table is False):
+        other = "--jsonl" if form.jsonl else "--notable"
+        raise InputError(
+            f"{form.table_flags()[0]} is for a table, and {other} says there is none. Leave out one."
+        )
+    with open_stream(path) as (stream, _), open_content(stream, text_format, notes, any_text=True) as content:
+        found = content if isinstance(content, Tabular) else _in_text(whole_text(content), path, form, notes)
+        try:
+            prompts = named_prompts(table_requests(found, form) if isinstance(found, Tabular) else found)
+        except InputError as error:
+            is_guess = isinstance(found, Tabular) and found.delimiter and not form.table_flags()
+            raise InputError(f"{error}{' If it is no table, give --notable.' if is_guess else ''}") from None
+        if not prompts:
+            raise InputError("it has column names and no prompts; write one in each row.")
+    notes[:] = dict.fromkeys(notes)
+    return prompts, isinstance(found, Tabular)
 
 
-def named_prompts(requests: Iterable[tuple[int, dict[str, Any]]]) -> list[Prompt]:
-    """Takes lines' numbers and fields. A default id follows from the content, so no order changes it."""
+def _in_text(
+    text: str, path: str, form: PromptFormat, notes: list[str]
+) -> Tabular | list[tuple[str, dict[str, Any]]]:
+    """Unless `form` says, the file's name or any line that is a request shows JSON Lines."""
+    every_line = split_lines(text)
+    lines = {number: line for number, line in enumerate(every_line, 1) if line.strip()}
+    if not lines:
+        raise InputError("there are no prompts in it; write one on each line.")
+    jsonl = form.jsonl
+    if jsonl is None and not form.table_flags():
+        jsonl = bool(_JSON_NAME.search(path)) or any(map(_is_request, lines.values()))
+    if not jsonl and form.table is not False:
+        has_table_name = suffix_of(path) in _TABLE_SUFFIXES
+        if table := as_table("\n".join([*every_line, ""]), form, has_table_name, notes):
+            return table
+    if blank := max(lines) - len(lines):
+        notes.append(f"Skipped {blank:,} blank line{'s' * (blank > 1)} among the prompts.")
+    requests = [(f"line {n}", _parse(n, line) if jsonl else {"prompt": line}) for n, line in lines.items()]
+    if unread := sorted({name for _, fields in requests for name in fields} - _FIELDS):
+        notes.append(f"These fields of the prompts are not used: {', '.join(map(repr, unread)):.200}.")
+    return requests
+
+
+def named_prompts(requests: Iterable[tuple[str, dict[str, Any]]]) -> list[Prompt]:
+    """Takes places and their fields. A default id follows from the content, so no order changes it."""
     repeats: collections.Counter[str] = collections.Counter()
     prompts: dict[str | int, Prompt] = {}
-    for line, fields in requests:
+    for place, fields in requests:
         content, seed, id = fields.get("messages") or fields["prompt"], fields.get("seed"), fields.get("id")
+        if seed is not None:
+            whole_number(f'{place}: "seed"', seed, minimum=0)
         if id is None:
             named = content if seed is None else [content, seed]
             id = hashlib.sha256(json.dumps(named, sort_keys=True).encode()).hexdigest()[:12]
             repeats[id] += 1
             id = f"{id}-{repeats[id]}" if repeats[id] > 1 else id
         if id in prompts:
-            raise InputError(f"lines {prompts[id].line} and {line} both have the id {id!r}; change one.")
-        prompts[id] = Prompt(id, line, content, seed)
+            raise InputError(f"{prompts[id].place} and {place} both have the id {id!r}; change one.")
+        prompts[id] = Prompt(id, place, content, seed)
     return list(prompts.values())
 
 
@@ -100,6 +130,4 @@ def _parse(number: int, line: str) -> dict[str, Any]:
             raise InputError(f'line {number}: "role" is {message["role"]!r:.60}; give {" or ".join(_ROLES)}.')
     if type(fields.get("id")) not in (str, int, type(None)):
         raise InputError(f'line {number}: "id" is {fields["id"]!r:.60}; give text or an integer.')
-    if fields.get("seed") is not None:
-        whole_number(f'line {number}: "seed"', fields["seed"], minimum=0)
     return fields

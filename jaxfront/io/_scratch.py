@@ -1,6 +1,7 @@
 """Room on disk for rows that cannot be read where they lie."""
 
 import contextlib
+import io
 import os
 import tempfile
 from collections.abc import Iterator
@@ -8,7 +9,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from jaxfront.io._matrix_rows import DataFile
+from jaxfront._errors import InputError
+from jaxfront.io._matrix_rows import PIECE_NBYTES, DataFile
 
 _FOLDER_ON_DISK = "/var/tmp"  # /tmp is often held in memory.
 
@@ -39,7 +41,29 @@ class Scratch:
 @contextlib.contextmanager
 def open_scratch(source: str) -> Iterator[Scratch]:
     """`source` is what will be copied, for messages."""
-    on_disk = "TMPDIR" not in os.environ and os.access(_FOLDER_ON_DISK, os.W_OK)
-    folder = _FOLDER_ON_DISK if on_disk else tempfile.gettempdir()
-    with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+    with tempfile.TemporaryFile(dir=(folder := _folder()), buffering=0) as file:
         yield Scratch(file, folder, source)
+
+
+@contextlib.contextmanager
+def seekable(stream: io.BufferedReader, name: str = "it") -> Iterator[BinaryIO]:
+    """Gives `stream` or, if it comes from a pipe or a decompressor, a temporary copy called `name`."""
+    if stream.seekable():
+        yield stream
+        return
+    with tempfile.TemporaryFile(dir=(folder := _folder()), buffering=0) as file:
+        copy = Scratch(file, folder, name)
+        end = 0
+        while piece := stream.read(PIECE_NBYTES):
+            try:
+                copy.write(end, np.frombuffer(piece, np.uint8))
+            except OSError as error:  # Or the stream would take it for its own.
+                raise InputError(str(error)) from None
+            end += len(piece)
+        file.name = name
+        yield io.BufferedReader(file)
+
+
+def _folder() -> str:
+    on_disk = "TMPDIR" not in os.environ and os.access(_FOLDER_ON_DISK, os.W_OK)
+    return _FOLDER_ON_DISK if on_disk else tempfile.gettempdir()

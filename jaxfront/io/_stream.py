@@ -1,4 +1,4 @@
-"""Opens a trace's bytes, whatever has compressed them."""
+"""The one place that opens a user's file and undoes its compression."""
 
 import bz2
 import contextlib
@@ -7,6 +7,7 @@ import io
 import lzma
 import os
 import re
+import stat
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -14,6 +15,7 @@ from typing import Any
 from jaxfront._errors import InputError
 
 HEAD_NBYTES = 1 << 16
+_SUFFIX = re.compile(r"\.(gz|xz|bz2|zstd?)\Z")
 
 
 def _open_zstd(file: Any) -> Any:
@@ -23,12 +25,22 @@ def _open_zstd(file: Any) -> Any:
 
 
 # The second of zstd's marks is that of a skippable frame, which pzstd writes first.
-_CODECS: tuple[tuple[bytes, str, Callable[[Any], Any]], ...] = (
-    (rb"\x1f\x8b\x08", "gzip", gzip.open),
-    (rb"\xfd7zXZ\x00", "xz", lzma.open),
-    (rb"BZh[1-9](1AY&SY|\x17rE8P)", "bzip2", bz2.open),
-    (rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", "zstd", _open_zstd),
-)
+_CODECS: dict[str, tuple[bytes, Callable[[Any], Any]]] = {
+    "gzip": (rb"\x1f\x8b\x08", gzip.open),
+    "xz": (rb"\xfd7zXZ\x00", lzma.open),
+    "bzip2": (rb"BZh[1-9](1AY&SY|\x17rE8P)", bz2.open),
+    "zstd": (rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", _open_zstd),
+}
+
+
+def codec_of(head: bytes) -> str | None:
+    """The compression of a file that starts with `head`."""
+    return next((name for name, (mark, _) in _CODECS.items() if re.match(mark, head)), None)
+
+
+def suffix_of(name: str) -> str:
+    """The name's ending in lower case, or the one before that of a compression: `.csv` for `a.CSV.gz`."""
+    return os.path.splitext(_SUFFIX.sub("", name.lower()))[1]
 
 
 class _Filling(io.RawIOBase):
@@ -49,30 +61,33 @@ class _Filling(io.RawIOBase):
 
 
 @contextlib.contextmanager
-def open_stream(
-    path: str | os.PathLike[str], *, flag: str = "--trace"
-) -> Iterator[tuple[io.BufferedReader, str | None]]:
+def open_stream(path: str | os.PathLike[str]) -> Iterator[tuple[io.BufferedReader, str | None]]:
     """Gives the decompressed bytes, whose first `peek` is `HEAD_NBYTES` long, and the compression's name.
 
-    An `InputError` raised while the file is open, by the caller too, gets the path put before it.
+    They are seekable if they are those of a plain file. An `InputError` raised while the file is open, by the
+    caller too, gets the path put before it.
     """
     name, codec = os.fspath(path), None
-    name = name if name.isprintable() else repr(name)
+    name = name if name and name.isprintable() else repr(name)
     try:
-        with open(path, "rb") as file:
-            stream: io.BufferedReader = io.BufferedReader(_Filling(file), HEAD_NBYTES)
-            head = stream.peek()
-            for mark, candidate, opener in _CODECS:
-                if re.match(mark, head):
-                    codec = candidate
-                    stream = io.BufferedReader(_Filling(opener(stream)), HEAD_NBYTES)
-            if codec and any(re.match(mark, stream.peek()) for mark, _, _ in _CODECS):
-                raise InputError(f"this is compressed twice; unpack it with {codec} first.")
+        with open(path, "rb", buffering=0) as file:
+            is_plain = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+            stream: io.BufferedReader = io.BufferedReader(file if is_plain else _Filling(file), HEAD_NBYTES)
+            if codec := codec_of(stream.peek()):
+                stream = io.BufferedReader(_Filling(_CODECS[codec][1](stream)), HEAD_NBYTES)
+                if codec_of(stream.peek()):
+                    raise InputError(f"this is compressed twice; unpack it with {codec} first.")
             yield stream, codec
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
+    except FileNotFoundError:
+        raise InputError(f"{name}: there is no such file; check the path.") from None
+    except IsADirectoryError:
+        raise InputError(f"{name}: this is a folder; give one file.") from None
     except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
         if codec and not getattr(error, "errno", None):
             raise InputError(f"{name}: this {codec} file is cut short or damaged; copy it again.") from None
         reason = getattr(error, "strerror", None) or error
-        raise InputError(f"{name}: the file cannot be read ({reason}); check the path of {flag}.") from None
+        raise InputError(
+            f"{name}: the file cannot be read ({reason}); check its path and permissions."
+        ) from None

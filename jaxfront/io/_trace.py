@@ -10,11 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxfront._errors import InputError
-from jaxfront.io._decoding import text_chunks
-from jaxfront.io._parquet import open_parquet
+from jaxfront._memory import memory_nbytes
+from jaxfront.io._columns import Tabular
+from jaxfront.io._npy import NPY_MARK
+from jaxfront.io._signatures import is_parquet, refuse_other_formats
 from jaxfront.io._stream import open_stream
-from jaxfront.io._tabular import _OTHER_FORMATS, _PARQUET
-from jaxfront.io._trace_binary import NPY_MARK, read_npy, read_raw
+from jaxfront.io._tabular import TextFormat, open_content
+from jaxfront.io._trace_binary import read_npy, read_raw
 from jaxfront.io._trace_table import open_text, read_column
 
 # What reading and replaying a request take at their peak, apart from the caches.
@@ -63,10 +65,6 @@ class Trace:
         return cls(encoded.indices.to_numpy(), encoded.dictionary.to_numpy())
 
 
-def memory_nbytes() -> int:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-
-
 def read_trace(
     path: str | os.PathLike[str], form: TraceFormat | None = None, max_requests: int | None = None
 ) -> Trace:
@@ -79,7 +77,7 @@ def read_trace(
     most = min(max_requests or limit + 1, limit + 1)
     notes: list[str] = []
     with open_stream(path) as (stream, codec):
-        trace, kind = _read(path, stream, codec, form or TraceFormat(), most, notes)
+        trace, kind = _read(stream, form or TraceFormat(), most, notes)
         if not len(trace.requests):
             raise InputError("it holds no ids; give a file that has some.")
         if len(trace.requests) > limit:
@@ -91,14 +89,7 @@ def read_trace(
     return Trace(trace.requests, trace.ids, source, tuple(notes))
 
 
-def _read(
-    path: str | os.PathLike[str],
-    stream: io.BufferedReader,
-    codec: str | None,
-    form: TraceFormat,
-    most: int,
-    notes: list[str],
-) -> tuple[Trace, str]:
+def _read(stream: io.BufferedReader, form: TraceFormat, most: int, notes: list[str]) -> tuple[Trace, str]:
     """Returns the first `most` requests, and the format's name."""
     head, for_text, for_raw = stream.peek(), form.given(*_TEXT_OPTIONS), form.given(*_RAW_OPTIONS)
     if for_text and for_raw:
@@ -109,26 +100,20 @@ def _read(
         _ignore(for_text + for_raw, ".npy", notes)
         ids, kind = read_npy(stream, most, notes)
         return Trace.of(ids), kind
-    if _PARQUET.match(head) and not codec:
-        _ignore(form.given(*_TEXT_OPTIONS[1:]) + for_raw, "Parquet", notes)
-        if not os.path.isfile(path):
-            raise InputError("Parquet cannot be read from a pipe; save it as a file first.")
-        with open(path, "rb") as file:
-            requests, ids, label = read_column(open_parquet(file, notes), form.id_column, most)
-        return Trace(requests, ids), f"Parquet, {label}"
-    for signature, problem in _OTHER_FORMATS if form.dtype is None else ():
-        if re.match(signature, head):
-            raise InputError(f"this is {problem}.")
-    if for_raw or not (for_text or _is_text(head)):
+    if is_parquet(head):
+        _ignore(for_raw, "Parquet", notes)
+    elif for_raw or not (for_text or _is_text(head)):
+        if form.dtype is None:
+            refuse_other_formats(head)
         if head and _is_text(head):
             notes.append(f"The file looks like text, and was read as raw integers because of {for_raw[0]}.")
         ids, kind = read_raw(stream, form.dtype, form.byte_order, most, notes)
         return Trace.of(ids), kind
-    table = open_text(
-        text_chunks(stream, form.encoding, notes), form.id_column, form.delimiter, form.header, notes
-    )
-    requests, ids, label = read_column(table, form.id_column, most)
-    return Trace(requests, ids), f"text, {label}"
+    with open_content(stream, TextFormat(form.delimiter, form.encoding, header=form.header), notes) as table:
+        if not isinstance(table, Tabular):
+            table = open_text(table, form.id_column, form.delimiter, form.header, notes)
+        requests, ids, label = read_column(table, form.id_column, most)
+    return Trace(requests, ids), f"{'text' if table.delimiter else 'Parquet'}, {label}"
 
 
 def _ignore(flags: list[str], kind: str, notes: list[str]) -> None:

@@ -2,14 +2,14 @@
 
 import io
 import math
-import tokenize
+import os
 
 import numpy as np
 
 from jaxfront._errors import InputError
+from jaxfront.io._npy import read_npy_header
 from jaxfront.io._trace_raw import SAMPLE_NBYTES, raw_dtype
 
-NPY_MARK = b"\x93NUMPY"
 _CHUNK_NBYTES = 1 << 24
 
 
@@ -36,14 +36,16 @@ def read_raw(
     return data.view(kind)[:most], f"raw {kind.name}, {'big' if kind.str[0] == '>' else 'little'}-endian"
 
 
+def _check_length(nbytes: int, wanted: int, count: int, kind: np.dtype) -> None:
+    if nbytes < wanted:
+        raise InputError(
+            f"its header claims {count:,} ids and it holds {nbytes // kind.itemsize:,}; save it again."
+        )
+
+
 def read_npy(stream: io.BufferedReader, most: int, notes: list[str]) -> tuple[np.ndarray, str]:
     """Returns the first `most` ids, row by row, and the format's name."""
-    try:
-        is_old = np.lib.format.read_magic(stream) == (1, 0)
-        read_header = np.lib.format.read_array_header_1_0 if is_old else np.lib.format.read_array_header_2_0
-        shape, is_fortran, kind = read_header(stream)
-    except (ValueError, TypeError, SyntaxError, tokenize.TokenError):
-        raise InputError("this .npy file's header is cut short or damaged; save it again.") from None
+    shape, is_fortran, kind = read_npy_header(stream, "this")
     if kind.kind not in "iu" or min(shape, default=0) < 0:
         raise InputError(
             f"this .npy file holds {kind}{list(shape)}, and ids are integers; save them as int64, without "
@@ -57,11 +59,10 @@ def read_npy(stream: io.BufferedReader, most: int, notes: list[str]) -> tuple[np
             "save it with np.ascontiguousarray."
         )
     wanted = min(count, most) * kind.itemsize
+    if stream.seekable():
+        _check_length(os.fstat(stream.fileno()).st_size - stream.tell(), wanted, count, kind)
     data = _read_up_to(stream, wanted)
-    if len(data) < wanted:
-        raise InputError(
-            f"its header claims {count:,} ids and it holds {len(data) // kind.itemsize:,}; save it again."
-        )
+    _check_length(len(data), wanted, count, kind)
     if count <= most and stream.read(1):
         raise InputError(
             "it holds more than its header claims, as after several np.save calls; save one joined array."

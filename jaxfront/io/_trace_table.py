@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxfront._errors import InputError
-from jaxfront.io._columns import INDEX_NAME, Tabular, name_key, shown
+from jaxfront.io._columns import INDEX_NAME, ROUNDED_ID, Tabular, name_key, shown
 from jaxfront.io._delimited import open_delimited
+from jaxfront.io._layout import without_title
 from jaxfront.io._vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -24,9 +25,8 @@ _USUAL_NAMES = {"id", "ids", "key", "keys"} | {
 }
 _INTEGER = r"^(0|-?[1-9][0-9]{0,19})$"
 _SEVERAL_NUMBERS = r"^\s*[-+]?[0-9][^\s]*(\s+[-+]?[0-9][^\s]*)+\s*$"
-# As a spreadsheet shows a long integer, or as np.savetxt writes one that is too long for a float64.
-_ROUNDED = r"^-?[0-9]([.,][0-9]{1,9}[eE]\+1[1-9]|[.,][0-9]+[eE]\+1[6-9])$"
 _LONE_INTEGER = re.compile(r'\s*("?)-?[0-9]+\1\s*')
+_DELIMITER = re.compile(r"[,;\t|]|::")
 _TITLE_LINES, _SAMPLE_LINES = 20, 200
 
 
@@ -35,39 +35,43 @@ def open_text(
 ) -> Tabular:
     """Returns the table in the text that `chunks` make up. `asked` is the column of ids, if it was named."""
     head = next(chunks)
+    known = _USUAL_NAMES | ({name_key(asked)} if asked and not asked.strip().isdigit() else set())
     if header is not False:
-        head, header = _without_title(head, header, notes)
+        head, header = _above_one_column(head, header, known, notes)
     return open_delimited(
         itertools.chain([head], chunks),
         delimiter=delimiter,
         header=header,
-        known_names=_USUAL_NAMES | ({asked} if asked and not asked.strip().isdigit() else set()),
+        known_names=known,
         numbers=False,
         notes=notes,
     )
 
 
-def _without_title(head: str, header: bool | None, notes: list[str]) -> tuple[str, bool | None]:
-    """Blanks the lines of words above a single column of integers, all but its name.
+def _above_one_column(
+    head: str, header: bool | None, known: set[str], notes: list[str]
+) -> tuple[str, bool | None]:
+    """Blanks the title above a single column, and says whether a name is left above it.
 
     Elsewhere a title is told by its width, which here is that of the rows.
     """
     lines = list(itertools.islice(io.StringIO(head, newline=""), _SAMPLE_LINES))
     filled = [i for i, line in enumerate(lines) if line.strip()]
+    # Above integers any words stand out. Among other ids, only a known name does.
     words = list(itertools.takewhile(lambda i: not _LONE_INTEGER.fullmatch(lines[i]), filled))
     beneath = [lines[i] for i in filled[len(words) :]]
-    if not 0 < len(words) <= min(_TITLE_LINES, len(beneath)) or not all(
-        map(_LONE_INTEGER.fullmatch, beneath)
+    if (
+        0 < len(words) <= min(_TITLE_LINES, len(beneath))
+        and all(map(_LONE_INTEGER.fullmatch, beneath))
+        and all(any(map(str.isalpha, lines[i])) for i in (words[0], words[-1]))
     ):
-        return head, header
-    if not all(any(map(str.isalpha, lines[i])) for i in (words[0], words[-1])):
-        return head, header
-    is_named = not re.search(r"[,;\t|]|::", lines[words[-1]])
-    end = words[-1] if is_named else words[-1] + 1
-    title = "".join(lines[:end])
-    if title.strip():
-        notes.append(f"Skipped the title above line {end + 1}: {shown(title.strip())}.")
-    return "\n" * end + head[len(title) :], is_named
+        is_named = not _DELIMITER.search(lines[words[-1]])
+        return without_title(head, len("".join(lines[: words[-1] + (not is_named)])), notes), is_named
+    top = next((i for i in filled if " " not in lines[i].strip() or name_key(lines[i]) in known), 0)
+    is_one_column = not any(map(_DELIMITER.search, lines[top:]))
+    if 0 < top <= _TITLE_LINES and is_one_column and name_key(lines[top]) in known:
+        return without_title(head, len("".join(lines[:top])), notes), True
+    return head, header
 
 
 def read_column(table: Tabular, asked: str | None, most: int) -> tuple[np.ndarray, np.ndarray, str]:
@@ -138,7 +142,7 @@ def _check_names(table: Tabular, names: pa.Array, label: str) -> None:
             f"its lines hold several numbers, as in {shown(names[several.argmax()].as_py())}; put one id on "
             f"a line, or set --delimiter=space and {_FLAG}."
         )
-    if (rounded := _matching(names, _ROUNDED)).any():
+    if (rounded := _matching(names, ROUNDED_ID)).any():
         raise InputError(
             f"{label} holds ids such as {shown(names[rounded.argmax()].as_py())}, which have been rounded as "
             "floats, so some may have merged; export the ids as integers or text."

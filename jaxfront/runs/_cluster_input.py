@@ -11,10 +11,11 @@ from typing import Any, cast
 import numpy as np
 
 from jaxfront._errors import InputError
-from jaxfront.io._matrix_binary import load_npy, suffix_of
+from jaxfront.io._matrix_binary import load_npy
 from jaxfront.io._matrix_files import open_stored
-from jaxfront.io._matrix_rows import Reading, StoredMatrix
+from jaxfront.io._matrix_rows import Reading, SharedReading, StoredMatrix
 from jaxfront.io._matrix_table import TableRows
+from jaxfront.io._stream import suffix_of
 from jaxfront.runs._cluster_options import ClusterOptions
 from jaxfront.runs._progress import progress, say
 from jaxfront.runs._workdir import Workdir
@@ -38,9 +39,12 @@ class ClusterInput:
 def open_input(options: ClusterOptions) -> Iterator[ClusterInput]:
     options = options.checked()
     data, given = cast(str, options.data), options.centroids or options.init_path
-    codebooks = _read_codebooks(given, "--centroids" if options.centroids else "--init") if given else []
+    kind = SharedReading if given or options.weights else Reading
+    reading = kind(options.select, options.delimiter, options.encoding, options.header, options.decimal)
+    codebooks = (
+        _read_codebooks(given, "--centroids" if options.centroids else "--init", reading) if given else []
+    )
     options = _settled(options, given, codebooks)
-    reading = Reading(options.select, options.delimiter, options.encoding, options.header, options.decimal)
     notes: list[str] = []
     with contextlib.ExitStack() as stack:
         with _bar("Decoding") as bar:
@@ -77,34 +81,51 @@ def _table_of_run(path: str) -> str:
 def _read_whole(path: str, flag: str, reading: Reading) -> np.ndarray:
     notes: list[str] = []
     try:
-        if suffix_of(path) == ".npy" and os.path.isfile(path) and reading == Reading():
+        if suffix_of(path) == ".npy" and os.path.isfile(path) and reading.select is None:
             array = load_npy(path, notes)
         else:
             with open_stored(path, reading, notes) as matrix:
                 array = matrix[:]
     except InputError as error:
-        if " --" not in str(error):
-            raise InputError(f"{flag}: {error}") from None
-        remedy = "Use --weights_select for --select, or save" if flag == "--weights" else "Save"
-        raise InputError(
-            f"{flag}: {error} Those flags describe --data, though. {remedy} this as .npy."
-        ) from None
-    _say_notes(path, notes)
+        raise InputError(f"{flag}: {_about(flag, str(error))}") from None
+    _say_notes(path, [_about(flag, note) for note in notes])
     return array
 
 
+def _about(flag: str, message: str) -> str:
+    """The readers name --select, which describes --data."""
+    if flag == "--weights":
+        return message.replace("--select", "--weights_select")
+    return f"{message} For {flag}, save those alone." if "--select" in message else message
+
+
+def _read_beside_data(
+    path: str, flag: str, of_data: Reading, select: str | None = None, *, one_column: bool = False
+) -> np.ndarray:
+    """The flags that describe text count for this file only if it cannot be read without them."""
+    own, shared = SharedReading(select), dataclasses.replace(of_data, select=select)
+    if own != shared:
+        with contextlib.suppress(InputError):
+            array = _read_whole(path, flag, own)
+            if not one_column or array.shape[1:] in ((), (1,)):
+                return array
+    return _read_whole(path, flag, shared)
+
+
 def _read_weights(options: ClusterOptions, of_data: Reading, rows: int) -> np.ndarray | None:
-    if options.weights is None:
+    path, select = options.weights, options.weights_select
+    if path is None:
         return None
-    reading = of_data if options.weights == options.data else Reading()
-    reading = dataclasses.replace(reading, select=options.weights_select)
-    weights = _read_whole(options.weights, "--weights", reading).astype(np.float64)
+    if path == options.data:
+        weights = _read_whole(path, "--weights", dataclasses.replace(of_data, select=select))
+    else:
+        weights = _read_beside_data(path, "--weights", of_data, select, one_column=True)
     if weights.shape not in ((rows,), (rows, 1)):
         raise InputError(
             f"--weights has shape {weights.shape}, and --data has {rows:,} rows. Give one number a row; "
-            "--weights_select picks a column."
+            "--weights_select picks a column, and --delimiter=';' keeps decimal commas in theirs."
         )
-    weights = weights.reshape(rows)
+    weights = weights.reshape(rows).astype(np.float64)
     if (bad := np.flatnonzero(~np.isfinite(weights) | (weights < 0))).size:
         raise InputError(
             f"In --weights, row {bad[0]} is {weights[bad[0]]}. Give finite numbers of at least 0."
@@ -119,9 +140,9 @@ def pack_codebooks(codebooks: Sequence[np.ndarray]) -> np.ndarray:
     return levels[0] if len(levels) == 1 else np.stack(levels)
 
 
-def _read_codebooks(path: str, flag: str) -> list[np.ndarray]:
+def _read_codebooks(path: str, flag: str, of_data: Reading) -> list[np.ndarray]:
     workdir = Workdir(path)
-    array = _read_whole(str(workdir.centroids) if workdir.environment.exists() else path, flag, Reading())
+    array = _read_beside_data(str(workdir.centroids) if workdir.environment.exists() else path, flag, of_data)
     if array.ndim not in (2, 3) or not array.size:
         raise InputError(f"{flag} has shape {array.shape}. Give [k, columns], or [levels, k, columns].")
     array = array.astype(np.float32 if np.can_cast(array.dtype, np.float32) else np.float64)

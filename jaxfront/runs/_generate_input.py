@@ -10,13 +10,16 @@ import jax.numpy as jnp
 
 from jaxfront._errors import InputError
 from jaxfront.io._pretrained import CONFIG, GENERATION_CONFIG, Pretrained, Tensors, llm_package
+from jaxfront.io._prompt_table import PromptFormat
 from jaxfront.io._prompts import Prompt, named_prompts, read_prompts
 from jaxfront.io._tokenizer import Tokenizer
 from jaxfront.models._decoder_config import DecoderConfig, decoder_config
 from jaxfront.models._decoder_weights import Weights, decoder_weights
 from jaxfront.runs._batcher import Request
+from jaxfront.runs._flags import storable_delimiter
 from jaxfront.runs._generate_options import GenerateOptions
 from jaxfront.runs._progress import say
+from jaxfront.runs._workdir import Workdir
 
 BUILT_IN_PROMPTS = (
     "Why is the sky blue?",
@@ -77,15 +80,12 @@ class GenerateInput:
         return self.requests
 
 
-def read_input(options: GenerateOptions) -> GenerateInput:
-    """Checks the prompts and the configuration before it fetches any weights."""
+def read_input(options: GenerateOptions, workdir: Workdir | None = None) -> GenerateInput:
+    """Checks the prompts and the configuration before it fetches any weights. `workdir` may hold the run."""
     for package in ("tokenizers", "safetensors"):
         llm_package(package)
     notes: list[str] = []
-    if options.prompts is None:
-        prompts = named_prompts(enumerate(({"prompt": text} for text in BUILT_IN_PROMPTS), 1))
-    else:
-        prompts = read_prompts(options.prompts, encoding=options.encoding, jsonl=options.jsonl, notes=notes)
+    options, prompts = _read_prompts(options, workdir, notes)
     model = Pretrained(options.model, options.revision)
     model.require(CONFIG)
     stored = model.settings(CONFIG)
@@ -105,7 +105,7 @@ def read_input(options: GenerateOptions) -> GenerateInput:
         try:
             requests.append(_request(prompt, options, config, tokenizer))
         except InputError as error:
-            raise InputError(f"{origin}, line {prompt.line}: {error}") from None
+            raise InputError(f"{origin}, {prompt.place}: {error}") from None
     suggested = model.settings(GENERATION_CONFIG)
     if unused := [
         f"{n} {suggested[n]}" for n, off in _SUGGESTIONS.items() if suggested.get(n) not in (None, off)
@@ -124,6 +124,28 @@ def read_input(options: GenerateOptions) -> GenerateInput:
         source=f"{model.source} and {options.prompts or origin}",
         sha256=hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest(),
     )
+
+
+def _read_prompts(
+    options: GenerateOptions, workdir: Workdir | None, notes: list[str]
+) -> tuple[GenerateOptions, list[Prompt]]:
+    if options.prompts is None:
+        return options, named_prompts(
+            (f"line {n}", {"prompt": text}) for n, text in enumerate(BUILT_IN_PROMPTS, 1)
+        )
+    form = PromptFormat(*(getattr(options, name) for name in PromptFormat._fields))
+    stored = workdir.description()["flags"] if workdir and workdir.environment.exists() else None
+    if stored and "table" not in stored and not form.table_flags():
+        form = form._replace(table=False)  # The run is from a release that took every line for a prompt.
+    prompts, is_table = read_prompts(options.prompts, form, notes)
+    settled = dataclasses.replace(
+        options,
+        table=True if is_table else form.table,
+        prompt_column=options.prompt_column and options.prompt_column.strip(),
+        id_column=options.id_column and options.id_column.strip(),
+        delimiter=storable_delimiter(options.delimiter),
+    )
+    return settled, prompts
 
 
 def _is_chat(options: GenerateOptions, tokenizer: Tokenizer) -> bool:

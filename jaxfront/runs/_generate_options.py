@@ -19,7 +19,10 @@ class GenerateOptions:
     )
     revision: str | None = option(None, Role.INPUT, "A branch, tag or commit on Hugging Face. Default: main.")
     prompts: str | None = option(
-        None, Role.INPUT, "A text file with a prompt on each line. Default: eight built-in questions."
+        None,
+        Role.INPUT,
+        "A text file with a prompt on each line, JSON Lines, or a CSV, TSV or Parquet table. Default: eight "
+        "built-in questions.",
     )
     jsonl: bool | None = option(
         None,
@@ -27,6 +30,17 @@ class GenerateOptions:
         'Whether each line is a JSON object, with "prompt" or "messages", and perhaps "id" and "seed". '
         "Default: detected.",
     )
+    table: bool | None = option(
+        None, Role.INPUT, "Whether the prompts are a column of a table. Default: as its name or header says."
+    )
+    prompt_column: str | None = option(
+        None, Role.INPUT, "A name, or a position from 1. Default: a usual name."
+    )
+    id_column: str | None = option(
+        None, Role.INPUT, "The requests' ids, likewise. Default: id, if there is one."
+    )
+    delimiter: str | None = option(None, Role.INPUT, "Between a table's cells, or 'tab'. Default: detected.")
+    header: bool | None = option(None, Role.INPUT, "Whether a row names the columns. Default: detected.")
     encoding: str | None = option(None, Role.INPUT, "The prompts' encoding. Default: detected.")
     chat: bool | None = option(
         None,
@@ -97,6 +111,6 @@ class GenerateOptions:
         for name in ("model", "revision", "prompts", "stop"):
             if getattr(self, name) == "":
                 raise InputError(f"--{name} is empty. Give one, or leave the flag out for its default.")
-        for name in ("jsonl", "encoding"):
+        for name in ("jsonl", "table", "prompt_column", "id_column", "delimiter", "header", "encoding"):
             if self.prompts is None and getattr(self, name) is not None:
                 raise InputError(f"--{name} describes a file, and there is none. Give --prompts too.")

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxfront._cache_layout import FEATURE, KEY_WORDS, PLANES, POLICIES, WAYS, feature_tag
-from jaxfront._errors import InputError
+from jaxfront._memory import require_memory
 from jaxfront.cpu import _replay as kernels
 from jaxfront.cpu._pace import new_pace
 from jaxfront.cpu._team import Team
-from jaxfront.io._trace import Trace, memory_nbytes
+from jaxfront.io._trace import Trace
 from jaxfront.runs._progress import progress
 
 # The tag that a table gives to a bare array of ids, so that each id has the same bucket here as there.
@@ -81,12 +81,11 @@ def replay(trace: Trace, sizes: Sequence[int], policies: Sequence[str], batch_si
 
 def _check_memory(sizes: Sequence[int], ids: int) -> None:
     nbytes = sum(4 * ((PLANES + 1) * size + ids) for size in sizes)
-    if nbytes > memory_nbytes():
-        raise InputError(
-            f"Simulating {len(sizes)} cache(s) of up to {max(sizes):,} rows takes {nbytes >> 30:,} GiB, and "
-            f"this machine has {memory_nbytes() >> 30:,}. Give fewer or smaller --cache_rows: the trace has "
-            f"{ids:,} distinct ids."
-        )
+    require_memory(
+        nbytes,
+        f"Simulating {len(sizes)} cache(s) of up to {max(sizes):,} rows",
+        f"give fewer or smaller --cache_rows, as the trace has {ids:,} distinct ids",
+    )
 
 
 def _batches(trace: Trace, batch_size: int) -> kernels.Batches:

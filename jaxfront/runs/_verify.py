@@ -17,6 +17,7 @@ from jaxfront import determinism, embedding
 from jaxfront._errors import InputError
 from jaxfront.determinism._diff import Comparison, Difference
 from jaxfront.determinism._digest import hex_digest
+from jaxfront.io._csv_output import have_same_cells
 from jaxfront.runs._cluster import cluster
 from jaxfront.runs._cluster_input import open_input
 from jaxfront.runs._cluster_options import ClusterOptions
@@ -135,6 +136,7 @@ def _compared(workdir: Workdir, rerun: Workdir, faults: list[str], files: list[P
         f"{path} is not the rerun's"
         for path in files
         if not filecmp.cmp(path, rerun.path / path.name, shallow=False)
+        and not (path.suffix == ".csv" and have_same_cells(path, rerun.path / path.name))
     ]
     if comparison.identical and faults:
         first = Difference(reason=f"the fingerprints agree, but {faults[0]}")
@@ -194,7 +196,7 @@ def _rerun_cluster(
 def _rerun_generate(
     options: GenerateOptions, workdir: Workdir, rerun: Workdir, launch: Launch
 ) -> tuple[Results, list[str]]:
-    data = read_input(options)
+    data = read_input(options, workdir)
     workdir.check_input(
         data.source, data.sha256, "Restore the model, or give the original prompts with --data."
     )

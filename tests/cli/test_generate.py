@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import shutil
 import types
@@ -5,7 +6,11 @@ import types
 import numpy as np
 import pytest
 
+from jaxfront.io._document import Format, write_document
 from jaxfront.runs import _generate
+from jaxfront.runs._generate_input import read_input
+from jaxfront.runs._generate_options import GenerateOptions
+from jaxfront.runs._workdir import Workdir
 from tests.tiny_model import BEGIN, CONFIG, END, TEMPLATE, random_tensors, reference_logits, save
 
 PROMPTS = ["One", "Twenty-two, and a bit", "Drei é", "One"]
@@ -99,6 +104,17 @@ def test_invariant_runs_line_up_whatever_the_batch_and_the_file_s_order(generate
     assert jaxfront("diff", tmp_path / "a", tmp_path / "c", "--json").results["first"]["tensor"] == "token"
 
 
+def test_a_table_of_prompts_gives_the_same_run_unless_an_older_one_read_its_lines(generate, first, tmp_path):
+    (path := tmp_path / "p.csv").write_text("\n".join(["prompt", *(f'"{p}"' for p in PROMPTS)]), "utf-16")
+    assert (
+        generate(tmp_path / "new", f"--prompts={path}", "--json").results["digest"] == first.results["digest"]
+    )
+    older = Workdir(tmp_path / "new")
+    write_document(older.environment, Format("jaxfront.workdir", 1), {"flags": {"prompts": str(path)}})
+    options = dataclasses.replace(older.stored_options(GenerateOptions), table=None)
+    assert [prompt.content for prompt in read_input(options, older).prompts][:2] == ["prompt", '"One"']
+
+
 def test_a_request_s_own_seed_decides_its_sample(generate, tmp_path):
     lines = [{"prompt": "One", "seed": seed} for seed in (5, 5, 6, 6)]
     (tmp_path / "p.jsonl").write_text("\n".join(map(json.dumps, lines)))
@@ -182,7 +198,7 @@ def test_verify_reruns_and_notices_edits_and_other_weights(generate, jaxfront, g
         (["--temperature=1", "--top_p=0"], "--top_p is 0"),
         (["--nochat", "--system=Hm"], "--system belongs to a chat"),
         (["--system=" + "x" * 180], "line 2: the prompt has 210 tokens"),
-        (["--prompts=/no/such/file"], "check the path of --prompts"),
+        (["--prompts=/no/such/file"], "no such file"),
         (["--model=/no/such/folder"], "neither a folder nor"),
         (["--revision=main"], "is a folder"),
     ],

@@ -35,11 +35,11 @@ def test_batches_count_distinct_ids(jaxfront):
     [
         ("", "--trace"),
         ("--trace=absent.txt", "absent.txt"),
-        ("--trace=.", "directory"),
+        ("--trace=.", "a folder"),
         ("--trace=loop.txt --cache_rows=0", "--cache_rows"),
         ("--trace=loop.txt --cache_rows=65,536,000", "commas"),
         ("--trace=loop.txt --cache_rows=1e6", "--cache_rows"),
-        ("--trace=loop.txt --cache_rows=100000000000000", "GiB"),
+        ("--trace=loop.txt --cache_rows=100000000000000", "TiB of memory"),
         ("--trace=loop.txt --policy=lru,fifo", "'fifo'"),
         ("--trace=loop.txt --batch_size=0", "--batch_size"),
         ("--trace=loop.txt --dtype=float32", "int64"),

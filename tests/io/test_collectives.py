@@ -8,6 +8,7 @@ import pytest
 
 from jaxfront import cost
 from jaxfront._errors import InputError
+from jaxfront.cost._tables import open_profile
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore:.*(Skipped the title|decimal commas)")
 
@@ -161,13 +162,33 @@ TABLES = {
     "capitals and a title": "Cluster A\n" + VIDUR.upper(),
     "decimal commas": VIDUR.replace(",", ";").replace("0.", "0,"),
     "plain": "op\tnbytes\tdevices\tDevices per node\tseconds\nall_reduce\t1024\t4\t2\t25e-6\n"
-    "all_reduce\t0\t4\t2\t0\nall_reduce\t8e6\t4\t2\t0.0002",
+    "all_reduce\t8e6\t4\t2\t0.0002",
 }
 
 
 @pytest.mark.parametrize("table", TABLES)
 def test_tables_are_read_in_their_own_units(read, table):
     assert read(TABLES[table]) == EXPECTED
+
+
+def test_rows_of_size_0_are_skipped_with_a_word(read):
+    with pytest.warns(UserWarning, match="size 0"):
+        assert read(TABLES["plain"] + "\nall_reduce\t0\t4\t2\t0") == EXPECTED
+
+
+def test_columns_can_be_given_other_names(read):
+    text = TABLES["plain"].replace("nbytes", "payload").replace("Devices per node", "local")
+    with pytest.raises(InputError, match="columns= or --columns"):
+        read(text)
+    with pytest.raises(InputError, match=r"has 5 columns, and .* names 2"):
+        read(text, columns="nbytes,seconds")
+    assert read(text, columns=["op", "nbytes", "devices", "devices_per_node", "seconds"]) == EXPECTED
+
+
+def test_a_command_without_flags_for_the_table_says_which_has_them(tmp_path):
+    (tmp_path / "t").write_text("nbytes,seconds\n1024,0.5\n")
+    with pytest.raises(InputError, match=r"--op. Give that to `jaxfront collective fit --out"):
+        open_profile(tmp_path / "t")
 
 
 def test_aiconfigurator_counts_elements_and_keeps_devices_apart(tmp_path):

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxfront.io import _csv_output
-from jaxfront.io._csv_output import write_csv
+from jaxfront.io._csv_output import have_same_cells, write_csv
 
 
 def read(path):
@@ -34,6 +34,16 @@ def test_numbers_are_written_as_numbers(tmp_path):
 def test_formulas_stay_text(tmp_path, text):
     write_csv(tmp_path / "out.csv", {text: [text]})
     assert read(tmp_path / "out.csv") == [["'" + text]] * 2
+
+
+def test_a_formula_stays_text_where_semicolons_separate_cells(tmp_path):
+    new, old = tmp_path / "new.csv", tmp_path / "old.csv"
+    write_csv(new, {"item": ["a;=1+1", "a;b"], "cluster": np.arange(2)})
+    assert new.read_bytes() == b'item,cluster\r\n"a;=1+1",0\r\na;b,1\r\n'
+    old.write_bytes(new.read_bytes().replace(b'"', b""))
+    assert have_same_cells(new, old)
+    old.write_bytes(new.read_bytes()[:-7])
+    assert not have_same_cells(new, old)
 
 
 @settings(max_examples=50)

@@ -1,6 +1,7 @@
 import concurrent.futures
 import gzip
 import json
+import lzma
 import os
 import pickle
 import struct
@@ -12,9 +13,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from jaxfront import kmeans
+from jaxfront import _memory, kmeans
 from jaxfront._errors import InputError
 from jaxfront.io import _matrix_rows
+from jaxfront.io._matrix_binary import load_npy
 from jaxfront.kmeans import open_matrix
 
 X = np.random.default_rng(0).integers(100, size=(20, 3)).astype(np.float32)
@@ -195,9 +197,28 @@ OTHER_FILES = {
     "x.npz": (lambda file: np.savez(file, X), "npz archive"),
     "x.pkl": (lambda file: pickle.dump(X, file), "a pickle"),
     "x.h5": (lambda file: file.write(b"\x89HDF\r\n\x1a\n"), "HDF5"),
-    "x.bvecs.gz": (lambda file: file.write(gzip.compress(b"\1\0\0\0\7")), "gunzip"),
+    "x.bvecs.gz": (lambda file: file.write(gzip.compress(b"\2\0\0\0\7")), "x.bvecs.gz is truncated"),
     "x.bin": (lambda file: file.write(X.tobytes()), "binary"),
 }
+
+
+@pytest.mark.parametrize("suffix", ["npy", "safetensors", "parquet", "fvecs", "fbin", "csv"])
+def test_any_format_may_be_compressed(tmp_path, suffix):
+    (shards := tmp_path / "shards").mkdir()
+    for number, part in enumerate((X[:7], X[7:])):
+        content = save(tmp_path / f"x.{suffix}", part).read_bytes()
+        (shards / f"{number}.{suffix}.xz").write_bytes(lzma.compress(content, preset=0))
+    np.testing.assert_array_equal(read(shards), X)
+
+
+def test_a_count_of_rows_that_looks_like_gzip_is_a_count(tmp_path):
+    assert read(save(tmp_path / "x.u8bin", np.ones((0x088B1F, 1), np.uint8))).shape == (0x088B1F, 1)
+
+
+def test_rows_that_cannot_fit_in_memory_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(_memory, "memory_nbytes", lambda: X.nbytes - 1)
+    with pytest.raises(InputError, match="60 values would take at least 240 B"):
+        load_npy(str(save(tmp_path / "x.npy", X)), [])
 
 
 @pytest.mark.parametrize("name", OTHER_FILES)

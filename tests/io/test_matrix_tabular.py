@@ -87,7 +87,7 @@ SAME_MATRIX = {
     "utf-16": (BODY.replace("\n", "\r\n").encode("utf-16"), ""),
     "utf-8 mark": (BODY.encode("utf-8-sig"), ""),
     "windows-1252": (CLEAN.replace("x", "größe").encode("cp1252"), "Windows-1252"),
-    "blank rows": ("\n" + CLEAN.replace("\n", "\n\n,,\n"), ""),
+    "blank rows": ("\n" + CLEAN.replace("\n", "\n\n,,\n"), "all empty"),
     "title": ("Embeddings, 2024\n\n" + CLEAN, "title"),
     "padded title": ("Embeddings,,\n" + CLEAN, "title"),
     "title and no header": ("Embeddings\n" + BODY, "title"),
@@ -135,6 +135,8 @@ DOUBTFUL = [
         {"select": ":X"},
         [[1, 1.5], [2, 0.125], [3, -4], [4, 8]],
     ),
+    ("007,1.5\n7,2\n", "'007', so it could be ids", {"select": "2"}, [[1.5], [2]]),
+    (f"x,sku\n1.5,{2**53 + 1}\n", "'sku' holds .* could be ids", {"select": "x"}, [[1.5]]),
     ("x\n1,5\n2,5\n", "line 1 .* delimiter=", {"delimiter": ";"}, [[1.5], [2.5]]),
     ('a,b\n"[1,2]","[3]"\n', "several columns hold vectors", {"select": "b,a"}, [[3, 1, 2]]),
 ]
@@ -222,6 +224,12 @@ def test_text_gives_back_every_bit_at_any_chunk_size(read, x, delimiter, mark, c
         patch.setattr(_delimited, "_HEAD_CHARACTERS", 400)
         found, _ = read(text.encode("utf-16"), delimiter=delimiter[0], decimal=mark, header=False)
     assert found.tobytes() == x.tobytes()
+
+
+def test_a_first_column_like_ids_is_kept_and_pointed_out(read):
+    x, notes = read(keyed("", [70, 3, 9, 4]))
+    assert x.shape == (4, 4)
+    assert "column 1 as a dimension" in notes
 
 
 def test_a_row_of_totals_is_kept_and_pointed_out(read):

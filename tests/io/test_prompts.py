@@ -1,9 +1,13 @@
 import gzip
+import io
 import json
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from jaxfront._errors import InputError
+from jaxfront.io._prompt_table import PromptFormat
 from jaxfront.io._prompts import read_prompts
 
 TEXTS = ["Où est-il?", '  "quoted", and spaced ', "form\x0cfeed\u2028and separator", "Où est-il?"]
@@ -12,11 +16,9 @@ PLAIN = "\n".join(TEXTS)
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, name="prompts.txt", *, jsonl=None, notes=None):
+    def read(content, name="prompts.txt", *, notes=None, **form):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_prompts(
-            str(tmp_path / name), encoding=None, jsonl=jsonl, notes=[] if notes is None else notes
-        )
+        return read_prompts(str(tmp_path / name), PromptFormat(**form), [] if notes is None else notes)[0]
 
     return read
 
@@ -48,10 +50,76 @@ def test_json_lines_carry_line_breaks_chats_ids_and_seeds(read):
     chat, notes = [{"role": "user", "content": "Hi"}], []
     lines = [{"prompt": "two\nlines", "id": 7, "seed": 0}, {"messages": chat, "id": "x", "temperature": 2}]
     content = "\n\n".join(map(json.dumps, lines))
-    assert read(content, notes=notes) == [(7, 1, "two\nlines", 0), ("x", 3, chat, None)]
+    assert read(content, notes=notes) == [(7, "line 1", "two\nlines", 0), ("x", "line 3", chat, None)]
     assert "1 blank line " in notes[0]
     assert "'temperature'" in notes[1]
     assert read(content, jsonl=False)[0].content == json.dumps(lines[0])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Hi, you\nYo, me",
+        "a;b\tc\nd;e\tf",
+        '"Quoted, whole"\n"Open',
+        "Prompt\nA, b",
+        "Rewrite, prompt\nWell, no",
+        "<html> is what?\n[[1]]",
+    ],
+)
+def test_plain_text_is_never_split(read, text):
+    for found in (read(text), read(text, "prompts.csv", table=False)):
+        assert [prompt.content for prompt in found] == text.split("\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "form"),
+    [
+        ("p.csv", 'prompt\n"A, b"\n"""C"""\nD; e\n', {}),
+        ("p.csv", 'My prompts, May\n\n Prompt \nA, b\n"""C"""\n"D; e"\n', {}),
+        ("p.csv", '"A, b"\n"""C"""\nD; e\n', {}),
+        ("p.csv", 'Frage\n"A, b"\n"""C"""\nD; e\n', {"header": True}),
+        ("p.tsv.gz", 'topic\tquestion\nx\tA, b\ny\t"""C"""\nz\tD; e\n', {}),
+        ("p.txt", 'topic\tprompt\nx\tA, b\ny\t"""C"""\nz\tD; e\n', {}),
+        ("p.txt", ',prompt\n0,"A, b"\n1,"""C"""\n2,D; e\n', {}),
+        ("p.txt", 'Thema;Frage\nx;A, b\ny;"""C"""\nz;"D; e"\n', {"prompt_column": "frage"}),
+    ],
+)
+def test_a_column_gives_the_prompts_and_ids_of_plain_text(read, name, text, form):
+    assert [p[::2] for p in read(text, name, **form)] == [p[::2] for p in read('A, b\n"C"\nD; e')]
+
+
+def test_a_header_that_is_taken_for_a_prompt_is_pointed_out(read):
+    assert len(read("topic,prompt\nx,y", notes=(notes := []))) == 2
+    assert "--table" in notes[0]
+
+
+def test_parquet_and_csv_carry_the_ids_and_seeds_of_json(read):
+    expected = [(2**53 + 1, "a", 5), (7, "b", None)]
+    pq.write_table(
+        pa.table({"ID": [2**53 + 1, 7], "prompt": ["a", "b"], "seed": [5.0, None]}), file := io.BytesIO()
+    )
+    for content in (file.getvalue(), f"id;prompt;seed\n{2**53 + 1};a;5,0\n7;b;\n"):
+        assert [(p.id, p.content, p.seed) for p in read(content)] == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "form", "words"),
+    [
+        ("Hi, you\nYo, me", {}, "--prompt_column.*--notable"),
+        ("id,prompt\n1,a\n2,\n", {}, "line 3 has no text in 'prompt'"),
+        ("id,prompt\n1,a\n1,b\n", {}, "row 1 and row 2 both have the id 1"),
+        ("id,prompt\n1,a\n2,b, c\n", {}, "line 3 .* has 3 cell"),
+        ("prompt,seed\na,1.5\n", {}, "row 1: .seed. is '1.5'"),
+        ("text,question\na,b\n", {}, "set --prompt_column"),
+        ("id,prompt\n", {}, "no prompts"),
+        (b"PK\x03\x04\0", {}, "Excel"),
+        ("a", {"jsonl": True, "delimiter": ","}, "--delimiter is for a table"),
+    ],
+)
+def test_a_bad_table_is_refused(read, text, form, words):
+    with pytest.raises(InputError, match=words):
+        read(text, "prompts.csv", **form)
 
 
 def test_a_damaged_first_line_does_not_turn_json_lines_into_plain_text(read):
@@ -64,7 +132,7 @@ def test_a_damaged_first_line_does_not_turn_json_lines_into_plain_text(read):
     ("content", "words"),
     [
         (" \n\n", "no prompts"),
-        (b"a\n\0\1\2\3\4\5\6\7", "line 2 holds a zero byte.*plain text"),
+        (b"a\n\0\1\2\3\4\5\6\7", "line 2 holds a zero byte.*as text"),
         (gzip.compress(b"a\nb", mtime=0)[:-6], "cut short"),
         ('{"prompt": "a"}\n{"prompt": ', "line 2 is not a JSON object"),
         ('{"text": "a"}', 'line 1 needs "prompt" or "messages"'),
@@ -73,7 +141,7 @@ def test_a_damaged_first_line_does_not_turn_json_lines_into_plain_text(read):
         ('{"messages": [{"role": "USER", "content": "a"}]}', "role. is 'USER'"),
         ('{"prompt": "a", "seed": -1}', '"seed" is -1'),
         ('{"prompt": "a", "id": 1.5}', '"id" is 1.5'),
-        ('{"prompt": "a", "id": 1}\n{"prompt": "b", "id": 1}', "lines 1 and 2 both have the id 1"),
+        ('{"prompt": "a", "id": 1}\n{"prompt": "b", "id": 1}', "line 1 and line 2 both have the id 1"),
     ],
 )
 def test_bad_prompts_are_refused_by_line(read, content, words):

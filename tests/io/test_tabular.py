@@ -66,8 +66,8 @@ SAME_TABLE = {
     "cr": (CLEAN.replace("\n", "\r"), ""),
     "no last line end": (CLEAN.rstrip(), ""),
     "quoted": ('"' + CLEAN.replace(",", '","').replace("\n", '"\n"')[:-1], ""),
-    "blank rows": ("\n" + CLEAN.replace("\n", "\n\n,,\n \n"), ""),
-    "rows of empty cells": (CLEAN.replace("\n", "\n,,\n"), ""),
+    "blank rows": ("\n" + CLEAN.replace("\n", "\n\n \n"), ""),
+    "rows of empty cells": (CLEAN.replace("\n", "\n,,\n"), "all empty"),
     "rows end in a delimiter": ("key,label,score\n" + BODY.replace("\n", ",\n"), ""),
     "gzip": (gzip.compress(CLEAN.encode()), ""),
     "utf-8 mark": (CLEAN.encode("utf-8-sig"), ""),
@@ -198,7 +198,7 @@ UNREADABLE = {
     "cut gzip": (gzip.compress(CLEAN.encode())[:-5], {}, "gzip file is cut short"),
     "cut parquet": (PARQUET[:-20], {}, "Parquet file is cut short"),
     "damaged parquet": (PARQUET[:500] + b"\xff" * 4 + PARQUET[504:], {}, "damaged"),
-    "gzipped parquet": (gzip.compress(PARQUET), {}, "gunzip"),
+    "gzipped twice": (gzip.compress(gzip.compress(PARQUET)), {}, "twice"),
     "xlsx": (zip_bytes(), {}, "Excel"),
     "xls": (b"\xd0\xcf\x11\xe0\xa1\xb1", {}, "Excel"),
     "json lines": (b'{"a": 1, "b": 2}\n{"a": 3, "b": 4}\n', {}, "JSON"),
@@ -241,4 +241,5 @@ def test_text_that_starts_like_parquet_is_text(read):
 
 def test_parquet_columns_keep_their_types_and_may_share_a_name(read):
     table = pa.table([[1, 2], ["x", "y"], [0.5, 1.5]], names=["a", "b.c", "a"])
+    assert read(gzip.compress(parquet_bytes(table))) == read(parquet_bytes(table))
     assert read(parquet_bytes(table)) == (["a", "b.c", "a"], [[1, "x", 0.5], [2, "y", 1.5]], "")

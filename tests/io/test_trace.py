@@ -122,6 +122,10 @@ def test_ids_that_are_not_plain_integers_are_compared_as_text(read):
     assert read(f"-1\n{2**64 - 1}\n-1\n").requests.tolist() == [0, 1, 0]
 
 
+def test_a_title_above_one_column_of_text_is_no_request(read):
+    assert read("Requests of May\nKey\n007\n/a\n007\n").requests.tolist() == [0, 1, 0]
+
+
 def test_a_pipe_is_read_whole(tmp_path):
     os.mkfifo(path := tmp_path / "pipe")
 
