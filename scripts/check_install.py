@@ -57,7 +57,8 @@ def package_files(parent: Path) -> dict[str, bytes]:
     return {str(path.relative_to(parent)): path.read_bytes() for path in paths}
 
 
-def check_contents(wheel: Path, source: Path) -> None:
+def check_contents(wheel: Path, source: Path) -> list[str]:
+    """Returns the core dependencies."""
     with zipfile.ZipFile(wheel) as archive:
         files = {name: archive.read(name) for name in archive.namelist()}
     info = "{}-{}.dist-info/".format(*wheel.name.split("-"))
@@ -70,6 +71,7 @@ def check_contents(wheel: Path, source: Path) -> None:
     )
     metadata = email.message_from_bytes(files[f"{info}METADATA"])
     require(metadata["License-Expression"] == "Apache-2.0", "the wheel's metadata names no licence")
+    return [line for line in metadata.get_all("Requires-Dist", []) if "extra ==" not in line]
 
 
 def install(installer: str, python: Path, requirement: str, *options: str) -> None:
@@ -152,12 +154,12 @@ def main() -> None:
         source = copy_source(scratch / "source")
         run(*UV, "build", "--python", sys.executable, "--out-dir", scratch, cwd=source)  # By way of an sdist.
         (wheel,) = scratch.glob("*.whl")
-        check_contents(wheel, source)
+        dependencies = check_contents(wheel, source)
         print(f"passed: the contents of {wheel.name}", flush=True)
 
         requirements = {"wheel": str(wheel), "git": f"git+{source.as_uri()}"}
         # uv takes the lowest versions only of what it is asked for directly.
-        oldest = ["--resolution=lowest-direct", f"--requirements={source}/pyproject.toml"] * flags.oldest
+        oldest = ["--resolution=lowest-direct", "--only-binary=:all:", *dependencies] * flags.oldest
         # At one path, so that the installs for one Python share their compiled kernels.
         environment = scratch / "environment"
         for python, installer in itertools.product(pythons, flags.installer):
