@@ -16,7 +16,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jaxfront._errors import InputError
 
-AXIS = "shards"
+_AXIS = "shards"
 _FIRST_NBYTES = 1024  # A message that fits takes one collective, and a longer one two.
 _ROUND_NBYTES = 1 << 26  # About the most that an all-to-all puts on a device at once
 _SIZE_NBYTES = 8
@@ -146,11 +146,11 @@ def _one_device_each() -> "Shards":
 
 
 def _swap(pieces: jax.Array) -> jax.Array:
-    return jax.lax.all_to_all(pieces, AXIS, 0, 0, tiled=True)
+    return jax.lax.all_to_all(pieces, _AXIS, 0, 0, tiled=True)
 
 
 def _share(piece: jax.Array) -> jax.Array:
-    return jax.lax.all_gather(piece, AXIS, tiled=True)
+    return jax.lax.all_gather(piece, _AXIS, tiled=True)
 
 
 def call_alike(jitted: Any, x: jax.Array) -> jax.Array:
@@ -173,7 +173,7 @@ def _compiled(jitted: Any, shape: jax.ShapeDtypeStruct) -> Callable[[jax.Array],
 
 @functools.cache
 def _between_processes(collective: Callable[[jax.Array], jax.Array]) -> Any:
-    mesh, spec = _one_device_each().mesh, PartitionSpec(AXIS)
+    mesh, spec = _one_device_each().mesh, PartitionSpec(_AXIS)
     return jax.jit(jax.shard_map(collective, mesh=mesh, in_specs=spec, out_specs=spec))
 
 
@@ -275,14 +275,14 @@ class Shards:
 
     @functools.cached_property
     def mesh(self) -> Mesh:
-        """The shards along one axis, `AXIS`."""
-        return Mesh(np.array(self.devices), (AXIS,), axis_types=(AxisType.Auto,))
+        """The shards along one axis, `_AXIS`."""
+        return Mesh(np.array(self.devices), (_AXIS,), axis_types=(AxisType.Auto,))
 
     def joined(self, parts: Sequence[Any]) -> jax.Array:
         """The global array whose leading axis holds each shard's part in turn, given the local shards'."""
         placed = [jax.device_put(p, self.devices[n]) for n, p in zip(self.local, parts, strict=True)]
         shape = (len(self) * placed[0].shape[0], *placed[0].shape[1:])
-        sharding = NamedSharding(self.mesh, PartitionSpec(AXIS))
+        sharding = NamedSharding(self.mesh, PartitionSpec(_AXIS))
         return jax.make_array_from_single_device_arrays(shape, sharding, placed)
 
 

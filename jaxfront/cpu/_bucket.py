@@ -21,6 +21,7 @@ from jaxfront._cache_layout import (
     STAMP,
     WAYS,
 )
+from jaxfront.cpu import _llvm
 
 _WORD, _INDEX = ir.IntType(32), ir.IntType(64)
 _VECTOR = ir.VectorType(_WORD, WAYS)
@@ -41,16 +42,13 @@ class _Bucket:
         return b.load(b.bitcast(b.gep(self._data, [start]), _VECTOR.as_pointer()), align=4)
 
     def splat(self, word: Any) -> Any:
-        word = _WORD(word) if isinstance(word, int) else word
-        first = self.b.insert_element(_VECTOR(None), word, _WORD(0))
-        return self.b.shuffle_vector(first, first, _VECTOR(None))
+        return _llvm.broadcast(self.b, _WORD(word) if isinstance(word, int) else word, WAYS)
 
     def equals(self, plane: int, word: Any) -> Any:
         return self.b.icmp_unsigned("==", self.plane(plane), self.splat(word))
 
     def least(self, vector: Any, order: str = "smin") -> Any:
-        kind, name = ir.FunctionType(_WORD, [_VECTOR]), f"llvm.vector.reduce.{order}.v{WAYS}i32"
-        return self.b.call(cgutils.get_or_insert_function(self.b.module, kind, name), [vector])
+        return _llvm.call(self.b, f"llvm.vector.reduce.{order}.v{WAYS}i32", _WORD, [vector])
 
     def first(self, flags: Any) -> Any:
         bits = self.b.bitcast(flags, ir.IntType(WAYS))

@@ -8,24 +8,19 @@ probe reads hardly any key but the right one. Keys are stored once, as the first
 import numpy as np
 
 from jaxfront._cache_layout import FEATURE, HIGH, KEY_WORDS, LOW
+from jaxfront._splitmix import GOLDEN, finalise
 from jaxfront.cpu._jit import kernel
 from jaxfront.cpu._prefetch import prefetch
 
 _AHEAD = 24
 
-
-@kernel
-def scramble(word: np.uint64) -> np.uint64:
-    """SplitMix64's finaliser, a bijection."""
-    word = (word ^ (word >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    word = (word ^ (word >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return word ^ (word >> np.uint64(31))
+scramble = kernel(finalise)
 
 
 @kernel
 def _hash(low: np.uint32, high: np.uint32, feature: np.uint32) -> np.int64:
     word = np.uint64(high) << np.uint64(32) | np.uint64(low)
-    return np.int64(np.uint32(scramble(word + np.uint64(feature) * np.uint64(0x9E3779B97F4A7C15))))
+    return np.int64(np.uint32(scramble(word + np.uint64(feature) * GOLDEN)))
 
 
 @kernel

@@ -1,22 +1,18 @@
 """The nearest centroid of each row: bounds that rule most out, then float64 distances for the rest.
 
 Only centroids that cannot win are skipped, so the answer is that of measuring them all, whichever screen ran
-and whatever hints there were. Two kinds of bound rule a centroid out:
-
-- The screen's, for each pair of a row and a centroid.
-- The row's floor (Hamerly, 2010): a lower bound, from the previous search, on its distance to every centroid
-  but its own. A centroid has come no nearer than it has moved. Centroids are packed by falling move, so a row
-  needs only the first few panels, or none. Rows wait in one queue for each such reach until a block is full.
+and whatever hints there were. Two kinds of bound rule a centroid out: `_screen`'s, for each pair of a row
+and a centroid, and the row's floor, which `_floors` describes.
 """
 
-import dataclasses
 import math
 from typing import Any
 
 import numpy as np
 
 from jaxfront.cpu._aligned import aligned_zeros
-from jaxfront.cpu._points import LANES, factor_of, squared_distance
+from jaxfront.cpu._floors import REACHES, Ranking, fullest, levels_of, new_queues
+from jaxfront.cpu._points import LANES, each, factor_of, squared_distance
 from jaxfront.cpu._screen import (
     BLOCK,
     PANEL,
@@ -33,12 +29,10 @@ from jaxfront.cpu._screen import (
     tile,
 )
 from jaxfront.cpu._simd import (
-    HAS_INT8,
     absolute,
     address,
     advance,
     at_most,
-    if_less,
     keep_loops,
     lean_kernel,
     least,
@@ -54,10 +48,8 @@ from jaxfront.cpu._simd import (
     store,
     where_less,
 )
+from jaxfront.cpu._target import HAS_INT8
 
-REACHES = 7  # No panel, 1/32 of them, 1/16, ... and all.
-# A row may skip centroids that moved by less than this share of its lead. The rest is for later searches.
-_SPENT = 0.75
 # What is known of each row in a block. `_SECOND` is the least distance measured to a centroid that lost, and
 # `_REST` the least bound of those not measured.
 _SQUARE, _DISTANCE, _SECOND, _REST, _LOWEST, _FLOOR, _FIELDS = (BLOCK * field for field in range(7))
@@ -68,28 +60,10 @@ UNSETTLED = -1.0
 
 
 @part
-def _each(value: float) -> Any:
-    return splat(value, LANES)
-
-
-@part
 def _rounded_down(floor: float) -> float:
     """`floor`, lowered so that storing it as float32 cannot raise it."""
     floor = floor if floor < 1e38 else 1e38
     return floor * (1 - SLACK) if floor > 1e-37 else 0.0
-
-
-@part
-def levels_of(distances: Any, floors: Any, drifts: Any) -> Any:
-    """The shortest reach that will do for each of some rows, and the drift beyond it."""
-    keep_loops()
-    lead = (floors - root(distances) * _each(1 + SLACK)) * _each(_SPENT)
-    levels, drift = _each(REACHES - 1.0), _each(-math.inf)
-    for shorter in range(REACHES - 2, -1, -1):
-        beyond = _each(drifts[shorter])
-        levels = if_less(beyond, lead, _each(float(shorter)), levels)
-        drift = if_less(beyond, lead, beyond, drift)
-    return levels, drift
 
 
 @part
@@ -173,9 +147,9 @@ def _doubtful(state: Any, count: int, scale: float) -> int:
     rows = 0
     for r in range(0, count, LANES):
         square = load(state, _SQUARE + r, LANES)
-        reach = load(state, _DISTANCE + r, LANES) * _each(scale) * _each(scale)
-        gap = reach - square + _each(2 * SLACK) * (reach + absolute(square)) + _each(2 * TINY * TINY)
-        rows |= at_most(load(state, _LOWEST + r, LANES), minimum(gap, _each(math.inf))) << r
+        reach = load(state, _DISTANCE + r, LANES) * each(scale) * each(scale)
+        gap = reach - square + each(2 * SLACK) * (reach + absolute(square)) + each(2 * TINY * TINY)
+        rows |= at_most(load(state, _LOWEST + r, LANES), minimum(gap, each(math.inf))) << r
     return rows & ((1 << count) - 1)
 
 
@@ -237,9 +211,7 @@ def _search(
     for level in range(REACHES):
         queued[level] = 0
     while True:
-        level = 1
-        for other in range(2, REACHES):
-            level = other if queued[other] > queued[level] else level
+        level = fullest(queued)
 
         # Measure more rows against their own centroids, and queue them.
         if queued[level] < BLOCK and taken < n:
@@ -338,9 +310,9 @@ def _search(
                 )
 
         for r in range(0, count, LANES):
-            rest = load(state, _REST + r, LANES) + load(state, _SQUARE + r, LANES) * _each(1 - SLACK * SLACK)
-            rest = minimum(load(state, _SECOND + r, LANES), rest * _each(1 / (scale * scale)))
-            store(state, _FLOOR + r, root(maximum(rest, _each(0.0))))
+            rest = load(state, _REST + r, LANES) + load(state, _SQUARE + r, LANES) * each(1 - SLACK * SLACK)
+            rest = minimum(load(state, _SECOND + r, LANES), rest * each(1 / (scale * scale)))
+            store(state, _FLOOR + r, root(maximum(rest, each(0.0))))
         for r in range(count):
             i = block[r]
             distances[i], floor, skipped = state[_DISTANCE + r], state[_FLOOR + r], floors[i] - drifts[level]
@@ -358,38 +330,6 @@ def _search(
             return unsettled
 
 
-@dataclasses.dataclass(frozen=True)
-class Ranking:
-    """Centroids by falling move.
-
-    Attributes:
-      order, places: The centroid at each place, and the place of each centroid.
-      reaches: The number of places that each queue's rows are screened against.
-      drifts: The largest move beyond each reach, rounded up, or minus infinity where no centroid is left.
-    """
-
-    order: np.ndarray
-    places: np.ndarray
-    reaches: np.ndarray
-    drifts: np.ndarray
-
-    @classmethod
-    def of(cls, k: int, moves: np.ndarray | None, unit: int = PANEL) -> "Ranking":
-        """`moves` bounds how far each point has moved since the floors were found. None is any distance.
-
-        Reaches are multiples of `unit`.
-        """
-        moves = np.full(k, np.inf) if moves is None else moves * (1 + SLACK)
-        order = np.argsort(-moves, kind="stable").astype(np.int32)
-        places = np.empty_like(order)
-        places[order] = np.arange(k)
-        units = -(-k // unit)
-        reaches = unit * np.array([0, *(-(-units // 2**i) for i in reversed(range(REACHES - 1)))])
-        drifts = np.append(moves[order], -np.inf)[np.minimum(reaches, k)]
-        drifts[:-1][reaches[:-1] >= k] = np.inf  # One queue is enough for the rows that need every panel.
-        return cls(order, places, reaches, drifts)
-
-
 class Scratch:
     """One thread's room for a block of rows."""
 
@@ -403,9 +343,7 @@ class Scratch:
             aligned_zeros((_FIELDS,), np.float64),
             aligned_zeros((BLOCK, STRIDE), np.float32),
             np.zeros(SLAB, np.int32),
-            np.zeros((REACHES, _QUEUE), np.intp),
-            np.zeros(REACHES, np.intp),
-            np.zeros((REACHES, _QUEUE)),
+            *new_queues(_QUEUE),
         )
 
     def search(

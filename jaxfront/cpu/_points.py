@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from jaxfront.cpu._aligned import aligned_zeros
-from jaxfront.cpu._simd import keep_loops, load, load_wide, multiply_add, part, splat, total
+from jaxfront.cpu._products import multiply_add
+from jaxfront.cpu._simd import keep_loops, load, load_wide, part, splat, total
 
 LANES = 16
 
@@ -18,6 +19,12 @@ LANES = 16
 def blank_points(count: int, columns: int) -> np.ndarray:
     """Room for `count` points of `columns` columns."""
     return aligned_zeros((count, columns + -columns % LANES), np.float64)
+
+
+@part
+def each(value: float) -> Any:
+    """`value` in every lane of a point's vector."""
+    return splat(value, LANES)
 
 
 @part

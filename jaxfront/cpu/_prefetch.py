@@ -2,29 +2,23 @@
 
 from typing import Any
 
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-
-def _prefetcher(both_ends: bool) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array, word = context.make_array(signature.args[0])(context, builder, arguments[0]), ir.IntType(32)
-        first = builder.bitcast(builder.gep(array.data, [arguments[1]]), cgutils.voidptr_t)
-        last = builder.gep(first, [builder.sub(array.itemsize, array.itemsize.type(1))])
-        declaration = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
-        function = cgutils.get_or_insert_function(builder.module, declaration, "llvm.prefetch.p0")
-        for_reading, all_levels, data_cache = word(0), word(3), word(1)
-        for address in (first, last) if both_ends else (first,):
-            builder.call(function, [address, for_reading, all_levels, data_cache])
-        return context.get_dummy_value()
-
-    return generate
+from jaxfront.cpu import _llvm
 
 
 @intrinsic
-def prefetch(typing_context: Any, array: Any, element: Any) -> Any:
+def prefetch(_: Any, array: Any, element: Any) -> Any:
     """Starts loading element number `element` of a contiguous array. Any number is safe."""
-    # A structure may straddle two cache lines.
-    return types.void(array, types.int64), _prefetcher(both_ends=isinstance(array.dtype, types.Record))
+
+    def generate(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        values = context.make_array(array)(context, b, args[0])
+        first = b.bitcast(b.gep(values.data, [args[1]]), cgutils.voidptr_t)
+        _llvm.prefetch(b, first)
+        if isinstance(array.dtype, types.Record):  # It may straddle two cache lines.
+            _llvm.prefetch(b, b.gep(first, [b.sub(values.itemsize, values.itemsize.type(1))]))
+        return context.get_dummy_value()
+
+    return types.void(array, types.int64), generate

@@ -19,7 +19,7 @@ _LEAST_SHARE_WORDS = 1 << 17  # Less does not pay for waking a thread.
 
 
 @intrinsic
-def _copy(typing_context: Any, target: Any, to: Any, source: Any, start: Any, words: Any) -> Any:
+def _copy(_: Any, target: Any, to: Any, source: Any, start: Any, words: Any) -> Any:
     """`memcpy` between contiguous arrays, at word offsets. A loop of Numba's is several times slower."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

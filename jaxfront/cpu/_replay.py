@@ -13,7 +13,7 @@ from jaxfront.cpu._cache import evict, lookup, score_after, tick_at
 from jaxfront.cpu._jit import kernel
 from jaxfront.cpu._pace import Pace, compare_with_lru, speed
 
-HITS, EVICTIONS, CLOCK = range(3)
+HITS, EVICTIONS, _CLOCK = range(3)
 TALLIES = 3
 
 
@@ -63,10 +63,10 @@ def advance(
         start, size = starts[batch], starts[batch + 1] - starts[batch]
         factor = speed(pace.debt[0], buckets)
         for i in range(size):
-            tallies[CLOCK] += factor * counts[start + i]
+            tallies[_CLOCK] += factor * counts[start + i]
             for word in range(KEY_WORDS):
                 asked[i, word] = keys[ids[start + i], word]
-        tick = tick_at(policy, batch + 1, tallies[CLOCK], buckets * WAYS)
+        tick = tick_at(policy, batch + 1, tallies[_CLOCK], buckets * WAYS)
         slots = lookup(directory, asked[:size], counts[start : start + size], tick, policy)
         if policy == DECAY:
             compare_with_lru(pace, buckets, asked[:size], slots, tick.stamp)

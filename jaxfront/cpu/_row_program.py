@@ -16,6 +16,8 @@ import numpy as np
 from llvmlite import binding, ir
 from numba.core import cgutils
 
+from jaxfront.cpu import _llvm
+
 # The ops that start a value: the gradient, field number n of the record, and row n of the uniforms.
 GRADIENT, FIELD, UNIFORM = "gradient", "field", "uniform"
 # The sum of a value over the columns, in every column
@@ -28,7 +30,7 @@ _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}
 ELEMENTWISE = {*_ARITHMETIC, *_INTRINSICS, *_COMPARISONS, "select_n", "sign"}
 
 _LANES, _ROWS_AHEAD = 16, 8
-_FLOAT, _INDEX, _WORD = ir.FloatType(), ir.IntType(64), ir.IntType(32)
+_FLOAT, _INDEX = ir.FloatType(), ir.IntType(64)
 
 
 class Program(NamedTuple):
@@ -37,10 +39,6 @@ class Program(NamedTuple):
     values: tuple[tuple[Any, ...], ...]
     fields: tuple[tuple[int, int, int], ...]
     """For each field of a record: its start, its width (`dim` or 1), and the number of its new value."""
-
-
-def _declare(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
-    return cgutils.get_or_insert_function(builder.module, ir.FunctionType(result, arguments), name)
 
 
 class _Row:
@@ -56,10 +54,6 @@ class _Row:
         b = self._builder
         return b.bitcast(b.gep(base, [b.add(column, _INDEX(start))]), kind.as_pointer())
 
-    def _spread(self, number: Any, kind: Any) -> Any:
-        first = self._builder.insert_element(kind(None), number, _WORD(0))
-        return self._builder.shuffle_vector(first, first, ir.VectorType(_WORD, kind.count)(None))
-
     def _values_at(self, column: Any, lanes: int) -> Callable[[int], Any]:
         """Returns a function that emits a value for the `lanes` columns from `column` on, each once."""
         b, kind = self._builder, ir.VectorType(_FLOAT, lanes)
@@ -72,7 +66,7 @@ class _Row:
         def value(number: int) -> Any:
             op, *operands = self._program.values[number]
             if number in self._numbers:
-                return self._spread(self._numbers[number], kind)
+                return _llvm.broadcast(b, self._numbers[number], lanes)
             if op == GRADIENT:
                 return load(self._gradient, 0)
             if op == FIELD:
@@ -83,7 +77,7 @@ class _Row:
             if op in _ARITHMETIC:
                 return getattr(b, _ARITHMETIC[op])(*x)
             if op in _INTRINSICS:
-                return b.call(_declare(b, f"llvm.{_INTRINSICS[op]}.v{lanes}f32", kind, *[kind] * len(x)), x)
+                return _llvm.float_intrinsic(b, _INTRINSICS[op], *x)
             if op in _COMPARISONS:
                 return b.select(b.fcmp_ordered(_COMPARISONS[op], *x), one, zero)
             if op == "select_n":
@@ -107,7 +101,7 @@ class _Row:
         totals = cgutils.alloca_once_value(b, kind(None))
 
         def shuffled(vector: Any, picks: list[int]) -> Any:
-            return b.shuffle_vector(vector, vector.type(None), ir.VectorType(_WORD, len(picks))(picks))
+            return _llvm.pick(b, vector, vector.type(None), picks)
 
         def add(column: Any, lanes: int) -> None:
             terms = self._values_at(column, lanes)(operand)
@@ -117,7 +111,7 @@ class _Row:
         total = b.load(totals)
         while half := total.type.count // 2:
             total = b.fadd(shuffled(total, list(range(half))), shuffled(total, list(range(half, 2 * half))))
-        return b.extract_element(total, _WORD(0))
+        return b.extract_element(total, _llvm.I32(0))
 
     def _store(self, column: Any, lanes: int, width: int) -> None:
         value = self._values_at(column, lanes)
@@ -148,7 +142,6 @@ def _module(program: Program) -> Any:
     function = ir.Function(ir.Module(), kind, "update")
     records, grads, uniforms, lines, positions, count = function.args
     b = ir.IRBuilder(function.append_basic_block())
-    prefetch = _declare(b, "llvm.prefetch.p0", ir.VoidType(), cgutils.voidptr_t, _WORD, _WORD, _WORD)
 
     def record_and_gradient(i: Any) -> tuple[Any, Any]:
         position = b.load(b.gep(positions, [i]))
@@ -163,8 +156,7 @@ def _module(program: Program) -> Any:
         coming, _ = record_and_gradient(b.select(b.icmp_signed("<", ahead, count), ahead, loop.index))
         width = min(program.record_width, 512)  # The hardware follows a longer record by itself.
         for word in [*range(0, width, 16), width - 1]:
-            address = b.bitcast(b.gep(coming, [_INDEX(word)]), cgutils.voidptr_t)
-            b.call(prefetch, [address, _WORD(1), _WORD(3), _WORD(1)])
+            _llvm.prefetch(b, b.gep(coming, [_INDEX(word)]), to_write=True)
         _Row(b, program, *record_and_gradient(loop.index), uniforms).emit()
     b.ret_void()
     return function.module

@@ -27,23 +27,19 @@ import numpy as np
 
 from jaxfront.cpu._aligned import aligned_zeros
 from jaxfront.cpu._points import LANES, blank_points, factor_of
+from jaxfront.cpu._products import joined, multiply_add
 from jaxfront.cpu._simd import (
-    HAS_PAIRS,
-    REGISTER_LANES,
-    REGISTERS,
     absolute,
     address,
     advance,
     convert,
     greater_half,
     greatest,
-    joined,
     keep_loops,
     lean_kernel,
     load,
     load_wide,
     maximum,
-    multiply_add,
     part,
     rint,
     root,
@@ -51,6 +47,7 @@ from jaxfront.cpu._simd import (
     store,
     total,
 )
+from jaxfront.cpu._target import HAS_PAIRS, REGISTER_LANES, REGISTERS
 
 # A tile of 6 rows by one panel of centroids keeps its products in three quarters of the registers.
 TILE = 6

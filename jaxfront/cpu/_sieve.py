@@ -2,7 +2,7 @@
 
 Each lane of a vector holds a row, so nothing is summed across lanes and no bound is stored. A row keeps only
 its two least bounds. If the centroid of the least, measured in float64, is nearer than the other bound, the
-row is settled. The few that are not go on to `_nearest`, whose floors and queues this search shares.
+row is settled. The few that are not go on to `_nearest`. Both skip centroids as `_floors` describes.
 
 The bound. With x and c centred, scaled and rounded to float32, the tile adds up |x|^2 - 2 x.c + |c|^2. Each
 of its d + 1 additions loses at most 2^-24 (|x| + |c|)^2 <= 2^-23 (|x|^2 + |c|^2), and with the inputs, the
@@ -23,11 +23,11 @@ from typing import Any
 import numpy as np
 
 from jaxfront.cpu._aligned import aligned_zeros
-from jaxfront.cpu._nearest import REACHES, Ranking, levels_of
-from jaxfront.cpu._points import LANES, factor_of, squared_distance
+from jaxfront.cpu._floors import REACHES, Ranking, fullest, levels_of, new_queues
+from jaxfront.cpu._points import LANES, each, factor_of, squared_distance
+from jaxfront.cpu._products import multiply_add
 from jaxfront.cpu._screen import HUGE, PANEL, SLACK, TILE, TINY, Screen, centred, products
 from jaxfront.cpu._simd import (
-    HAS_INT8,
     address,
     advance,
     at_most,
@@ -41,7 +41,6 @@ from jaxfront.cpu._simd import (
     lowest_bit,
     maximum,
     minimum,
-    multiply_add,
     part,
     prefetch,
     retyped,
@@ -51,6 +50,7 @@ from jaxfront.cpu._simd import (
     transpose,
     where_less,
 )
+from jaxfront.cpu._target import HAS_INT8
 
 _BLOCK = 64  # Whole panels on any CPU, and a bit for each row in an integer.
 _QUEUE = 2 * _BLOCK
@@ -62,11 +62,6 @@ _ROUNDER = 1.5 * 2**23  # Adding it to a float32 leaves the nearest integer in t
 
 
 @part
-def _each(value: float) -> Any:
-    return splat(value, LANES)
-
-
-@part
 def _short(value: float) -> Any:
     return splat(np.float32(value), PANEL)
 
@@ -74,7 +69,7 @@ def _short(value: float) -> Any:
 @part
 def _storable(floors: Any) -> Any:
     """`floors`, lowered so that storing them as float32 cannot raise them."""
-    return maximum(minimum(floors, _each(1e38)) * _each(1 - SLACK) - _each(1e-37), _each(0.0))
+    return maximum(minimum(floors, each(1e38)) * each(1 - SLACK) - each(1e-37), each(0.0))
 
 
 @part
@@ -157,9 +152,7 @@ def _sift(
     for level in range(REACHES):
         queued[level] = 0
     while True:
-        level = 1
-        for other in range(2, REACHES):
-            level = other if queued[other] > queued[level] else level
+        level = fullest(queued)
 
         # Measure more rows against their own centroids, and queue them. Nothing reads the first queue.
         if queued[level] < _BLOCK and taken < n:
@@ -242,7 +235,7 @@ def _sift(
             store(words, _TODO + first, pair[0] - (pair[0] & kept))
 
         # The centroid of the least bound is measured, unless it is the row's own or is ruled out.
-        near, unscale = 0, _each(1 / (scale * scale))
+        near, unscale = 0, each(1 / (scale * scale))
         for r in range(0, count, LANES):
             least = load_wide(values, _LEAST + r, _WORDS, LANES) * unscale
             second = load_wide(values, _SECOND + r, _WORDS, LANES) * unscale
@@ -269,8 +262,8 @@ def _sift(
         for r in range(0, count, LANES):
             rest, square = load(state, _REST + r, LANES), load_wide(values, _SQUARE + r, _WORDS, LANES)
             beaten = at_most(rest, load(state, _DISTANCE + r, LANES))
-            sure |= (at_most(square, _each(HUGE * HUGE)) & ~beaten) << r
-            store(values, r, convert(_storable(root(maximum(rest, _each(0.0)))), values))
+            sure |= (at_most(square, each(HUGE * HUGE)) & ~beaten) << r
+            store(values, r, convert(_storable(root(maximum(rest, each(0.0)))), values))
         for r in range(count):
             i = block[r]
             floors[i] = values[r] if values[r] < floors[i] else floors[i]
@@ -351,9 +344,7 @@ class SieveScratch:
             aligned_zeros((1 + width, PANEL), np.float32),
             aligned_zeros((_FIELDS,), np.float64),
             aligned_zeros((_WORDS,), np.int32),
-            np.zeros((REACHES, _QUEUE), np.intp),
-            np.zeros(REACHES, np.intp),
-            np.zeros((REACHES, _QUEUE)),
+            *new_queues(_QUEUE),
         )
 
     def sift(

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numba
 
-Task = TypeVar("Task")
+_Task = TypeVar("_Task")
 
 
 class Team:
@@ -17,7 +17,7 @@ class Team:
         self.size: int = numba.config.NUMBA_NUM_THREADS
         self._pool = futures.ThreadPoolExecutor(self.size, thread_name_prefix="jaxfront")
 
-    def run(self, work: Callable[[int, Task], None], tasks: Iterable[Task]) -> None:
+    def run(self, work: Callable[[int, _Task], None], tasks: Iterable[_Task]) -> None:
         """Calls `work(member, task)` for every task. No two calls at once have the same `member`.
 
         Whether it returns or raises, no call is still running.

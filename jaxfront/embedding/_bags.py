@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxfront._errors import InputError
 from jaxfront.embedding._segments import add_up
 
-COMBINERS = ("sum", "mean", "sqrtn")
+_COMBINERS = ("sum", "mean", "sqrtn")
 
 
 class Bags(NamedTuple):
@@ -43,8 +43,8 @@ def pooled(
             return values.sum(-2) if is_id.ndim >= 2 else values
         return add(values, bags.numbers, bags.lengths.shape)
 
-    if not isinstance(combiner, str) or combiner not in COMBINERS:
-        raise InputError(f"combiner is {combiner!r}. Give one of {', '.join(map(repr, COMBINERS))}.")
+    if not isinstance(combiner, str) or combiner not in _COMBINERS:
+        raise InputError(f"combiner is {combiner!r}. Give one of {', '.join(map(repr, _COMBINERS))}.")
     weights = is_id.astype(vectors.dtype)[..., None]
     if bags.weights is not None:
         if jnp.shape(bags.weights) != is_id.shape:

@@ -23,7 +23,7 @@ from jaxfront.embedding._cache import BLOCK_ROWS, Array, Arrivals, Field, Patch,
 _LARGE_BLOCKS = 8
 
 
-class Ops(NamedTuple):
+class _Ops(NamedTuple):
     """The directory's ops, compiled. Each takes over the directory and returns it first."""
 
     lookup: Callable[..., tuple[jax.Array, jax.Array]]
@@ -42,14 +42,14 @@ def _evict_by_xla(
 
 
 @functools.cache
-def ops_of(implementation: Implementation) -> Ops:
+def ops_of(implementation: Implementation) -> _Ops:
     if implementation == "xla":
-        return Ops(jax.jit(_reference.lookup, static_argnums=4, donate_argnums=0), _evict_by_xla)
+        return _Ops(jax.jit(_reference.lookup, static_argnums=4, donate_argnums=0), _evict_by_xla)
     from jaxfront.pallas._cache_evict import evict
     from jaxfront.pallas._cache_lookup import lookup
 
     interpret = implementation == "pallas_interpreter"
-    return Ops(
+    return _Ops(
         jax.jit(functools.partial(lookup, interpret=interpret), static_argnums=4, donate_argnums=0),
         jax.jit(functools.partial(evict, interpret=interpret), donate_argnums=0),
     )

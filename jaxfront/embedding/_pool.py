@@ -11,7 +11,7 @@ import numpy as np
 from jaxfront._errors import InputError
 
 # The index fills three quarters of at most 2**32 cells.
-MOST_KEYS = 3 << 30
+_MOST_KEYS = 3 << 30
 
 _HUGE_PAGE_NBYTES = 1 << 21
 # The first write to a page costs several times the write itself, so a thread keeps this much ready.
@@ -105,8 +105,8 @@ class Pool:
 
     def extent_after(self, more: int) -> int:
         """What `extent` would be after taking `more` numbers."""
-        if len(self) + more > MOST_KEYS:
-            raise InputError(f"A table holds at most {MOST_KEYS:,} keys. Spread the features over several.")
+        if len(self) + more > _MOST_KEYS:
+            raise InputError(f"A table holds at most {_MOST_KEYS:,} keys. Spread the features over several.")
         return max(self.extent, len(self) + more)
 
     def take(self, count: int) -> np.ndarray:

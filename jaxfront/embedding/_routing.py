@@ -18,7 +18,7 @@ from jaxfront.embedding._request import Request
 from jaxfront.io._table_file import shard_of
 
 # After its key, a wish holds how often the key came, who wants it of whom, and its number between those two.
-COUNT, SOURCE, OWNER, RANK, WISH_WORDS = range(KEY_WORDS, KEY_WORDS + 5)
+_COUNT, _SOURCE, OWNER, _RANK, WISH_WORDS = range(KEY_WORDS, KEY_WORDS + 5)
 
 
 class Asked(NamedTuple):
@@ -31,7 +31,7 @@ class Asked(NamedTuple):
     """How many ids each of the shards holds."""
 
     def positions(self, slots_each: int, shards: int) -> np.ndarray:
-        slots = self.wishes[:, OWNER] * slots_each + self.wishes[:, RANK]
+        slots = self.wishes[:, OWNER] * slots_each + self.wishes[:, _RANK]
         return np.append(slots, shards * slots_each).astype(np.int32)[self.numbers]
 
 
@@ -48,10 +48,10 @@ def ask(request: Request, sources: range, shards: int) -> Asked:
         held = np.concatenate([np.empty(0, np.int64), *runs])
         keys, counts, positions = deduplicate(request.keys.take(held, axis=0))
         own = np.empty((np.count_nonzero(counts), WISH_WORDS), np.uint32)
-        own[:, :KEY_WORDS], own[:, COUNT], own[:, SOURCE] = keys[: len(own)], counts[: len(own)], source
+        own[:, :KEY_WORDS], own[:, _COUNT], own[:, _SOURCE] = keys[: len(own)], counts[: len(own)], source
         own[:, OWNER] = owners = shard_of(keys[: len(own)], shards)
         for group in grouped(owners, shards):
-            own[group, RANK] = np.arange(len(group))
+            own[group, _RANK] = np.arange(len(group))
         numbers[held] = np.where(positions < len(own), total + positions.astype(np.int64), -1)
         wishes.append(own)
         total += len(own)
@@ -70,7 +70,7 @@ class Owed(NamedTuple):
     @property
     def slots_needed(self) -> int:
         """The most keys that any one shard wants."""
-        return int(self.wishes[:, RANK].max()) + 1 if len(self.wishes) else 0
+        return int(self.wishes[:, _RANK].max()) + 1 if len(self.wishes) else 0
 
     def padded(self, size: int) -> tuple[np.ndarray, np.ndarray]:
         keys, counts = np.zeros((size, KEY_WORDS), np.uint32), np.zeros(size, np.uint32)
@@ -79,7 +79,7 @@ class Owed(NamedTuple):
 
     def wanted(self, size: int, slots_each: int, shards: int) -> np.ndarray:
         wanted = np.full(shards * slots_each, size, np.int32)
-        wanted[self.wishes[:, SOURCE] * slots_each + self.wishes[:, RANK]] = self.positions
+        wanted[self.wishes[:, _SOURCE] * slots_each + self.wishes[:, _RANK]] = self.positions
         return wanted
 
 
@@ -90,7 +90,7 @@ def owe(wishes: np.ndarray, owners: range, shards: int) -> list[Owed]:
     ]:
         own = wishes.take(group, axis=0)
         keys, _, positions = deduplicate(np.ascontiguousarray(own[:, :KEY_WORDS]))
-        counts = np.bincount(positions, own[:, COUNT]).astype(np.uint32)
+        counts = np.bincount(positions, own[:, _COUNT]).astype(np.uint32)
         owed.append(Owed(keys[: len(counts)], counts, own, positions))
     return owed
 

@@ -11,11 +11,12 @@ import numpy as np
 from jaxfront._dispatch import Implementation
 from jaxfront.cpu import _cluster_sums
 from jaxfront.cpu._aligned import aligned_zeros
-from jaxfront.cpu._nearest import UNSETTLED, Ranking, Scratch
+from jaxfront.cpu._floors import Ranking
+from jaxfront.cpu._nearest import UNSETTLED, Scratch
 from jaxfront.cpu._points import LANES, blank_points
 from jaxfront.cpu._screen import BLOCK, MOST_INT8_COLUMNS, SLAB, Screen
 from jaxfront.cpu._sieve import Sieve, SieveScratch
-from jaxfront.cpu._simd import HAS_INT8, HAS_VNNI
+from jaxfront.cpu._target import HAS_INT8, HAS_VNNI
 from jaxfront.cpu._team import Team
 from jaxfront.kmeans._engine import HOST_SPARE_NBYTES, Hints, Moves
 from jaxfront.kmeans._fixed_point import FixedPoint

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from jaxfront._mesh import Processes
+from jaxfront._splitmix import GOLDEN, finalise
 
 _BLOCK_ROWS = 1 << 18
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Draw(enum.IntEnum):
@@ -21,17 +21,10 @@ class Draw(enum.IntEnum):
     FIRST_ROUND = 4
 
 
-def _mix(bits: np.ndarray) -> np.ndarray:
-    """SplitMix64's finaliser, a bijection of uint64."""
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))
-
-
 def uniform(seed: int, draw: int, rows: np.ndarray) -> np.ndarray:
     """A number strictly between 0 and 1 for each of `rows`, independent for each `seed` and `draw`."""
-    key = _mix(_mix(np.array([seed], np.uint64) + _GOLDEN) + np.uint64(draw))
-    bits = _mix(key + rows.astype(np.uint64) * _GOLDEN)
+    key = finalise(finalise(np.array([seed], np.uint64) + GOLDEN) + np.uint64(draw))
+    bits = finalise(key + rows.astype(np.uint64) * GOLDEN)
     return ((bits >> np.uint64(12)).astype(np.float64) + 0.5) * 2.0**-52
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 _STAGES = ("read", "copy", "compute", "wait")
-NO_CHUNK = -1
+_NO_CHUNK = -1
 
 
 class Event(NamedTuple):
@@ -95,7 +95,7 @@ class Timeline:
         """Records work between sweeps."""
         start = self.now()
         yield
-        self._events.append(Event("compute", phase, self._sweep, NO_CHUNK, start, self.now()))
+        self._events.append(Event("compute", phase, self._sweep, _NO_CHUNK, start, self.now()))
 
     def fresh_events(self) -> tuple[Event, ...]:
         """The events since the last call."""

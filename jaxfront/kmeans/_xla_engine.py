@@ -17,7 +17,7 @@ from jaxfront.kmeans._source import Source
 from jaxfront.kmeans._space import working_dtype
 from jaxfront.kmeans._xla import Chunk
 
-Share = TypeVar("Share")
+_Share = TypeVar("_Share")
 
 _LEAST_SHARE_ROWS = 4096
 _DOUBTFUL_ROWS = 64  # At a time, on a CPU. A thread seldom has more.
@@ -123,7 +123,7 @@ class XlaEngine:
         if self._team:
             self._team.close()
 
-    def each(self, work: Callable[[Share], Any], shares: list[Share]) -> list[Any]:
+    def each(self, work: Callable[[_Share], Any], shares: list[_Share]) -> list[Any]:
         """`work(share)` for each of `shares`, at once on a CPU, with 64-bit types on."""
         results = [None] * len(shares)
 

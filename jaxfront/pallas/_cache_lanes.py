@@ -36,7 +36,7 @@ _BY_WAY = plgpu.Layout.TILED(
 )
 _BY_KEY = _BY_WAY.reduce(1)
 Ref = Any
-Index = tuple[jax.Array | int | range, ...]
+_Index = tuple[jax.Array | int | range, ...]
 """For each axis, a `[KEYS]` array or a number. One axis may have a range, for several words a key."""
 
 
@@ -53,7 +53,7 @@ def across_ways(by_key: jax.Array) -> jax.Array:
     return plgpu.layout_cast(lax.broadcast_in_dim(by_key, (KEYS, WAYS), (0,)), _BY_WAY)
 
 
-def _each_word(index: Index) -> Iterator[Index]:
+def _each_word(index: _Index) -> Iterator[_Index]:
     return itertools.product(*(part if isinstance(part, range) else [part] for part in index))
 
 
@@ -61,7 +61,7 @@ def _elements(register: ir.Value) -> list[ir.Value]:
     return [vector.extract(register, [], [i]) for i in range(ir.VectorType(register.type).shape[0])]
 
 
-def _arrays(index: Index) -> list[jax.Array]:
+def _arrays(index: _Index) -> list[jax.Array]:
     return [part for part in index if isinstance(part, jax.Array)]
 
 
@@ -70,7 +70,7 @@ def _laid_out(layout: Any, *arrays: jax.Array) -> list[jax.Array]:
     return [plgpu.layout_cast(array, layout) for array in arrays]
 
 
-def _addresses(ref: ir.Value, index: Index, arrays: Sequence[mgpu.FragmentedArray]) -> Iterator[ir.Value]:
+def _addresses(ref: ir.Value, index: _Index, arrays: Sequence[mgpu.FragmentedArray]) -> Iterator[ir.Value]:
     """For each register of the index's arrays, where its first element points. All sums are in 64 bits."""
     i64 = ir.IntegerType.get_signless(64)
     base = llvm.ptrtoint(i64, llvm.addrspacecast(llvm.PointerType.get(1), utils.memref_ptr(ref)))
@@ -83,7 +83,7 @@ def _addresses(ref: ir.Value, index: Index, arrays: Sequence[mgpu.FragmentedArra
         yield address
 
 
-def _load(ref: Ref, index: Index, where: jax.Array, space: str) -> jax.Array:
+def _load(ref: Ref, index: _Index, where: jax.Array, space: str) -> jax.Array:
     """One load for each register that `where` touches, and zeros in the others."""
     layout = _BY_KEY if where.ndim == 1 else _BY_WAY
 
@@ -112,7 +112,7 @@ def _load(ref: Ref, index: Index, where: jax.Array, space: str) -> jax.Array:
     return emit(ref, *_laid_out(layout, where, *_arrays(index)))
 
 
-def _store(ref: Ref, index: Index, values: jax.Array, where: jax.Array) -> None:
+def _store(ref: Ref, index: _Index, values: jax.Array, where: jax.Array) -> None:
     """The first lane of each team stores for it."""
 
     @plgpu.inline_mgpu(arg_types=(plgpu.RefType(), *[_BY_KEY] * (2 + len(_arrays(index)))))
@@ -131,11 +131,11 @@ def _store(ref: Ref, index: Index, values: jax.Array, where: jax.Array) -> None:
 class Device:
     """Accesses to arrays of 32-bit words. Where `where` is false nothing is touched, and a load gives 0."""
 
-    def read(self, ref: Ref, index: Index, where: jax.Array) -> list[jax.Array]:
+    def read(self, ref: Ref, index: _Index, where: jax.Array) -> list[jax.Array]:
         """`load`, from an array that the kernel never writes."""
         return [_load(ref, word, where, "global.nc") for word in _each_word(index)]
 
-    def load(self, ref: Ref, index: Index, where: jax.Array) -> list[jax.Array]:
+    def load(self, ref: Ref, index: _Index, where: jax.Array) -> list[jax.Array]:
         """A `[KEYS]` array for each word that `index` names."""
         return [_load(ref, word, where, "global") for word in _each_word(index)]
 
@@ -143,7 +143,7 @@ class Device:
         """A `[KEYS, WAYS]` array for each plane. Ways next to a wanted one may be loaded with it."""
         return [_load(ref, (plane, across_ways(bucket), ways()), where, "global") for plane in planes]
 
-    def store(self, ref: Ref, index: Index, values: Sequence[jax.Array], where: jax.Array) -> None:
+    def store(self, ref: Ref, index: _Index, values: Sequence[jax.Array], where: jax.Array) -> None:
         """Stores a `[KEYS]` array to each word that `index` names, after the team's earlier loads."""
         plgpu.inline_mgpu()(lambda _: utils.warp_barrier())()
         for word, array in zip(_each_word(index), values, strict=True):
@@ -155,7 +155,7 @@ def _for_each_key(where: jax.Array, step: Callable[[jax.Array, Any], Any], state
     return lax.fori_loop(0, where.sum(), lambda turn, state: step(chosen[turn], state), state)
 
 
-def _of_key(index: Index, key: jax.Array) -> tuple[Any, ...]:
+def _of_key(index: _Index, key: jax.Array) -> tuple[Any, ...]:
     return tuple(
         pl.ds(part.start, len(part)) if isinstance(part, range) else jnp.broadcast_to(part, KEYS)[key]
         for part in index
@@ -165,13 +165,13 @@ def _of_key(index: Index, key: jax.Array) -> tuple[Any, ...]:
 class Interpreted(Device):
     """The same accesses, a key at a time."""
 
-    def read(self, ref: Ref, index: Index, where: jax.Array) -> list[jax.Array]:
+    def read(self, ref: Ref, index: _Index, where: jax.Array) -> list[jax.Array]:
         array = ref[...]
         # A read out of bounds gives a word that is sure to be noticed.
         words = (array.at[word].get(mode="fill", wrap_negative_indices=False) for word in _each_word(index))
         return [jnp.where(where, word, 0) for word in words]
 
-    def load(self, ref: Ref, index: Index, where: jax.Array) -> list[jax.Array]:
+    def load(self, ref: Ref, index: _Index, where: jax.Array) -> list[jax.Array]:
         nothing = jnp.zeros((len(list(_each_word(index))), KEYS), ref.dtype)
         return list(
             _for_each_key(where, lambda k, words: words.at[:, k].set(ref[_of_key(index, k)]), nothing)
@@ -184,7 +184,7 @@ class Interpreted(Device):
         words = _for_each_key(where.any(1), step, jnp.zeros((len(planes), KEYS, WAYS), ref.dtype))
         return list(jnp.where(where.reshape(1, KEYS, -1, _RUN).any(3).repeat(_RUN, 2), words, 0))
 
-    def store(self, ref: Ref, index: Index, values: Sequence[jax.Array], where: jax.Array) -> None:
+    def store(self, ref: Ref, index: _Index, values: Sequence[jax.Array], where: jax.Array) -> None:
         words = jnp.stack(values, 1) if any(isinstance(part, range) for part in index) else values[0]
 
         def step(key: jax.Array, _: None) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from jaxfront import kmeans
-from jaxfront.cpu._simd import HAS_PAIRS, HAS_VNNI
+from jaxfront.cpu._target import HAS_PAIRS, HAS_VNNI
 
 CPU_INFO = pathlib.Path("/proc/cpuinfo")
 FLAGS = set(CPU_INFO.read_text().split() if CPU_INFO.exists() else [])
@@ -41,7 +41,7 @@ if result.kernel == "vnni":  # The sieve too, at the widest registers.
 # The AVX-512 VNNI kernel, with its one instruction spelt out in portable code as Intel's manual defines it.
 EMULATE_VNNI = """
 from llvmlite import ir
-from jaxfront.cpu import _simd
+from jaxfront.cpu import _target
 
 def vpdpbusd(b, sums, unsigned, signed):
     lanes = sums.type
@@ -50,8 +50,9 @@ def vpdpbusd(b, sums, unsigned, signed):
         sums = b.add(sums, b.mul(x, b.ashr(b.shl(signed, lanes(24 - shift)), lanes(24))))
     return sums
 
-vars(_simd).update(HAS_VNNI=True, HAS_PAIRS=False, HAS_INT8=True, REGISTER_LANES=16, REGISTERS=32)
-_simd._byte_products = vpdpbusd
+vars(_target).update(HAS_VNNI=True, HAS_PAIRS=False, HAS_INT8=True, REGISTER_LANES=16, REGISTERS=32)
+from jaxfront.cpu import _products
+_products._byte_products = vpdpbusd
 """
 
 COMPILE = """

@@ -7,7 +7,7 @@ import pytest
 
 from jaxfront import kmeans
 from jaxfront.cpu._sieve import SieveScratch
-from jaxfront.cpu._simd import HAS_INT8
+from jaxfront.cpu._target import HAS_INT8
 from jaxfront.kmeans import _cpu_engine, _xla, _xla_engine
 
 N, D, K = 500, 20, 29
