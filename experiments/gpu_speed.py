@@ -158,10 +158,6 @@ class Benchmark:
     def cache(self):
         from jaxfront.pallas import _cache_evict, _cache_lookup
 
-        def xla_evict(directory, keys, scores, tick):
-            slots, victims = reference.choose_victims(directory, keys, tick)
-            return reference.insert(directory, slots, keys, scores, tick), slots, victims
-
         def tick(number):
             return Tick(np.uint32(number), np.uint32(number))
 
@@ -170,7 +166,7 @@ class Benchmark:
         in_place = functools.partial(jax.jit, donate_argnums=0)
         lookups = {"XLA": reference.lookup, "Pallas": lookup}
         lookups = {name: in_place(functools.partial(op, policy=LRU)) for name, op in lookups.items()}
-        evictions = {"XLA": in_place(xla_evict), "Pallas": in_place(evict)}
+        evictions = {"XLA": in_place(reference.evict), "Pallas": in_place(evict)}
 
         buckets, count, batch = self.sizes.buckets, self.sizes.keys, self._fresh_keys()
         ones = jnp.ones(count, jnp.uint32)

@@ -37,9 +37,11 @@ def positive_number(name: str, value: Any) -> float:
 
 def _finite(value: Any) -> float | None:
     number = value.item() if getattr(value, "shape", None) == () else value
-    is_number = isinstance(number, int | float) and not isinstance(number, bool)
+    is_number = isinstance(number, numbers.Real) and not isinstance(number, bool)
     # `math.isfinite` would raise for an integer that no float holds.
-    return number if is_number and abs(number) <= sys.float_info.max else None
+    if not (is_number and abs(number) <= sys.float_info.max):
+        return None
+    return number if isinstance(number, int) else float(number)
 
 
 def require_function(name: str, value: object) -> None:

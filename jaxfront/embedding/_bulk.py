@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxfront._errors import InputError
+from jaxfront._errors import InputError, finite_number, whole_number
 from jaxfront.cpu._entries import NOWHERE
 from jaxfront.embedding._keys import deduplicate
 from jaxfront.embedding._request import Request, by_feature
@@ -90,6 +90,14 @@ def delete(tiers: Tiers, keys: np.ndarray) -> None:
     for block in blocks(tiers, len(keys)):
         places = tiers.index.find(keys[block])
         tiers.remove(np.unique(places[places >= 0]))
+
+
+def expiry_limits(max_age: Any, min_norm: Any) -> tuple[int, float]:
+    """The arguments of `Table.expire`, with a limit that every key passes for one that was left out."""
+    if max_age is None and min_norm is None:
+        raise InputError("expire was given no test. Give max_age=, min_norm= or both.")
+    age = 2**62 if max_age is None else whole_number("max_age", max_age, minimum=0, maximum=2**62)
+    return age, 0.0 if min_norm is None else float(finite_number("min_norm", min_norm))
 
 
 def expire(tiers: Tiers, oldest_version: int, min_norm: float) -> None:

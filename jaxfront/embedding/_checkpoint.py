@@ -1,6 +1,8 @@
 """Streams the tiers into a checkpoint, whole or as the changes since the last, and back."""
 
 import itertools
+import os
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -132,7 +134,7 @@ class Checkpoints:
         """Commits the shards with the first process's `content` and `extra`."""
         store, is_first = self._store, self._store.processes.index == 0
         with store.together("save") as start:
-            folder, leaves = Path(path), jax.tree_util.tree_leaves_with_path(extra)
+            folder, leaves = checked_folder(path), jax.tree_util.tree_leaves_with_path(extra)
             spread = [jax.tree_util.keystr(where) for where, leaf in leaves if is_spread(leaf)]
             start.settings.update({"incremental": bool(incremental), "What is sharded in extra": spread})
             start.note["shards"] = list(zip(store.numbers, map(_Census.of, store.tiers), strict=True))
@@ -176,7 +178,7 @@ class Checkpoints:
         self._last = checkpoint_stamp
 
     def load(self, stored: TableFile) -> None:
-        """Streams into empty tiers, one block at a time, the parts that can hold their keys."""
+        """Streams into empty tiers, a block at a time, the parts that can hold their keys, and warms them."""
         store = self._store
         _check_optimizer(stored, self._optimizer)
         totals = (part.length * stored.shards.get(part.file, (0, 1))[1] for part in stored.parts)
@@ -189,6 +191,9 @@ class Checkpoints:
                 if block["feature"].all():
                     self._deal(part.kind, block)
         self._count_from(stored.stamp)
+        store.share(self._optimizer.resumed(_stored_tree(stored, "shared")))
+        for tiers in store.tiers:
+            tiers.warm()
 
     def _deal(self, kind: str, block: np.ndarray) -> None:
         store = self._store
@@ -214,7 +219,46 @@ def _apply(tiers: Tiers, kind: str, block: np.ndarray) -> None:
         tiers.host.add(places, _words(block)[:, COUNT.itemsize // 4 :])
 
 
-def stored_tree(stored: TableFile, name: str, like: Any = None) -> Any:
+def checked_folder(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"path is {path!r}. Give the path of a folder.")
+    return Path(path)
+
+
+def restored_options(stored: TableFile, given: dict[str, Any]) -> dict[str, Any]:
+    """A new table's options: the `given` ones over the checkpoint's."""
+    options = {name: stored.content[name] for name in ("dim", "seed", "initializer", "min_count")} | given
+    if options["dim"] != (dim := stored.content["dim"]):
+        raise InputError(f"dim is {options['dim']!r}, but {stored.folder} has {dim}. Leave it out.")
+    if options["initializer"] is None:
+        raise InputError(
+            f"The table in {stored.folder} had a function as its initializer. Pass it as initializer=."
+        )
+    return options
+
+
+def stored_extra(stored: TableFile, like: Any) -> Any:
+    """The saved `extra` in the containers of `like`.
+
+    Another shape is no error, since an array such as a history of losses may have grown. A number or an empty
+    array in `like` stands for any shape.
+    """
+    extra = _stored_tree(stored, "extra", like)
+    pairs = zip(jax.tree_util.tree_leaves_with_path(like), jax.tree.leaves(extra), strict=False)
+    for (where, given), saved in pairs:
+        wanted, found = (tuple(getattr(leaf, "shape", ())) for leaf in (given, saved))
+        if wanted and all(wanted) and wanted != found:
+            warnings.warn(
+                f"The checkpoint at {stored.folder} has extra{jax.tree_util.keystr(where)} of shape {found} "
+                f"where the given extra has {wanted}, and table.extra holds the saved one. If its shape is "
+                "meant to change, give an empty array in its place.",
+                stacklevel=3,
+            )
+            break
+    return extra
+
+
+def _stored_tree(stored: TableFile, name: str, like: Any = None) -> Any:
     """Returns the pytree called `shared` or `extra`."""
     return decode_tree(stored.content[name], b"".join(stored.read(f"{name}.bin")), name, like)
 

@@ -12,7 +12,7 @@ from jaxfront.embedding._cache import Array, Arrivals, Field, Patch, Trades
 from jaxfront.embedding._pool import GrowingArray
 
 
-def _aligned_zeros(lines: int, width: int) -> np.ndarray:
+def _huge_page_zeros(lines: int, width: int) -> np.ndarray:
     words = GrowingArray(np.uint32, (width,))
     words.reserve(lines)
     return words.array[:lines]
@@ -23,8 +23,8 @@ class CpuCache:
 
     def __init__(self, buckets: int, width: int, policy: int) -> None:
         self._policy, self.team = policy, Team()
-        self._directory = _aligned_zeros(PLANES * buckets, WAYS).reshape(PLANES, buckets, WAYS)
-        self.records = _aligned_zeros(buckets * WAYS, width)
+        self._directory = _huge_page_zeros(PLANES * buckets, WAYS).reshape(PLANES, buckets, WAYS)
+        self.records = _huge_page_zeros(buckets * WAYS, width)
 
     def _lookup(self, keys: np.ndarray, counts: np.ndarray, tick: Tick) -> np.ndarray:
         slots = np.empty(len(keys), np.int64)

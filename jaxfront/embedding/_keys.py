@@ -1,5 +1,6 @@
 """Keys: their features' tags, and the distinct ones of a batch."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,17 +16,27 @@ SMALL_BATCH = 8192
 
 
 class Features:
-    """The names behind feature tags. It refuses two names that share one."""
+    """The names behind feature tags. It refuses two names that share one.
+
+    Attributes:
+        own: The features that the table was ever trained on or written to.
+    """
 
     def __init__(self) -> None:
-        self.names: dict[int, str] = {}
+        self._names: dict[int, str] = {}
+        self.own: set[str] = set()
+
+    def adopt(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.tag(name)
+            self.own.add(name)
 
     def tag(self, name: Any) -> int:
         if not isinstance(name, str):
             raise InputError(f"The feature name {name!r} is not a string. Name features like 'user'.")
         tag = feature_tag(name)
-        if self.names.setdefault(tag, name) != name:
-            raise InputError(f"The features {self.names[tag]!r} and {name!r} hash alike. Rename one.")
+        if self._names.setdefault(tag, name) != name:
+            raise InputError(f"The features {self._names[tag]!r} and {name!r} hash alike. Rename one.")
         return tag
 
 

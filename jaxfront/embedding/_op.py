@@ -16,12 +16,7 @@ _BUCKETS, _KEYS = 19, 61
 _TICK = Tick(stamp=7, now=2**31 - 3 * ONE)
 
 _lookup = jax.jit(reference.lookup, static_argnums=4)
-
-
-@jax.jit
-def _evict(directory: jax.Array, keys: jax.Array, scores: jax.Array, tick: Tick) -> tuple[jax.Array, ...]:
-    slots, victims = reference.choose_victims(directory, keys, tick)
-    return reference.insert(directory, slots, keys, scores, tick), slots, victims
+_evict = jax.jit(reference.evict)
 
 
 def _awkward_input() -> tuple[np.ndarray, np.ndarray, np.ndarray]:

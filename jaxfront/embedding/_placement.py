@@ -1,10 +1,11 @@
 """Where a table's shards are on the user's mesh, and global arrays made from their parts."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import jax
@@ -12,7 +13,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxfront._errors import InputError
-from jaxfront._mesh import Shards, checked_shards
+from jaxfront._mesh import Processes, Shards, checked_shards
 from jaxfront.embedding._cache import Array
 
 
@@ -107,3 +108,19 @@ class Placement:
 def grouped(numbers: np.ndarray, count: int) -> list[np.ndarray]:
     """For each number below `count`, the positions that hold it, in order."""
     return np.split(np.argsort(numbers, kind="stable"), np.cumsum(np.bincount(numbers, minlength=count))[:-1])
+
+
+def processes_of(placement: Placement | None) -> Processes:
+    return placement.shards.processes if placement else Processes()
+
+
+@contextlib.contextmanager
+def on_first_device(placement: Placement | None) -> Iterator[None]:
+    """Has the mesh's kind of device choose the implementation, whatever JAX's default is.
+
+    The caller's mesh is left, since the optimizer is traced now and may be run outside it.
+    """
+    with jax.set_mesh(None), contextlib.ExitStack() as stack:
+        if placement:
+            stack.enter_context(jax.default_device(placement.shards.devices[placement.local.start]))
+        yield

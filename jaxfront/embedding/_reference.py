@@ -74,3 +74,11 @@ def insert(
     bucket, way = _bucket_and_way(directory, slots[:, None])
     arrivals = jnp.column_stack([keys, scores, jnp.full_like(scores, tick.stamp)])
     return directory.at[np.arange(layout.PLANES)[None], bucket, way].set(arrivals, mode="drop")
+
+
+def evict(
+    directory: jax.Array, keys: jax.Array, scores: jax.Array, tick: Tick
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Both halves, to compare the kernel with. Returns the directory, the keys' slots, and the victims."""
+    slots, victims = choose_victims(directory, keys, tick)
+    return insert(directory, slots, keys, scores, tick), slots, victims

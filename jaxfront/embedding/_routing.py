@@ -84,10 +84,8 @@ class Owed(NamedTuple):
 
 
 def owe(wishes: np.ndarray, owners: range, shards: int) -> list[Owed]:
-    owed = []
-    for group in grouped(wishes[:, OWNER].astype(np.min_scalar_type(shards)), shards)[
-        owners.start : owners.stop
-    ]:
+    owed, by_owner = [], grouped(wishes[:, OWNER].astype(np.min_scalar_type(shards)), shards)
+    for group in by_owner[owners.start : owners.stop]:
         own = wishes.take(group, axis=0)
         keys, _, positions = deduplicate(np.ascontiguousarray(own[:, :KEY_WORDS]))
         counts = np.bincount(positions, own[:, _COUNT]).astype(np.uint32)

@@ -27,9 +27,6 @@ class Stats:
     bytes_from_disk: int = 0
     stalled_seconds: float = dataclasses.field(default=0.0, compare=False)
 
-    def _clear(self) -> None:
-        vars(self).update(vars(Stats()))
-
     @property
     def hit_rate(self) -> float:
         """The share of keys that were already cached, or 0 before the first lookup."""

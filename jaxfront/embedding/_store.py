@@ -39,13 +39,13 @@ class Store:
         table: The number by which all processes know the table.
     """
 
+    numbers, count, processes, table = range(1), 1, Processes(), 0
+    devices: Sequence[jax.Device | None] = (None,)
+
     def __init__(self, make_tiers: Callable[..., Tiers], *, sorts_to_add: bool) -> None:
         self._sorts_to_add = sorts_to_add
         self.tiers = [make_tiers(device=device) for device in self.devices]
         self.share(self.tiers[0].optimizer.initial_shared)
-
-    numbers, count, processes, table = range(1), 1, Processes(), 0
-    devices: Sequence[jax.Device | None] = (None,)
 
     def __len__(self) -> int:
         return len(self.tiers[0])

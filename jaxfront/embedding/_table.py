@@ -2,13 +2,10 @@
 
 import contextlib
 import functools
-import math
-import numbers
 import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, Self
 
 import jax
@@ -17,7 +14,7 @@ import numpy as np
 from jaxfront._cache_layout import POLICIES, WAYS
 from jaxfront._dispatch import choose
 from jaxfront._errors import InputError, whole_number
-from jaxfront._mesh import Meeting, Processes
+from jaxfront._mesh import Meeting
 from jaxfront.cpu._entries import DISK
 from jaxfront.embedding import _bulk, _checkpoint, _gradients
 from jaxfront.embedding._batch import Batch, Tickets
@@ -28,7 +25,7 @@ from jaxfront.embedding._keys import DEFAULT_FEATURE, Features, ids_of
 from jaxfront.embedding._mesh_store import MeshStore
 from jaxfront.embedding._op import CACHE
 from jaxfront.embedding._optimizer import RowOptimizer
-from jaxfront.embedding._placement import Placement
+from jaxfront.embedding._placement import Placement, on_first_device, processes_of
 from jaxfront.embedding._request import Request
 from jaxfront.embedding._staging import staged
 from jaxfront.embedding._stats import Stats
@@ -37,7 +34,7 @@ from jaxfront.embedding._tiers import Tiers
 from jaxfront.io._document import checksum
 from jaxfront.io._table_file import ROWS, TableFile
 
-Folder = str | os.PathLike[str]
+_Folder = str | os.PathLike[str]
 
 
 class Table:
@@ -85,7 +82,7 @@ class Table:
         initializer: Initializer = 0.1,
         min_count: int = 1,
         host_rows: int | None = None,
-        disk: Folder | None = None,
+        disk: _Folder | None = None,
         implementation: str | None = None,
         mesh: jax.sharding.Mesh | None = None,
         axis_name: str | None = None,
@@ -93,7 +90,7 @@ class Table:
         placement = Placement.of(mesh, axis_name)
         shards = placement.count if placement else 1
         self._features, self._tickets, self._lock = Features(), Tickets(), threading.RLock()
-        with _processes(placement).together("Table") as meeting, _on_first_device(placement):
+        with processes_of(placement).together("Table") as meeting, on_first_device(placement):
             self._dim = whole_number("dim", dim, minimum=1)
             cache_rows = whole_number("cache_rows", cache_rows, minimum=1, maximum=(2**31 - WAYS) * shards)
             seed = whole_number("seed", seed, minimum=0, maximum=2**64 - 1)
@@ -128,7 +125,6 @@ class Table:
         self._store.table = meeting.notes[0]["table"]
         self._checkpoints = _checkpoint.Checkpoints(self._store)
         self._step = 0
-        self._own_features: set[str] = set()  # Those that it was ever trained on or written to
         self.extra: Any = None
 
     def _options(self) -> dict[str, Any]:
@@ -212,7 +208,7 @@ class Table:
 
     def _serve(self, request: Request, prepared: Any, meeting: Meeting, start: float) -> Batch:
         with self._changing():
-            self._own_features.update(request.shapes)
+            self._features.own.update(request.shapes)
             batch = self._store.lookup(request, prepared, meeting, Use(self._step, self._tickets))
             self._store.tiers[0].stats.stalled_seconds += time.perf_counter() - start
         return batch
@@ -291,9 +287,8 @@ class Table:
         with contextlib.ExitStack() as stack:
             with self._store.together("update") as meeting:
                 batches, grads = _gradients.paired(batch, grads, self._dim)
-                if (
-                    self._implementation == "cpu"
-                ):  # The prefetch thread may want the lock while the step runs.
+                # The prefetch thread may want the lock while the step runs.
+                if self._implementation == "cpu":
                     jax.block_until_ready(grads)
                 stack.enter_context(self._changing())
                 meeting.settings["The list of batches, by number,"] = serials = self._tickets.check(batches)
@@ -326,15 +321,10 @@ class Table:
             self._write(request, meeting, rows=flat)
 
     def _write(self, request: Request, meeting: Meeting, rows: np.ndarray, **columns: np.ndarray) -> None:
-        self._own(name for note in meeting.notes for name in note["features"])
+        self._features.adopt(name for note in meeting.notes for name in note["features"])
         if self._store.processes.count > 1:  # Messages hold only NumPy's own types.
             rows = rows.astype(np.float32, copy=False)
         self._store.visit(functools.partial(_bulk.write, step=self._step), request.keys, rows=rows, **columns)
-
-    def _own(self, features: Iterable[str]) -> None:
-        for name in features:
-            self._features.tag(name)
-            self._own_features.add(name)
 
     def ids(self, feature: str | None = None) -> Any:
         """Returns the sorted int64 ids of `feature` that have a row, on this process's shards.
@@ -343,7 +333,7 @@ class Table:
         bare ids, or else a dictionary, in which the bare ids' feature is "".
         """
         with self._lock:
-            held, names = _bulk.held_ids(self._store.tiers), sorted(self._own_features)
+            held, names = _bulk.held_ids(self._store.tiers), sorted(self._features.own)
 
         def ids(name: str) -> np.ndarray:
             return held.get(self._features.tag(name), np.empty(0, np.int64))
@@ -369,18 +359,13 @@ class Table:
             min_norm: The least Euclidean norm that a row may have.
         """
         with self._store.together("expire") as meeting:
-            if max_age is None and min_norm is None:
-                raise InputError("expire was given no test. Give max_age=, min_norm= or both.")
-            age = 2**62 if max_age is None else whole_number("max_age", max_age, minimum=0, maximum=2**62)
-            norm = 0 if min_norm is None else min_norm
-            if not (isinstance(norm, numbers.Real) and 0 <= float(norm) < math.inf):
-                raise InputError(f"min_norm is {min_norm!r}. Give a finite number of at least 0.")
-            meeting.settings.update(max_age=age, min_norm=float(norm))
+            age, norm = _bulk.expiry_limits(max_age, min_norm)
+            meeting.settings.update(max_age=age, min_norm=norm)
         with self._changing():
             before = len(self)
             with self._store.together("the end of expire"):
                 for tiers in self._store.tiers:
-                    _bulk.expire(tiers, self._step - age, float(norm))
+                    _bulk.expire(tiers, self._step - age, norm)
             return before - len(self)
 
     def export_arrays(self, ids: Any = None) -> _bulk.Arrays:
@@ -431,7 +416,7 @@ class Table:
                     break
                 yield block
 
-    def save(self, path: Folder, *, extra: Any = None, incremental: bool = False) -> _checkpoint.Saved:
+    def save(self, path: _Folder, *, extra: Any = None, incremental: bool = False) -> _checkpoint.Saved:
         """Writes a checkpoint into the folder `path`. An earlier one there stays whole until this one is.
 
         Args:
@@ -445,13 +430,13 @@ class Table:
             Whether the save was `incremental`, and how many `rows` and `nbytes` it wrote.
         """
         with self._reading(), uninterrupted(allow_ctrl_c=True):
-            features = {name: self._features.tag(name) for name in sorted(self._own_features)}
+            features = {name: self._features.tag(name) for name in sorted(self._features.own)}
             content = self._options() | {"step": self._step, "features": features}
             return self._checkpoints.save(path, content, extra, incremental)
 
     @classmethod
     def restore(
-        cls, path: Folder, *, cache_rows: int, optimizer: Any, extra: Any = None, **options: Any
+        cls, path: _Folder, *, cache_rows: int, optimizer: Any, extra: Any = None, **options: Any
     ) -> Self:
         """Loads a checkpoint of any size, and warms the cache with the most frequent keys that fit.
 
@@ -460,48 +445,21 @@ class Table:
             cache_rows: As for a new table. It need not be what it was.
             optimizer: One with the saved structure of state. Its hyperparameters may differ.
             extra: A pytree with the structure of the saved `extra`, whose containers `table.extra` then has.
-                Without it, named tuples and dataclasses come back as dictionaries. Arrays are NumPy's.
+                Without it, named tuples and dataclasses come back as dictionaries. Arrays are NumPy's,
+                in their saved shapes. It warns of a given array that has another, unless that is empty.
             **options: A new table's other options. `seed`, `initializer` and `min_count` default to the saved
                 ones, but a checkpoint cannot hold an initializer that is a function. `mesh` need not be
                 what it was.
         """
         placement = Placement.of(options.get("mesh"), options.get("axis_name"))
-        with _processes(placement).together("restore") as meeting:
-            stored = TableFile(Path(path))
-            saved = {name: stored.content[name] for name in ("dim", "seed", "initializer", "min_count")}
-            options = saved | options
-            if options["dim"] != saved["dim"]:
-                raise InputError(f"dim is {options['dim']!r}, but {path} has {saved['dim']}. Leave it out.")
-            if options["initializer"] is None:
-                raise InputError(
-                    f"The table in {path} had a function as its initializer. Pass it as initializer=."
-                )
+        with processes_of(placement).together("restore") as meeting:
+            stored = TableFile(_checkpoint.checked_folder(path))
+            options = _checkpoint.restored_options(stored, options)
             meeting.settings["The checkpoint's checksum"] = checksum(stored.content)[:16]
         table = cls(cache_rows=cache_rows, optimizer=optimizer, **options)
-        store = table._store
-        with store.together("the end of restore"), store.by_device():
-            table.extra = _checkpoint.stored_tree(stored, "extra", extra)
+        with table._store.together("the end of restore"), table._store.by_device():
+            table.extra = _checkpoint.stored_extra(stored, extra)
             table._checkpoints.load(stored)
-            store.share(table._optimizer.resumed(_checkpoint.stored_tree(stored, "shared")))
             table._step = stored.content["step"]
-            table._own(stored.content["features"])
-            for tiers in store.tiers:
-                tiers.warm()
-                tiers.stats._clear()
+            table._features.adopt(stored.content["features"])
         return table
-
-
-def _processes(placement: Placement | None) -> Processes:
-    return placement.shards.processes if placement else Processes()
-
-
-@contextlib.contextmanager
-def _on_first_device(placement: Placement | None) -> Iterator[None]:
-    """Has the mesh's kind of device choose the implementation, whatever JAX's default is.
-
-    The caller's mesh is left, since the optimizer is traced now and may be run outside it.
-    """
-    with jax.set_mesh(None), contextlib.ExitStack() as stack:
-        if placement:
-            stack.enter_context(jax.default_device(placement.shards.devices[placement.local.start]))
-        yield

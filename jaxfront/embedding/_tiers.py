@@ -276,7 +276,7 @@ class Tiers:
         self.index.entries["score"][places] = scores
 
     def warm(self) -> None:
-        """Fills an empty cache with each bucket's most frequent keys."""
+        """Fills an empty cache with each bucket's most frequent keys, and then zeroes the statistics."""
         # Twice the cache's size leaves a bucket short by a chance of under 1e-18.
         hottest = self.index.most_frequent(2 * self.cache_rows)
         # Under one stamp, a colder key never displaces a hotter one.
@@ -287,6 +287,7 @@ class Tiers:
                 keys = np.pad(keys, [(0, padded_size(0, len(keys)) - len(keys)), (0, 0)])
                 self._serve(keys, np.zeros(len(keys), np.uint32), places, np.arange(len(places)), lines)
                 self.settle()
+        vars(self.stats).update(vars(Stats()))  # In place, since the host counts into them too.
 
 
 def _blocks(array: np.ndarray, size: int) -> list[np.ndarray]:

@@ -25,10 +25,10 @@ def check(target: Target) -> None:
         x = random.standard_normal((_ROWS, columns), np.float32)
         # Near a centroid all terms of a product have one sign, which is the worst for an adder that cuts.
         x[::2] = centroids[random.integers(_CENTROIDS, size=_ROWS // 2)] + x[::2] / 100
-        compare(x, centroids, target, fine=fine)
+        _compare(x, centroids, target, fine=fine)
 
 
-def compare(x: np.ndarray, centroids: np.ndarray, target: Target, *, fine: bool) -> None:
+def _compare(x: np.ndarray, centroids: np.ndarray, target: Target, *, fine: bool) -> None:
     """Checks the shortlists of whole blocks of float32 rows, few of which may be near a tie."""
     k = len(centroids)
     with jax.enable_x64(True):

@@ -1,13 +1,11 @@
 """Runs each start to its end and keeps the best, from wherever a checkpoint left off."""
 
 import dataclasses
-import math
-import numbers
 from collections.abc import Callable
 
 import numpy as np
 
-from jaxfront._errors import InputError, whole_number
+from jaxfront._errors import InputError, finite_number, whole_number
 from jaxfront.kmeans import _seeding
 from jaxfront.kmeans._checkpoint import Position, Run, Store
 from jaxfront.kmeans._fixed_point import FixedPoint
@@ -42,9 +40,7 @@ class Plan:
             self.seeding_version = whole_number(
                 "seeding_version", self.seeding_version, minimum=1, maximum=newest
             )
-        if not isinstance(self.tol, numbers.Real) or not 0 <= float(self.tol) < math.inf:
-            raise InputError(f"tol is {self.tol!r}; give a finite number of at least 0.")
-        self.tol = float(self.tol)
+        self.tol = float(finite_number("tol", self.tol))
         if self.callback is not None and not callable(self.callback):
             raise InputError(f"callback is {self.callback!r}; give a function of one Step, or None.")
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import warnings
 
 import jax
 import jax.numpy as jnp
@@ -84,6 +85,17 @@ def test_extra_commits_with_the_table(make_table, tmp_path):
     assert plain["key"] == extra["key"]
     with pytest.raises(ValueError, match=r"has extra\['dense'\].mean where the given extra has extra\['x'\]"):
         restore(tmp_path, extra={"x": 0})
+
+
+def test_a_restore_warns_of_an_array_in_extra_that_has_another_shape(saved, tmp_path):
+    with pytest.warns(
+        UserWarning, match=r"\['cursor'\] of shape \(3,\) where the given extra has \(3, 1\)"
+    ) as caught:
+        assert restore(tmp_path, extra={"cursor": np.ones((3, 1))}).extra["cursor"].tolist() == [0, 1, 2]
+    assert caught[0].filename == __file__
+    for placeholder in (np.ones(3), jax.ShapeDtypeStruct((3,), np.int32), np.zeros(0), 0):
+        with warnings.catch_warnings(action="error"):
+            assert restore(tmp_path, extra={"cursor": placeholder}).extra["cursor"].tolist() == [0, 1, 2]
 
 
 def test_hyperparameters_may_change_but_not_the_state_s_structure(saved, tmp_path):

@@ -271,6 +271,8 @@ BAD_CALLS = {
     "min_norm is nan": lambda table, batch: table.expire(min_norm=float("nan")),
     "frequencies holds -2": lambda table, batch: table.import_arrays([1], np.ones((1, 4)), [-2]),
     "versions is float64": lambda table, batch: table.import_arrays([1], np.ones((1, 4)), [1], [0.5]),
+    "path is None": lambda table, batch: table.save(None),
+    "path is 3": lambda table, batch: table.restore(3, cache_rows=1, optimizer=optax.sgd(1.0)),
     "padded rows": lambda table, batch: batch.gather(batch.rows[:2]),
 }
 
