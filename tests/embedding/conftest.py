@@ -2,13 +2,12 @@ import functools
 
 import jax
 import numpy as np
-import optax
 import pytest
 
 from jaxfront import embedding
 from jaxfront.embedding import _table
-
-SGD = optax.sgd(1.0)
+from tests.embedding.optimizers import SGD
+from tests.quick_compile import quick_compile  # noqa: F401
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -16,6 +15,13 @@ def compile_each_optimizer_once():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_table, "RowOptimizer", functools.cache(_table.RowOptimizer))
         yield
+
+
+@pytest.fixture(autouse=True)
+def compile_quickly(request):
+    """A table moves words, and no tuning changes the shapes of its arithmetic. Its ops run as they ship."""
+    if request.path.name != "test_cache_ops.py":
+        request.getfixturevalue("quick_compile")
 
 
 @pytest.fixture(params=["cpu", "xla", *(["pallas"] if jax.default_backend() == "gpu" else [])])

@@ -27,14 +27,13 @@ def arguments(form):
 
 
 @pytest.mark.parametrize("form", ["padded", "ragged"])
-@pytest.mark.parametrize("combiner", ["sum", "mean", "sqrtn"])
-def test_bags_pool_as_their_formula_says(make_table, implementation, form, combiner):
+def test_bags_pool_as_their_formula_says(make_table, implementation, form):
     table, given = make_table(implementation=implementation), arguments(form)
-    pool = jax.jit(lambda batch: batch.pool(batch.rows, combiner))
-    np.testing.assert_allclose(pool(table.lookup(**given)), expected(table, combiner, WEIGHTS), atol=1e-6)
+    pool = jax.jit(lambda batch: {name: batch.pool(batch.rows, name) for name in ("sum", "mean", "sqrtn")})
     ones = [[1] * len(bag) for bag in BAGS]
-    unweighted = table.lookup(**{**given, "weights": None})
-    np.testing.assert_allclose(pool(unweighted), expected(table, combiner, ones), atol=1e-6)
+    for weights, change in [(WEIGHTS, {}), (ones, {"weights": None})]:
+        for combiner, found in pool(table.lookup(**given | change)).items():
+            np.testing.assert_allclose(found, expected(table, combiner, weights), atol=1e-6, err_msg=combiner)
     assert table.ids().tolist() == [3, 5, 7, 8, 9, 10, 2**40]
 
 

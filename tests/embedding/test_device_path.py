@@ -2,15 +2,15 @@
 
 import jax
 import numpy as np
-import optax
 import pytest
 
 from jaxfront.embedding import _device_cache as cache
 from jaxfront.embedding._segments import add_up, spread
+from tests.embedding.optimizers import ADAM
 
 
 def test_a_step_waits_once_after_its_own_work_is_queued_and_only_for_the_victims(make_table, monkeypatch):
-    table = make_table(cache_rows=65_536, optimizer=optax.adam(0.1), implementation="xla")
+    table = make_table(cache_rows=65_536, optimizer=ADAM, implementation="xla")
     events, get, gradient = [], jax.device_get, jax.jit(lambda batch: batch.rows)
     monkeypatch.setattr(jax, "device_get", lambda tree: (events.append(jax.tree.leaves(tree)), get(tree))[1])
     monkeypatch.setattr(jax, "block_until_ready", pytest.fail)

@@ -3,10 +3,10 @@ import os
 import threading
 
 import numpy as np
-import optax
 import pytest
 
 from jaxfront import embedding
+from tests.embedding.optimizers import SGD
 
 
 def numbered(ids):
@@ -20,9 +20,7 @@ def test_memory_stays_bounded_while_writing_training_and_restoring(make_table, t
     for start in range(0, 20_000, 2000):
         table.update(table.lookup(ids[start::200][:1024]), np.ones((1024, 64)))
     table.save(tmp_path / "checkpoint")
-    restored = embedding.Table.restore(
-        tmp_path / "checkpoint", cache_rows=128, optimizer=optax.sgd(1.0), **tiers
-    )
+    restored = embedding.Table.restore(tmp_path / "checkpoint", cache_rows=128, optimizer=SGD, **tiers)
     expected = ids - np.bincount(
         np.concatenate([ids[s::200][:1024] for s in range(0, 20_000, 2000)]), None, len(ids)
     )

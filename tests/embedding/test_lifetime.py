@@ -1,7 +1,8 @@
 """How keys come and go: admission, expiry, deletion, export and import."""
 
 import numpy as np
-import optax
+
+from tests.embedding.optimizers import ADAGRAD, ADAM
 
 
 def test_a_key_is_only_counted_until_it_is_admitted(make_table, implementation):
@@ -31,7 +32,7 @@ def test_a_row_s_age_starts_when_it_arrives_or_changes(make_table):
 
 
 def test_a_deleted_key_starts_afresh_and_an_open_batch_does_not_bring_it_back(make_table, implementation):
-    table, fresh = (make_table(optimizer=optax.adagrad(1.0), implementation=implementation) for _ in range(2))
+    table, fresh = (make_table(optimizer=ADAGRAD, implementation=implementation) for _ in range(2))
     grads = np.ones((128, 4))
     table.update(table.lookup([1]), grads)
     batch = table.lookup([1])
@@ -60,7 +61,7 @@ def test_freed_space_is_reused_and_the_survivors_stay_findable(make_table):
 
 
 def test_the_four_arrays_carry_a_table_to_another(make_table, train, tmp_path):
-    table, other = train(make_table(), range(3)), make_table(seed=1, optimizer=optax.adam(0.1))
+    table, other = train(make_table(), range(3)), make_table(seed=1, optimizer=ADAM)
     exported = table.export_arrays()
     assert exported.frequencies["user"].sum() == 750
     assert set(exported.versions["item"].tolist()) == {1, 2, 3}

@@ -9,6 +9,7 @@ import optax
 import pytest
 
 from jaxfront import embedding
+from tests.embedding.optimizers import ADAGRAD, SGD
 
 
 def test_features_are_separate_id_spaces(make_table):
@@ -59,7 +60,7 @@ def test_the_hit_rate_counts_each_batch_s_distinct_keys(make_table):
 
 
 def test_the_statistics_count_bytes_between_tiers(make_table, implementation):
-    table = make_table(optimizer=optax.adagrad(0.1), implementation=implementation)
+    table = make_table(optimizer=ADAGRAD, implementation=implementation)
     table.lookup(np.arange(100))
     before = table.stats
     table.lookup(np.arange(90, 140))
@@ -190,7 +191,7 @@ def test_a_handler_that_saves_and_raises_while_rows_are_between_tiers_loses_none
     finally:
         assert signal.signal(number, previous) is handler
     assert table.stats.evictions == 128
-    for each in (table, embedding.Table.restore(tmp_path, cache_rows=1, optimizer=optax.sgd(1.0))):
+    for each in (table, embedding.Table.restore(tmp_path, cache_rows=1, optimizer=SGD)):
         assert each.read(np.arange(256))[:, 0].tolist() == [1] * 128 + [0] * 128
 
 
@@ -214,7 +215,7 @@ def test_a_cache_that_fails_midway_never_serves_or_saves_a_wrong_row(
     for call in (table.lookup, table.read, table.delete, lambda _: table.save(tmp_path)):
         with pytest.raises(RuntimeError, match="Restore its last checkpoint"):
             call([1])
-    restored = embedding.Table.restore(tmp_path, cache_rows=1, optimizer=optax.sgd(1.0))
+    restored = embedding.Table.restore(tmp_path, cache_rows=1, optimizer=SGD)
     assert (restored.read(np.arange(256)) == 7).all()
 
 
@@ -224,7 +225,7 @@ def test_ids_keep_their_structure_when_the_table_empties(make_table, tmp_path):
     table.read({"other": [1]})
     table.delete({"user": [1]})
     table.save(tmp_path)
-    for each in (table, embedding.Table.restore(tmp_path, cache_rows=1, optimizer=optax.sgd(1.0))):
+    for each in (table, embedding.Table.restore(tmp_path, cache_rows=1, optimizer=SGD)):
         assert jax.tree.map(len, each.export_arrays().keys) == {"user": 0}
     with pytest.raises(TypeError, match="save and restore"):
         copy.deepcopy(table)
@@ -272,7 +273,7 @@ BAD_CALLS = {
     "frequencies holds -2": lambda table, batch: table.import_arrays([1], np.ones((1, 4)), [-2]),
     "versions is float64": lambda table, batch: table.import_arrays([1], np.ones((1, 4)), [1], [0.5]),
     "path is None": lambda table, batch: table.save(None),
-    "path is 3": lambda table, batch: table.restore(3, cache_rows=1, optimizer=optax.sgd(1.0)),
+    "path is 3": lambda table, batch: table.restore(3, cache_rows=1, optimizer=SGD),
     "padded rows": lambda table, batch: batch.gather(batch.rows[:2]),
 }
 

@@ -5,13 +5,14 @@ import optax
 import pytest
 
 from jaxfront import embedding
+from tests.embedding.optimizers import ADAGRAD, ADAM
 
 OPTIMIZERS = {
     "sgd": optax.sgd(0.1),
     "momentum": optax.sgd(0.1, momentum=0.9, nesterov=True),
-    "adagrad": optax.adagrad(0.1),
+    "adagrad": ADAGRAD,
     "rowwise_adagrad": embedding.rowwise_adagrad(0.1),
-    "adam": optax.adam(0.05),
+    "adam": ADAM,
     "adamw_on_a_schedule": optax.adamw(optax.linear_schedule(0.0, 0.1, 8), weight_decay=0.1),
     "bfloat16_state": optax.sgd(0.1, momentum=0.5, accumulator_dtype=jnp.bfloat16),
     "state_that_starts_from_the_rows": optax.contrib.schedule_free(optax.sgd(0.1), 0.1),
@@ -64,7 +65,7 @@ def test_training_matches_dense_optax_with_untouched_rows_masked(make_table, imp
 
 def test_no_size_or_policy_of_any_tier_changes_a_bit(make_table, train, contents, tmp_path):
     def result(**options):
-        table = train(make_table(optimizer=OPTIMIZERS["adam"], min_count=2, **options), range(12))
+        table = train(make_table(optimizer=ADAM, min_count=2, **options), range(12))
         return contents(table).tobytes(), table.stats
 
     names = ("cpu", "xla")
@@ -107,11 +108,12 @@ def test_a_batch_far_larger_than_the_cache_gets_every_row_and_update(make_table,
 
 
 def test_a_list_of_batches_makes_one_step(make_table, contents, implementation):
-    together, apart = (make_table(optimizer=optax.adam(0.1), implementation=implementation) for _ in range(2))
-    first, second = np.arange(200), np.arange(150, 500)
+    together, apart = (make_table(optimizer=ADAM, implementation=implementation) for _ in range(2))
+    first, second = np.arange(150), np.arange(100, 300)
 
     def gradient(batch):
-        return jax.grad(lambda rows: batch.gather(rows).sum())(batch.rows)
+        """That of the sum of all vectors: how often each key came."""
+        return np.bincount(batch._positions, minlength=len(batch.rows))[:, None] * np.ones(4)
 
     for _ in range(2):
         batch = together.lookup(np.concatenate([first, second]))
@@ -131,7 +133,7 @@ def test_steady_training_compiles_nothing(make_table, implementation, caplog):
         caplog.clear()
         with jax.log_compiles():
             for id_range in id_ranges:
-                batch = table.lookup(random.integers(0, id_range, 1000), mask=random.random(1000) < 0.9)
+                batch = table.lookup(random.integers(0, id_range, 500), mask=random.random(500) < 0.9)
                 table.update(batch, gradient(batch.rows, batch))
         return sum("Compiling" in message for message in caplog.messages)
 
@@ -146,14 +148,12 @@ def test_large_batches_are_padded_to_powers_of_two(make_table):
 
 
 def test_x64_changes_no_bit(make_table, train, contents, implementation):
-    def result():
-        return contents(
-            train(make_table(optimizer=optax.adagrad(0.1), implementation=implementation), range(3))
-        )
+    def result(optimizer):
+        return contents(train(make_table(optimizer=optimizer, implementation=implementation), range(3)))
 
     with jax.enable_x64():
-        wide = result()
-    np.testing.assert_array_equal(wide, result())
+        wide = result(optax.adagrad(0.1))  # A new one, so that it is traced here.
+    np.testing.assert_array_equal(wide, result(ADAGRAD))
 
 
 @pytest.mark.parametrize(

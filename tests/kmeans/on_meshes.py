@@ -14,6 +14,9 @@ from jax.sharding import PartitionSpec as P
 
 from jaxfront import kmeans
 from jaxfront.kmeans import _lanes
+from tests import quick_compile
+
+quick_compile.for_this_process()  # test_fit.py shows that the shapes of chunks change no bit.
 
 folder, implementation, counts = Path(sys.argv[1]), sys.argv[2], [int(count) for count in sys.argv[3:]]
 me, alone = jax.process_index(), jax.process_count() == 1
@@ -22,7 +25,7 @@ x = (random.normal(size=(9001, 6)) + 4 * random.integers(3, size=(9001, 6)) + 1e
 weights = random.random(len(x)) * (random.random(len(x)) < 0.95)
 repeats = np.repeat(x[:40], 25, axis=0)[random.permutation(1000)]
 CASES = [
-    (x, 9, {"max_iter": 4, "chunk_rows": 700}),
+    (x, 9, {"max_iter": 4, "chunk_rows": 500}),
     (x - 1e4, 9, {"max_iter": 3, "weights": weights, "metric": "cosine", "n_init": 2}),
     (x, 9, {"init": "random", "weights": weights, "sample_rows": 1001, "tol": 1e-2}),
     (repeats, 9, {"init": np.repeat(x[:1], 9, axis=0), "max_iter": 2, "chunk_rows": 64}),  # Relocates eight.
@@ -76,7 +79,7 @@ assert np.flatnonzero(watched.read).tolist() == list(result.rows)
 assert reduction.call_count == result.iterations == 4
 local = count // jax.process_count()
 assert {bar["pid"] for bar in result.timings.trace()["traceEvents"] if bar["ph"] == "X"} == set(range(local))
-labels = kmeans.predict(x, result.centroids, mesh=mesh, chunk_rows=700, implementation=implementation)
+labels = kmeans.predict(x, result.centroids, mesh=mesh, chunk_rows=500, implementation=implementation)
 np.testing.assert_array_equal(labels, result.labels)
 with jax.set_mesh(mesh if alone else None):  # The caller's mesh is not ours unless it is passed.
     assert_same(fit(x, 9, **options), plain[0])

@@ -111,6 +111,7 @@ def test_no_rows_give_no_labels(label):
     assert labels.shape == distances.shape == (0,)
 
 
+@pytest.mark.usefixtures("quick_compile")
 @pytest.mark.parametrize("x64", [False, True])
 def test_assign_works_under_jit_and_vmap(x64, random, assert_exact):
     x, centroids = random.standard_normal((2, 40, 4), np.float32), random.standard_normal((6, 4), np.float32)
@@ -128,6 +129,7 @@ def test_assign_traces_under_shard_map(split):
     assert labels.shape == ((40,) if split[0] else (80,))
 
 
+@pytest.mark.usefixtures("quick_compile")
 def test_assign_has_the_gradient_of_the_distance_to_the_nearest(metric, random, assert_exact):
     both = random.standard_normal((40, 4), np.float32), random.standard_normal((6, 4), np.float32)
     loss = jax.jit(lambda x, centroids: kmeans.assign(x, centroids, metric=metric)[1].sum())
@@ -156,6 +158,7 @@ def test_assign_refuses_an_implementation_that_it_lacks(name, cause):
         kmeans.assign(np.ones((2, 2)), np.ones((1, 2)), implementation=name)
 
 
+@pytest.mark.usefixtures("quick_compile")
 def test_assign_holds_no_n_by_k_matrix():
     n, k = 100_000, 1000
     shapes = jax.ShapeDtypeStruct((n, 8), jnp.bfloat16), jax.ShapeDtypeStruct((k, 8), jnp.float32)
