@@ -23,9 +23,9 @@ import numpy as np
 from absl import app, flags
 
 from jaxfront import determinism
-from jaxfront.runs._pairs import Pairs, Sampler
+from jaxfront.runs._pairs import Sampler
 from jaxfront.runs._step import Step
-from jaxfront.runs._train import read_data
+from jaxfront.runs._train_input import read_data
 from jaxfront.runs._train_options import TrainOptions
 from jaxfront.runs._trainer import Trainer, example_ids
 
@@ -66,16 +66,15 @@ def time_train(folder: Path) -> None:
     would hide the recorder's bursts of writing, which are therefore timed apart and added as their mean.
     """
     options = TrainOptions(data=_DATA.value, checkpoint_every=0)
-    data = read_data(options)
-    pairs = Pairs.split(data, most_held_out=options.eval_pairs, seed=options.seed)
-    options = options.settled(
-        users=len(data.user_names), items=len(data.item_names), train_pairs=len(pairs.train)
-    )
+    pairs = read_data(options).pairs
+    options = options.settled(users=pairs.user_total, items=pairs.item_total, train_pairs=pairs.train_total)
     trainer, model = Trainer(options, pairs, folder / "checkpoint"), Step(options)
     sides = jax.jit(lambda *arguments: model.update(*arguments)[:3]), jax.jit(model)
     random, rounds = np.random.default_rng(0), _WARM_UP_ROUNDS + _ROUNDS.value
     order = random.permuted(np.tile([0, 1], (rounds, 1)), axis=1).ravel().tolist()
-    sample = Sampler(pairs, batch_size=options.batch_size, negatives=options.negatives, seed=options.seed)
+    sample = Sampler(
+        pairs, steps=len(order), batch_size=options.batch_size, negatives=options.negatives, seed=options.seed
+    )
     examples = trainer.table.prefetch(map(sample, range(len(order))), ids=example_ids)
     seconds, dense = np.zeros((rounds, 3)), trainer.dense
     with determinism.Recorder(folder / "train.jsonl") as log:

@@ -1,4 +1,4 @@
-"""Times the readers of users' files, and takes their peak memory, beside readers that load a file whole.
+"""Times the readers of matrices, and takes their peak memory, beside readers that load a file whole.
 
     python -m experiments.reading [CASE ...]
 
@@ -12,16 +12,15 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv, parquet
 
-from jaxfront.io._interactions import read_interactions
 from jaxfront.io._matrix import open_matrix
 
 ROWS, CSV_ROWS, COLUMNS, CHUNK_ROWS = 1_000_000, 200_000, 256, 32_768
-PAIRS, USERS, ITEMS = 50_000_000, 5_000_000, 1_000_000
 
 
 def normal(rows: int) -> np.ndarray:
@@ -32,8 +31,8 @@ def by_column(rows: int) -> pa.Table:
     return pa.table({f"x{j}": column for j, column in enumerate(normal(rows).T)})
 
 
-def write(case: str, path: Path) -> None:
-    match case:
+def write(path: Path) -> None:
+    match path.name:
         case "float32.npy" | "float16.npy":
             np.save(path, normal(ROWS).astype(path.stem))
         case "float32.fvecs":
@@ -45,16 +44,10 @@ def write(case: str, path: Path) -> None:
             parquet.write_table(by_column(ROWS), path)
         case "matrix.csv":
             csv.write_csv(by_column(CSV_ROWS), path)
-        case "interactions.csv":
-            random = np.random.default_rng(0)
-            pairs = {"user": random.integers(USERS, size=PAIRS), "item": random.integers(ITEMS, size=PAIRS)}
-            csv.write_csv(pa.table(pairs), path)
 
 
-def read(case: str, path: Path) -> int:
+def read(path: Path) -> int:
     """Opens the file, and reads every row as float32 into one buffer."""
-    if case == "interactions.csv":
-        return len(read_interactions(path).users)
     chunk = np.empty((CHUNK_ROWS, COLUMNS), np.float32)
     with open_matrix(path) as matrix:
         for start in range(0, matrix.shape[0], CHUNK_ROWS):
@@ -62,7 +55,7 @@ def read(case: str, path: Path) -> int:
         return matrix.shape[0]
 
 
-def read_whole(case: str, path: Path) -> int:
+def read_whole(path: Path) -> int:
     """NumPy's or Arrow's way to the same result, on one thread."""
     if path.suffix == ".npy":
         return len(np.load(path).astype(np.float32, copy=False))
@@ -70,24 +63,23 @@ def read_whole(case: str, path: Path) -> int:
         return len(np.fromfile(path, np.float32).reshape(-1, COLUMNS + 1)[:, 1:].copy())
     if path.suffix == ".parquet":
         table = parquet.read_table(path, use_threads=False)
-    elif case == "matrix.csv":
-        table = csv.read_csv(path, csv.ReadOptions(use_threads=False))
     else:
-        as_text = csv.ConvertOptions(column_types={"user": pa.string(), "item": pa.string()})
-        table = csv.read_csv(path, csv.ReadOptions(use_threads=False), convert_options=as_text)
-        return min(len(column.dictionary_encode()) for column in table.columns)
-    if case == "lists.parquet":
+        table = csv.read_csv(path, csv.ReadOptions(use_threads=False))
+    if path.name == "lists.parquet":
         return len(table["vector"].combine_chunks().flatten().to_numpy().reshape(-1, COLUMNS))
     return len(np.stack([column.to_numpy() for column in table.columns], axis=1, dtype=np.float32))
 
 
-def measure(reader, case: str, path: Path) -> tuple[int, float, float]:
-    """Rows, seconds, and the process's peak resident MiB."""
-    start = time.perf_counter()
-    rows = reader(case, path)
-    seconds = time.perf_counter() - start
-    unit_nbytes = 1 if sys.platform == "darwin" else 1024
-    return rows, seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit_nbytes / 2**20
+def peak_mib(usage: resource.struct_rusage) -> float:
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 2**20
+
+
+def measure(reader, path: Path) -> tuple[Any, float, float, float]:
+    """What the reader returns, its seconds and CPU seconds, and the process's peak resident MiB."""
+    start, cpu_start = time.perf_counter(), time.process_time()
+    found = reader(path)
+    seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
+    return found, seconds, cpu_seconds, peak_mib(resource.getrusage(resource.RUSAGE_SELF))
 
 
 def in_new_process(function, *arguments):
@@ -95,10 +87,7 @@ def in_new_process(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
-CASES = (
-    *("float32.npy", "float16.npy", "float32.fvecs", "lists.parquet", "columns.parquet"),
-    *("matrix.csv", "interactions.csv"),
-)
+CASES = ("float32.npy", "float16.npy", "float32.fvecs", "lists.parquet", "columns.parquet", "matrix.csv")
 
 
 def main(cases: list[str]) -> None:
@@ -108,11 +97,11 @@ def main(cases: list[str]) -> None:
     for case in cases or CASES:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, case)
-            in_new_process(write, case, path)
-            ours, whole = (in_new_process(measure, reader, case, path) for reader in (read, read_whole))
+            in_new_process(write, path)
+            ours, whole = (in_new_process(measure, reader, path) for reader in (read, read_whole))
             if ours[0] != whole[0]:
                 sys.exit(f"{case}: the readers found {ours[0]:,} and {whole[0]:,} rows.")
-            figures = " | ".join(f"{seconds:.2f} | {mib:,.0f}" for _, seconds, mib in (ours, whole))
+            figures = " | ".join(f"{seconds:.2f} | {mib:,.0f}" for _, seconds, _, mib in (ours, whole))
             print(f"| `{case}` | {path.stat().st_size / 2**20:,.0f} | {figures} |", flush=True)
 
 

@@ -22,7 +22,8 @@ LAYERS = [
     {"figures"},
     {"models"},
     LIBRARIES,
-    {"_dispatch", "cpu", "io", "pallas"},
+    {"_dispatch", "io"},
+    {"cpu", "pallas"},
     {"the other modules at the top"},
 ]
 # Not in setup.cfg, since JAX requires it and chooses its version.

@@ -34,6 +34,12 @@ class Flags(_PredictionFlags, ProcessFlags, TrainOptions):
     workdir: str = option(
         "runs/train", Role.INVOCATION, "The run's folder. The same command again resumes it."
     )
+    profile: bool = option(
+        False,
+        Role.INVOCATION,
+        "Write a trace for Perfetto in the workdir, of some further steps that are not kept. A finished run "
+        "is not repeated.",
+    )
 
 
 def _quality(results: dict[str, Any]) -> list[str]:
@@ -95,6 +101,15 @@ def _prediction(results: dict[str, Any]) -> list[str]:
     ]
 
 
+def _profile(results: dict[str, Any]) -> list[str]:
+    if (profile := results.get("profile")) is None:
+        return []
+    return [
+        f"Profile   {profile['trace']}, of {profile['steps']} further steps that were not kept",
+        '          To see it, choose "Open trace file" at https://ui.perfetto.dev',
+    ]
+
+
 def _shown(name: str) -> str:
     """Keeps a name's control characters away from the terminal, and its spaces from reading as two names."""
     name = name if len(name) <= 40 else name[:37] + "..."
@@ -113,6 +128,7 @@ def _summary(results: dict[str, Any], workdir: str) -> str:
         *_devices(results),
         *_speed(results),
         *_prediction(results),
+        *_profile(results),
         f"Clusters  {results['clusters']:,} by cosine, {'converged' if results['converged'] else 'stopped'} "
         f"after {results['iterations']} iterations; some of them:",
         *(
@@ -148,14 +164,15 @@ def _scaling(flags: Flags, devices: int) -> "Scaling | None":
 
 def _run(flags: Flags) -> Outcome:
     from jaxfront.runs._launch import start
-    from jaxfront.runs._train import read_data, train
+    from jaxfront.runs._train import train
+    from jaxfront.runs._train_input import read_data
     from jaxfront.runs._workdir import Workdir
 
     launch = start(flags, flags.devices)
     with launch.processes.together():
         workdir, scaling = Workdir(flags.workdir, launch.processes), _scaling(flags, launch.devices or 1)
         data = read_data(flags)
-    results = train(flags, data, workdir, launch)
+    results = train(flags, data, workdir, launch, profile=flags.profile)
     if scaling:
         rate = results["samples_per_second"]
         results["prediction"] = rate and scaling.predict(flags.batch_size / rate)

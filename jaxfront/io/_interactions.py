@@ -5,14 +5,16 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxfront._errors import InputError
+from jaxfront._memory import require_memory
 from jaxfront.io._columns import INDEX_NAME, Tabular, name_key
 from jaxfront.io._tabular import open_tabular
-from jaxfront.io._vocabulary import Vocabulary
+from jaxfront.io._vocabulary import Vocabulary, string_buffers
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -67,13 +69,15 @@ def read_interactions(
     delimiter: str | None = None,
     encoding: str | None = None,
     header: bool | None = None,
+    on_block: Callable[[int], object] = lambda rows: None,
 ) -> Interactions:
     """Reads interactions from delimited text, gzipped or not, or from Parquet.
 
     A column is given by name or by 1-based position. Options left as None are inferred from the file.
+    `on_block` is told the number of rows in each block that has been read.
 
     Raises:
-        InputError: The file cannot be read, is ambiguous, or has a ragged row or a missing id.
+        InputError: The file cannot be read, is ambiguous, has a ragged row or a missing id, or is too large.
     """
     asked = {"--user_column": user_column, "--item_column": item_column}
     known = {name for names in _USUAL_NAMES.values() for name in names}
@@ -89,6 +93,9 @@ def read_interactions(
             rows += len(block.columns[0])
             users.add(block.columns[0], block.locate)
             items.add(block.columns[1], block.locate)
+            # A growing array is there twice for a moment, so half of the memory is the limit.
+            require_memory(2 * (users.nbytes + items.nbytes), f"its first {rows:,} rows", "give fewer rows")
+            on_block(len(block.columns[0]))
         if not rows:
             raise InputError(
                 "it has column names and no rows; give a file with one row for each interaction."
@@ -137,7 +144,5 @@ def _lengths_and_text(names: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """Returns the names' lengths and their joined UTF-8 bytes."""
     import pyarrow as pa
 
-    names = names.cast(pa.large_string())
-    _, offset_buffer, text = names.buffers()
-    offsets = np.frombuffer(offset_buffer, np.int64)[names.offset : names.offset + len(names) + 1]
-    return np.diff(offsets), np.frombuffer(text, np.uint8)[offsets[0] : offsets[-1]]
+    offsets, text = string_buffers(names.cast(pa.large_string()))
+    return np.diff(offsets), text[offsets[0] : offsets[-1]]

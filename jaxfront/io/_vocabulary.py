@@ -14,41 +14,74 @@ from jaxfront.io._columns import shown
 if TYPE_CHECKING:
     import pyarrow as pa
 
-MERGE_IDS = 1 << 20
+MOST_IDS = 1 << 30  # Twice as many cells are all that the table's 31 bits of hash can address.
+
+
+def string_buffers(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Views the int64 offsets and the bytes of an array of large strings, or of large binary values."""
+    _, offsets, text = strings.buffers()
+    ours = np.frombuffer(offsets, np.int64)[strings.offset : strings.offset + len(strings) + 1]
+    return ours, np.frombuffer(text, np.uint8)
+
+
+def _with_room(array: np.ndarray, used: int, more: int) -> np.ndarray:
+    """`array`, or a longer one with the same start. Its end takes no memory until it is written."""
+    if used + more <= len(array):
+        return array
+    longer = np.empty(2 * (used + more), array.dtype)
+    longer[:used] = array[:used]
+    return longer
 
 
 class Vocabulary:
     """Encodes one column of ids, block by block, in memory that follows the codes and the distinct ids.
 
-    Arrow has no hash table that outlives a call. So each block is encoded alone, and the blocks' distinct
-    ids are merged with the known ones once they outnumber them, which keeps the total work linear.
+    Arrow has no hash table that outlives a call, so it would hash the known ids again and again.
     """
 
     def __init__(self, label: str, flag: str) -> None:
-        self._label = label
-        self._flag = flag
-        self._codes: list[np.ndarray] = []
-        self._known: list[pa.Array] = []  # One array, after the first merge.
-        self._unmerged: list[pa.DictionaryArray] = []
-        self._unmerged_ids = 0
-        self._is_uuid = False
+        self._label, self._flag, self._is_uuid = label, flag, False
+        self._codes, self._rows = np.empty(0, np.int32), 0
+        self._offsets, self._text, self._ids = np.zeros(1, np.int64), np.empty(0, np.uint8), 0
+        self._cells = np.zeros(1, np.int64)
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that it has filled."""
+        return 4 * self._rows + 8 * self._ids + int(self._offsets[self._ids]) + self._cells.nbytes
 
     def add(self, ids: pa.Array, locate: Callable[[int], str]) -> None:
         """Appends a block of ids. `locate` gives a row's place in the file, for errors."""
-        block = self._exact(ids, locate).dictionary_encode()
-        self._unmerged.append(block)
-        self._unmerged_ids += len(block.dictionary)
-        if self._unmerged_ids > max(MERGE_IDS, sum(map(len, self._known))):
-            self._merge()
+        import pyarrow as pa
+
+        from jaxfront.cpu._numbering import move_cells, number_strings
+
+        if not len(ids):
+            return
+        ids = self._exact(ids, locate)
+        offsets, text = string_buffers(ids if ids.type == pa.large_binary() else ids.cast(pa.large_string()))
+        # Numba would compile the kernel again for the buffers that Arrow lets it write.
+        offsets.flags.writeable = text.flags.writeable = False
+        if (most := self._ids + len(ids)) > MOST_IDS:
+            raise InputError(f"{self._label} has too many distinct ids; keep them below {MOST_IDS:,}.")
+        if 2 * most > len(self._cells):
+            old, self._cells = self._cells, np.zeros(1 << (2 * most - 1).bit_length(), np.int64)
+            move_cells(old, self._cells)
+        self._codes = _with_room(self._codes, self._rows, len(ids))
+        self._offsets = _with_room(self._offsets, self._ids + 1, len(ids))
+        self._text = _with_room(self._text, self._offsets[self._ids], offsets[-1] - offsets[0])
+        codes = self._codes[self._rows : self._rows + len(ids)]
+        self._ids = number_strings(offsets, text, self._cells, self._offsets, self._text, self._ids, codes)
+        self._rows += len(ids)
 
     def finish(self, notes: list[str]) -> tuple[np.ndarray, pa.LargeStringArray]:
         """Returns every row's int32 code, and each code's id as text."""
         import pyarrow as pa
         import pyarrow.compute as pc
 
-        self._merge()
-        codes, ids = np.concatenate(self._codes), self._known.pop()
-        self._codes.clear()
+        codes, offsets = self._codes[: self._rows], self._offsets[: self._ids + 1]
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(self._text[: offsets[-1]])]
+        ids = pa.Array.from_buffers(pa.large_binary(), self._ids, buffers)
         if self._is_uuid:
             return codes, pa.array((str(uuid.UUID(bytes=i.as_py())) for i in ids), pa.large_string())
         try:
@@ -59,28 +92,14 @@ class Vocabulary:
         trimmed = pc.utf8_trim_whitespace(names)
         spaced = pc.not_equal(names, trimmed)
         if pc.any(spaced).as_py():
-            twins = names.filter(pc.and_(spaced, pc.is_in(trimmed, names)))
+            bare = trimmed.filter(spaced)  # Only these go into a hash table, and not all the names.
+            twins = names.filter(spaced).filter(pc.is_in(bare, names.filter(pc.is_in(names, bare))))
             if len(twins):
                 notes.append(
                     f"Kept apart {len(twins):,} id(s) in {self._label} that differ from another only by "
                     f"spaces round them, such as {shown(twins[0].as_py())}."
                 )
         return codes, names
-
-    def _merge(self) -> None:
-        import pyarrow as pa
-
-        if not self._unmerged:
-            return
-        # The known ids are distinct and come first, so they keep their codes.
-        merged = pa.concat_arrays(self._known + [block.dictionary for block in self._unmerged])
-        start = sum(map(len, self._known))
-        merged = merged.dictionary_encode()
-        codes = merged.indices.to_numpy()
-        for block in self._unmerged:
-            self._codes.append(codes[start:][block.indices.to_numpy()])
-            start += len(block.dictionary)
-        self._known, self._unmerged, self._unmerged_ids = [merged.dictionary], [], 0
 
     def _exact(self, ids: pa.Array, locate: Callable[[int], str]) -> pa.Array:
         """Returns the ids as integers, text or bytes, or refuses them if one is missing or inexact."""

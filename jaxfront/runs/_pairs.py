@@ -6,7 +6,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from jaxfront._memory import require_memory
 from jaxfront.io._interactions import Interactions
+
+_SPLIT_ROW_NBYTES = 8 + 8 + 2  # The two codes, both in one word, and whether that is a repeat.
 
 
 class _Stream(enum.IntEnum):
@@ -19,44 +22,72 @@ def _generator(seed: int, stream: _Stream, index: int = 0) -> np.random.Generato
 
 @dataclasses.dataclass(frozen=True)
 class Pairs:
-    """The distinct pairs, sorted by user and then item. Every user and item has a pair to train on.
+    """The distinct pairs, numbered in order of user and then item. Every user and item has one to train on.
+
+    They take four bytes each, since the table needs the memory: no pair's user is stored.
 
     Attributes:
-        users: int32, each pair's user.
+        starts: The number of each user's first pair, and then that of all pairs.
         items: int32, each pair's item.
-        train: The numbers of the training pairs.
-        held_out: The numbers of the others.
+        held_out: The sorted numbers of the pairs that are not trained on.
         item_counts: Each item's number of training pairs.
     """
 
-    users: np.ndarray
+    starts: np.ndarray
     items: np.ndarray
-    train: np.ndarray
     held_out: np.ndarray
     item_counts: np.ndarray
 
     @classmethod
     def split(cls, data: Interactions, *, most_held_out: int, seed: int) -> Self:
         """Repeats are merged first, or a held-out pair could also be trained on."""
-        codes = np.unique(data.users.astype(np.int64) << 32 | data.items)
-        users, items = (codes >> 32).astype(np.int32), codes.astype(np.int32)
+        require_memory(
+            _SPLIT_ROW_NBYTES * len(data.users), f"Sorting {len(data.users):,} interactions", "give fewer"
+        )
+        codes = data.users.astype(np.int64)
+        codes <<= 32
+        codes |= data.items
+        codes.sort()
+        codes = codes[np.append(True, codes[1:] != codes[:-1])]
+        starts = np.searchsorted(codes, np.arange(len(data.user_names) + 1) << 32)
+        items = codes.astype(np.int32)
         del codes
         drawn = _generator(seed, _Stream.SPLIT).choice(
-            len(users), min(len(users) // 10, most_held_out), replace=False
+            len(items), min(len(items) // 10, most_held_out), replace=False
         )
-        is_train = np.ones(len(users), bool)
-        is_train[drawn] = False
+        whole = cls(starts, items, drawn[:0], np.bincount(items))
         # A pair whose user or item would never be trained on could not be scored, so it goes back.
         can_score = np.ones(len(drawn), bool)
-        for ids, names in ((users, data.user_names), (items, data.item_names)):
-            can_score &= np.bincount(ids[is_train], minlength=len(names))[ids[drawn]] > 0
-        is_train[drawn[~can_score]] = True
-        return cls(
-            users, items, np.flatnonzero(is_train), np.sort(drawn[can_score]), np.bincount(items[is_train])
-        )
+        for ids, counts in ((whole.users_of(drawn), np.diff(starts)), (items[drawn], whole.item_counts)):
+            can_score &= counts[ids] > np.bincount(ids)[ids]
+        held_out = np.sort(drawn[can_score])
+        item_counts = whole.item_counts - np.bincount(items[held_out], minlength=len(whole.item_counts))
+        return cls(starts, items, held_out, item_counts)
+
+    @property
+    def user_total(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def item_total(self) -> int:
+        return len(self.item_counts)
+
+    @property
+    def train_total(self) -> int:
+        return len(self.items) - len(self.held_out)
+
+    def users_of(self, numbers: np.ndarray) -> np.ndarray:
+        return (np.searchsorted(self.starts, numbers, "right") - 1).astype(np.int32)
+
+    def of_users(self, users: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For every pair of one of `users`, the position of that user, and the item."""
+        counts = self.starts[users + 1] - self.starts[users]
+        positions = np.repeat(np.arange(len(users)), counts)
+        firsts = self.starts[users + 1] - np.cumsum(counts)
+        return positions, self.items[firsts[positions] + np.arange(len(positions))]
 
     def log_frequencies(self, items: np.ndarray) -> np.ndarray:
-        return np.log(self.item_counts[items] / len(self.train)).astype(np.float32)
+        return np.log(self.item_counts[items] / self.train_total).astype(np.float32)
 
 
 class Example(NamedTuple):
@@ -69,21 +100,33 @@ class Example(NamedTuple):
 
 
 class Sampler:
-    """A step's example depends on the seed and the step's number alone, so that number is the data cursor."""
+    """A step's example depends on the seed and the step's number alone, so that number is the data cursor.
 
-    def __init__(self, pairs: Pairs, *, batch_size: int, negatives: int, seed: int) -> None:
+    It draws the steps below `steps`, and keeps only as much of a pass's order as those need.
+    """
+
+    def __init__(self, pairs: Pairs, *, steps: int, batch_size: int, negatives: int, seed: int) -> None:
         self._pairs, self._batch_size, self._negatives, self._seed = pairs, batch_size, negatives, seed
-        self._epoch, self._order = -1, pairs.train
+        self._stop = steps * batch_size
+        self._trained_before = pairs.held_out - np.arange(len(pairs.held_out))  # Before each held-out pair
+        self._shuffle(0)  # Now, while the table is still empty.
+
+    def _shuffle(self, epoch: int) -> None:
+        pairs, self._epoch, self._order = self._pairs, epoch, np.empty(0)
+        numbers = np.arange(len(pairs.items), dtype=np.min_scalar_type(len(pairs.items)))
+        numbers = np.delete(numbers, pairs.held_out)
+        _generator(self._seed, _Stream.ORDER, epoch).shuffle(numbers)
+        self._order = numbers[: self._stop - epoch * pairs.train_total].copy()
 
     def _batch(self, step: int) -> np.ndarray:
-        """The next pairs of an endless run of shuffled passes over the training pairs."""
+        """The next pairs of a run of shuffled passes over the training pairs."""
         parts, position, stop = [], step * self._batch_size, (step + 1) * self._batch_size
+        assert stop <= self._stop
         while position < stop:
-            epoch, offset = divmod(position, len(self._order))
+            epoch, offset = divmod(position, self._pairs.train_total)
             if epoch != self._epoch:
-                self._epoch = epoch
-                self._order = _generator(self._seed, _Stream.ORDER, epoch).permutation(self._pairs.train)
-            parts.append(self._order[offset : offset + stop - position])
+                self._shuffle(epoch)
+            parts.append(self._order[offset : offset + stop - position].astype(np.int64))
             position += len(parts[-1])
         return np.concatenate(parts)
 
@@ -92,15 +135,16 @@ class Sampler:
         pairs, random = self._pairs, _generator(self._seed, _Stream.NEGATIVES, step)
         popular = self._negatives // 2
         uniform = self._negatives - popular
+        ranks = random.integers(pairs.train_total, size=popular)  # Among the training pairs
         negatives = np.concatenate(
             [
-                pairs.items[pairs.train[random.integers(len(pairs.train), size=popular)]],
-                random.integers(len(pairs.item_counts), size=uniform, dtype=np.int32),
+                pairs.items[ranks + np.searchsorted(self._trained_before, ranks, "right")],
+                random.integers(pairs.item_total, size=uniform, dtype=np.int32),
             ]
         )
-        draws = popular * pairs.item_counts[negatives] / len(pairs.train) + uniform / len(pairs.item_counts)
+        draws = popular * pairs.item_counts[negatives] / pairs.train_total + uniform / pairs.item_total
         batch = self._batch(step)
         items = np.concatenate([pairs.items[batch], negatives])
         return Example(
-            pairs.users[batch], items, pairs.log_frequencies(items), np.log(draws).astype(np.float32)
+            pairs.users_of(batch), items, pairs.log_frequencies(items), np.log(draws).astype(np.float32)
         )

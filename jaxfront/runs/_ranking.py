@@ -49,19 +49,31 @@ def _count_rivals(
     outcomes = [outcome for theirs, ours in contests for outcome in (theirs > ours, theirs == ours)]
     # A NaN is above nothing, so it would pass for a perfect ranking.
     outcomes.append(~jnp.isfinite(scores + own[:, None]))
-    return jnp.stack([(outcome & is_rival).sum(1, dtype=jnp.int32) for outcome in outcomes])
+    ones = [(outcome & is_rival).astype(jnp.int32) for outcome in outcomes]
+    # One reduction of all five never stores them, and is several times faster on a CPU. But at odd widths XLA
+    # then rounds some scores otherwise, so that stored runs would not verify; and those are quick anyway.
+    if is_rival.shape[1] < _BLOCK_ITEMS:
+        return jnp.stack([each.sum(1, dtype=jnp.int32) for each in ones])
+    zeros = [np.int32(0)] * len(ones)
+    return jnp.stack(jax.lax.reduce(ones, zeros, lambda a, b: list(map(jnp.add, a, b)), [1]))
 
 
-def _rival_mask(codes: np.ndarray, users: np.ndarray, start: int, stop: int, width: int) -> np.ndarray:
-    """Whether each user never touched each item from `start` on. `codes` are the sorted pairs."""
-    is_rival = np.zeros((len(users), width), bool)
-    is_rival[:, : stop - start] = True
-    origins = users.astype(np.int64) << 32 | start
-    first, last = np.searchsorted(codes, [origins, origins + (stop - start)])
-    rows = np.repeat(np.arange(len(users)), last - first)
-    touched = np.arange(len(rows)) + (last - np.cumsum(last - first))[rows]
-    is_rival[rows, codes[touched] - origins[rows]] = False
-    return is_rival
+class _Touched:
+    """The items that some users touched, in the order of the items."""
+
+    def __init__(self, pairs: Pairs, users: np.ndarray) -> None:
+        distinct, self._rows = np.unique(users, return_inverse=True)
+        positions, items = pairs.of_users(distinct)
+        order = np.argsort(items)
+        self._positions, self._items = positions[order].astype(np.int32), items[order]
+
+    def rivals(self, start: int, stop: int, width: int) -> np.ndarray:
+        """Whether each user never touched each item from `start` on. None from `stop` on is a rival."""
+        is_rival = np.ones((self._rows.max() + 1, width), bool)
+        is_rival[:, stop - start :] = False
+        within = slice(*np.searchsorted(self._items, np.array([start, stop], self._items.dtype)))
+        is_rival[self._positions[within], self._items[within] - start] = False
+        return is_rival[self._rows]
 
 
 def evaluate(
@@ -72,8 +84,8 @@ def evaluate(
     The items stream past in blocks, so neither they nor the scores are ever whole on the device. Each device
     ranks its own share of the pairs.
     """
-    item_total = len(pairs.item_counts)
-    rivals = item_total - np.bincount(pairs.users)[pairs.users[pairs.held_out]]
+    item_total = pairs.item_total
+    rivals = item_total - np.diff(pairs.starts)[pairs.users_of(pairs.held_out)]
     held_out, rivals = pairs.held_out[rivals > 0], rivals[rivals > 0]
     if not len(held_out):
         return None
@@ -91,18 +103,21 @@ def evaluate(
     padded = np.pad(held_out, (0, -len(held_out) % at_once), "edge")
     own = padded.reshape(processes.count, -1, at_once // processes.count)[processes.index]
     blocks = [
-        (users, jax.device_put(table.read({"user": users})["user"], split), described(items, split))
-        for users, items in zip(pairs.users[own], pairs.items[own], strict=True)
+        (
+            _Touched(pairs, users),
+            jax.device_put(table.read({"user": users})["user"], split),
+            described(items, split),
+        )
+        for users, items in zip(pairs.users_of(own), pairs.items[own], strict=True)
     ]
-    codes = pairs.users.astype(np.int64) << 32 | pairs.items
     width = min(_BLOCK_ITEMS, item_total)
     counts = np.zeros((len(blocks), 5, own.shape[1]), np.int64)
     with progress("evaluate", total=item_total, unit="item") as bar:
         for start in range(0, item_total, width):
             stop = min(start + width, item_total)
             others = described(np.minimum(start + np.arange(width), stop - 1), whole)
-            for total, (users, user_rows, true) in zip(counts, blocks, strict=True):
-                is_rival = jax.device_put(_rival_mask(codes, users, start, stop, width), split)
+            for total, (touched, user_rows, true) in zip(counts, blocks, strict=True):
+                is_rival = jax.device_put(touched.rivals(start, stop, width), split)
                 total += np.asarray(_count_rivals(model, variables, user_rows, true, others, is_rival))
             bar.update(stop - start)
     everyone = np.hstack([block for (theirs,) in processes.gather(counts) for block in theirs])

@@ -38,6 +38,8 @@ class Step:
     of what they share: the dense weights and the negatives.
     """
 
+    __name__ = "train_step"  # What JAX calls it in a trace
+
     def __init__(self, options: TrainOptions, shares: Shares | None = None) -> None:
         self._shares = shares
         self.model = Recommender(options.dim)

@@ -17,42 +17,15 @@ from jaxfront.runs._workdir import Workdir
 _SHOWN_CLUSTERS, _SHOWN_ITEMS = 6, 7
 
 
-class ItemRows:
-    """The items' rows as a matrix that is read from the table one slice at a time."""
-
-    dtype = np.dtype(np.float32)
-
-    def __init__(self, table: embedding.Table, items: int) -> None:
-        self._table = table
-        self.shape = (items, table.dim)
-
-    def __getitem__(self, rows: slice) -> np.ndarray:
-        return self._table.read({"item": np.arange(*rows.indices(self.shape[0]))})["item"]
-
-
-def fit_items(rows: ItemRows, options: TrainOptions, workdir: Workdir, launch: Launch) -> kmeans.Result:
-    """The fit, with the labels of all items on every process. The options are settled."""
-    with contextlib.ExitStack() as stack:
-        data: ItemRows | Path = rows
-        if launch.processes.count > 1:
-            data = stack.enter_context(_in_a_file(rows, options.chunk_rows, workdir))
-        fit = kmeans.fit(
-            data,
-            cast(int, options.clusters),
-            metric="cosine",
-            seed=options.seed,
-            chunk_rows=options.chunk_rows,
-            implementation=options.implementation,
-            seeding_version=workdir.seeding_version,
-            mesh=launch.mesh,
-        )
-    return dataclasses.replace(fit, labels=launch.processes.joined(fit.labels)[0])
-
-
 @contextlib.contextmanager
-def _in_a_file(rows: ItemRows, chunk_rows: int, workdir: Workdir) -> Iterator[Path]:
-    """Reading the table is a collective, which several processes' reader threads could not keep in step."""
+def item_rows(table: embedding.Table, items: int, chunk_rows: int, workdir: Workdir) -> Iterator[Path]:
+    """Collective: the items' rows in a temporary file, which needs the table no more.
+
+    KMeans could read the table itself, but not with several processes: reading it is a collective, which
+    their reader threads could not keep in step.
+    """
     path, is_first = workdir.item_rows, workdir.processes.index == 0
+    header = {"descr": np.dtype(np.float32).str, "fortran_order": False, "shape": (items, table.dim)}
 
     def append(chunk: np.ndarray) -> None:
         with path.open("ab") as file:
@@ -60,21 +33,36 @@ def _in_a_file(rows: ItemRows, chunk_rows: int, workdir: Workdir) -> Iterator[Pa
 
     def write_header() -> None:
         with path.open("wb") as file:
-            header = {"descr": rows.dtype.str, "fortran_order": False, "shape": rows.shape}
             np.lib.format.write_array_header_1_0(file, header)
 
     try:
         workdir.on_first(write_header)
-        for start in range(0, rows.shape[0], chunk_rows):
-            chunk = rows[start : start + chunk_rows if is_first else start]
-            workdir.on_first(functools.partial(append, chunk))
+        for start in range(0, items, chunk_rows):
+            ids = np.arange(start, min(start + chunk_rows, items) if is_first else start)
+            workdir.on_first(functools.partial(append, table.read({"item": ids})["item"]))
+        del table
         yield path
     finally:
         if is_first:
             path.unlink(missing_ok=True)
 
 
-def examples(labels: np.ndarray, item_counts: np.ndarray, item_names: Any) -> list[dict[str, Any]]:
+def fit_items(rows: Path, options: TrainOptions, seeding_version: int, launch: Launch) -> kmeans.Result:
+    """The fit, with the labels of all items on every process. The options are settled."""
+    fit = kmeans.fit(
+        rows,
+        cast(int, options.clusters),
+        metric="cosine",
+        seed=options.seed,
+        chunk_rows=options.chunk_rows,
+        implementation=options.implementation,
+        seeding_version=seeding_version,
+        mesh=launch.mesh,
+    )
+    return dataclasses.replace(fit, labels=launch.processes.joined(fit.labels)[0])
+
+
+def example_clusters(labels: np.ndarray, item_counts: np.ndarray, item_names: Any) -> list[dict[str, Any]]:
     """The clusters with the most interactions for each member, by their most frequent members."""
     sizes = np.bincount(labels)
     mean_counts = np.bincount(labels, item_counts) / np.maximum(sizes, _SHOWN_ITEMS)

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import os
-from typing import Self
+from typing import Any, Self
 
 from jaxfront._cache_layout import POLICIES, WAYS
 from jaxfront._errors import InputError
@@ -58,6 +58,12 @@ class TrainOptions:
     cache_rows: int | None = option(
         None, Role.TUNING, "Rows in the cache. Default: a quarter of the ids, rounded down.", lower_bound=1
     )
+    host_rows: int | None = option(
+        None,
+        Role.TUNING,
+        "Rows in memory besides the cache's; the others go to a scratch file in the workdir. Default: all.",
+        lower_bound=0,
+    )
     policy: str = option("decay", Role.TUNING, "The cache's eviction policy.", enum_values=list(POLICIES))
     chunk_rows: int = option(4096, Role.TUNING, "Items that KMeans reads at a time.", lower_bound=1)
     checkpoint_every: int = option(
@@ -74,6 +80,10 @@ class TrainOptions:
             for name in ("user_column", "item_column", "delimiter", "encoding", "header"):
                 if getattr(self, name) is not None:
                     raise InputError(f"--{name} describes a file, and there is none. Give --data too.")
+
+    def overflow(self, folder: os.PathLike[str]) -> dict[str, Any]:
+        """The table's options for the rows beyond `host_rows`, which go to a scratch file in `folder`."""
+        return {} if self.host_rows is None else {"host_rows": self.host_rows, "disk": folder}
 
     def settled(self, *, users: int, items: int, train_pairs: int) -> Self:
         """Fills in the defaults that depend on the data, and spells the rest as a flagfile needs them."""

@@ -28,7 +28,8 @@ from jaxfront.runs._launch import Launch, start
 from jaxfront.runs._launch_options import ProcessFlags, place_of
 from jaxfront.runs._local_processes import output_of
 from jaxfront.runs._progress import say
-from jaxfront.runs._train import read_data, table_digest, train
+from jaxfront.runs._train import table_digest, train
+from jaxfront.runs._train_input import read_data
 from jaxfront.runs._train_options import TrainOptions
 from jaxfront.runs._workdir import Workdir
 
@@ -163,19 +164,19 @@ def _in_local_processes(
 def _rerun_train(
     options: TrainOptions, workdir: Workdir, rerun: Workdir, launch: Launch
 ) -> tuple[Results, list[str]]:
-    stored_table = _checkpoint_digest(workdir, launch)
+    stored_table = _checkpoint_digest(workdir, launch, **options.overflow(rerun.path))
     remedy = "Give the original with --data." if options.data else "Use the Python that made the run."
     with launch.processes.together():
         data = read_data(options)
-        workdir.check_input(data.source, data.checksum(), remedy)
+        workdir.check_input(data.source, data.sha256, remedy)
     again = train(dataclasses.replace(options, checkpoint_every=0), data, rerun, launch)
     is_same = stored_table == again["table_digest"]
     return again, [] if is_same else [f"the table in {workdir.checkpoint} is not the rerun's"]
 
 
-def _checkpoint_digest(workdir: Workdir, launch: Launch) -> str:
+def _checkpoint_digest(workdir: Workdir, launch: Launch, **overflow: Any) -> str:
     table = embedding.Table.restore(
-        workdir.checkpoint, cache_rows=1, optimizer=optax.adagrad(0.0), mesh=launch.mesh
+        workdir.checkpoint, cache_rows=1, optimizer=optax.adagrad(0.0), mesh=launch.mesh, **overflow
     )
     return hex_digest(table_digest(table, launch))
 

@@ -1,4 +1,5 @@
 import csv
+import dataclasses
 import json
 import re
 import shutil
@@ -7,8 +8,11 @@ import numpy as np
 import optax
 import pytest
 
-from jaxfront import cost, embedding
+from jaxfront import _memory, cost, embedding
 from jaxfront.io._lock import sole_writer
+from jaxfront.runs._train_input import read_data
+from jaxfront.runs._train_memory import check_memory
+from jaxfront.runs._train_options import TrainOptions
 
 
 def contents(folder):
@@ -60,7 +64,7 @@ def test_tuning_flags_and_the_file_s_format_change_no_bit(jaxfront, finished, da
     import pyarrow.parquet
 
     pyarrow.parquet.write_table(pyarrow.csv.read_csv(data), tmp_path / "clicks.parquet")
-    tuning = ["--cache_rows=512", "--policy=lru", "--chunk_rows=7", "--checkpoint_every=0"]
+    tuning = ["--cache_rows=512", "--policy=lru", "--chunk_rows=7", "--checkpoint_every=0", "--host_rows=50"]
     flags = [f"--flagfile={finished.workdir / 'flags.txt'}", f"--data={tmp_path / 'clicks.parquet'}", *tuning]
     tuned = jaxfront("train", f"--workdir={tmp_path}", *flags, "--json")
     assert tuned.results["hit_rate"] > finished.results["hit_rate"]
@@ -174,6 +178,20 @@ def test_an_edited_flagfile_or_data_file_does_not_resume(jaxfront, small, data, 
         file.write("\n1,new")
     assert "other data" in jaxfront("train", f"--workdir={workdir}", *small, f"--data={copy}").err
     assert "Give the original with --data" in jaxfront("verify", workdir).err
+
+
+def test_a_table_that_cannot_fit_is_refused_before_a_step_and_may_go_to_disk(
+    jaxfront, small, data, tmp_path, monkeypatch
+):
+    command = ["train", f"--workdir={tmp_path}", *small, "--steps=20"]
+    monkeypatch.setattr(_memory, "memory_nbytes", lambda: 1_000_000)
+    assert "smaller --batch_size" in jaxfront(*command, "--batch_size=5000").err
+    refused = jaxfront(*command, "--dim=200")
+    assert (refused.status, refused.err.count("\n")) == (2, 1)
+    assert re.search(r"table of about 7[12]\d rows.*--host_rows", refused.err)
+    assert not (tmp_path / "flags.txt").exists()
+    options = TrainOptions(data=str(data), steps=20, dim=200, batch_size=256, negatives=32, cache_rows=128)
+    check_memory(dataclasses.replace(options, host_rows=100), read_data(options).pairs, 1)
 
 
 def test_two_processes_never_write_one_workdir(jaxfront, small, tmp_path):

@@ -9,8 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from jaxfront import _memory
 from jaxfront._errors import InputError
-from jaxfront.io import _decoding, _delimited, _parquet, _vocabulary
+from jaxfront.io import _decoding, _delimited, _parquet
 from jaxfront.io._interactions import read_interactions
 
 
@@ -18,11 +19,11 @@ from jaxfront.io._interactions import read_interactions
 def read(tmp_path_factory):
     path = tmp_path_factory.mktemp("interactions") / "data"
 
-    def read(content, **options):
+    def read(content, row_group_size=7, **options):
         if isinstance(content, str):
             path.write_bytes(content.encode())
         else:
-            pq.write_table(pa.table(content), path, row_group_size=7)
+            pq.write_table(pa.table(content), path, row_group_size=row_group_size)
         return read_interactions(path, **options)
 
     return read
@@ -47,13 +48,28 @@ def test_codes_follow_first_appearance_in_every_format_and_across_blocks(read, r
         patch.setattr(_decoding, "CHUNK_NBYTES", 16)
         patch.setattr(_delimited, "_HEAD_CHARACTERS", 16)
         patch.setattr(_parquet, "BLOCK_ROWS", 3)
-        patch.setattr(_vocabulary, "MERGE_IDS", 4)
         found = [read(c) for c in (text, text.replace(",", "\t"), {"user": users, "item": items}, as_text)]
     for data in found:
         assert (data.users.dtype, data.items.dtype) == (np.int32, np.int32)
         assert (data.users.tolist(), data.user_names.to_pylist()) == first_appearance(users)
         assert (data.items.tolist(), data.item_names.to_pylist()) == first_appearance(items)
     assert len({data.checksum() for data in found}) == 1
+
+
+def test_ids_whose_hashes_agree_stay_apart(read, monkeypatch):
+    """Among this many, some twenty pairs agree in the 31 bits that the table keeps."""
+    monkeypatch.setattr(_parquet, "BLOCK_ROWS", 10_000)
+    ids = np.random.default_rng(0).integers(10**17, 10**18, size=300_000)
+    data = read({"user": np.tile(ids, 2), "item": np.repeat(ids, 2)}, row_group_size=None)
+    np.testing.assert_array_equal(data.users, np.tile(np.arange(len(ids)), 2))
+    np.testing.assert_array_equal(data.item_names.cast(pa.int64()).take(data.items), np.repeat(ids, 2))
+
+
+def test_a_file_that_memory_cannot_hold_is_refused_before_its_end(read, monkeypatch):
+    monkeypatch.setattr(_parquet, "BLOCK_ROWS", 10)
+    monkeypatch.setattr(_memory, "memory_nbytes", lambda: 4000)
+    with pytest.raises(InputError, match=r"data: its first \d0 rows would take"):
+        read({"user": range(1000), "item": range(1000)})
 
 
 def test_the_checksum_follows_the_content(read):

@@ -1,0 +1,44 @@
+"""Refuses a run of the main job that memory cannot hold, before its first step and not in its last hour."""
+
+from typing import cast
+
+import numpy as np
+
+from jaxfront._dispatch import default_device
+from jaxfront._memory import require_memory
+from jaxfront.cpu._entries import ENTRY
+from jaxfront.runs._pairs import Pairs
+from jaxfront.runs._train_options import TrainOptions
+
+
+def expected_rows(options: TrainOptions, pairs: Pairs) -> int:
+    """How many ids the steps draw, on average. Only those get a row. The options are settled."""
+    steps, popular = cast(int, options.steps), options.negatives // 2
+    undrawn = max(0.0, 1 - steps * options.batch_size / pairs.train_total)  # A pair's chance
+    as_negative = steps * (
+        popular * pairs.item_counts / pairs.train_total + (options.negatives - popular) / pairs.item_total
+    )
+    users = np.sum(1 - undrawn ** np.diff(pairs.starts))
+    return round(users + np.sum(1 - undrawn**pairs.item_counts * np.exp(-as_negative)))
+
+
+def check_memory(options: TrainOptions, pairs: Pairs, processes: int) -> None:
+    """Counts only what one process surely holds in host memory, so no run that fits is refused."""
+    rows, cache_rows = expected_rows(options, pairs), cast(int, options.cache_rows)
+    record_nbytes = 2 * 4 * options.dim  # The row, and Adagrad's sums
+    is_on_cpu = default_device().platform == "cpu"
+    if is_on_cpu:
+        logits = options.batch_size * (1 + options.negatives) // processes
+        step_nbytes = 4 * (
+            2 * logits + 4 * options.dim**2
+        )  # With gradients, and the tower's old and new state
+        require_memory(step_nbytes, "A step", "give a smaller --batch_size, --negatives or --dim")
+    uncached = max(rows - cache_rows, 0)
+    records = uncached if options.host_rows is None else min(uncached, options.host_rows)
+    if is_on_cpu or options.implementation == "cpu":
+        records += cache_rows  # Its buckets fill evenly, so all its pages are used.
+    require_memory(
+        (records * record_nbytes + rows * ENTRY.itemsize) // processes + pairs.items.nbytes,
+        f"The pairs and a table of about {rows:,} rows, with a cache of {cache_rows:,},",
+        "give a smaller --dim or --cache_rows, or keep rows on disk with a small --host_rows",
+    )
