@@ -13,6 +13,7 @@ from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxfront._errors import InputError, whole_number
+from jaxfront._memory import require_memory
 from jaxfront.io._measurement import OPS, Measurement, checked_op
 
 _AXIS = "devices"
@@ -96,6 +97,9 @@ def measure_collectives(
     repeats = whole_number("repeats", repeats, minimum=1)
     mesh, per_node = Mesh(np.array(group), (_AXIS,)), max(processes.values())
     kind = "simulated CPU devices" if group[0].platform == "cpu" else group[0].device_kind
+    # The host makes one device's buffer. Simulated devices all keep their results there too.
+    buffers = per_node if group[0].platform == "cpu" else 1
+    require_memory(buffers * max(sizes, default=0), "The largest payload", "give a smaller nbytes")
     measurements = []
     for op in names:
         program, origin = repeated(op, mesh), f"{PRIMITIVES[op]}, JAX {jax.__version__}, {kind}"

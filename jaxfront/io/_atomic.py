@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-PARTIAL_SUFFIX = ".partial"
+_PARTIAL_SUFFIX = ".partial"
 
 
 def sync_folder(folder: Path) -> None:
@@ -21,7 +21,7 @@ def sync_folder(folder: Path) -> None:
 @contextlib.contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Yields a file that replaces `path` if the block succeeds. One writer at a time may use a path."""
-    partial = path.with_name(path.name + PARTIAL_SUFFIX)
+    partial = path.with_name(path.name + _PARTIAL_SUFFIX)
     try:
         with partial.open("wb") as file:
             yield file

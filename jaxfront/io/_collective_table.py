@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from jaxfront._errors import InputError
 from jaxfront.io._columns import Block, Tabular, name_key, shown
-from jaxfront.io._measurement import OPS, Measurement, Stated, item_nbytes, known_op
+from jaxfront.io._measurement import OPS, SKIPPED_SIZE_0, Measurement, Stated, item_nbytes, known_op
 from jaxfront.io._numbers import NumberParser
 
 if TYPE_CHECKING:
@@ -130,7 +130,7 @@ def _rows(cells: _Cells, schema: _Schema, name: str, stated: Stated) -> Iterator
                     )
                     yield Measurement(op, nbytes, devices, sharing, seconds, dtype, origin)
                 else:
-                    cells.table.notes.append("Skipped the rows of size 0, which move nothing.")
+                    cells.table.notes.append(SKIPPED_SIZE_0)
             except InputError as error:
                 raise InputError(f"on {cells.locate(row)}, {error}") from None
 

@@ -35,7 +35,7 @@ def read_measurements(
 
     `op`, `devices` and `devices_per_node` stand in where the file does not say. Where it does, they select
     its rows. `columns` names a table's columns in order, if it has no header or one with other names.
-    Whatever is skipped or assumed gives a warning, but for the rows of size 0 that nccl-tests prints.
+    Whatever is skipped or assumed gives a warning, as rows of size 0 do.
     """
     stated, form = (
         checked_statement(op, devices, devices_per_node),

@@ -53,18 +53,14 @@ def have_same_cells(a: Path, b: Path) -> bool:
 
 
 def _encoded(columns: Sequence[Any]) -> bytes:
-    text = io.StringIO()
+    rows, text = list(zip(*map(_cells, columns), strict=True)), io.StringIO()
     # The default line end, CRLF, is what makes every Python version quote both CR and LF in a cell.
-    plain, quoting = csv.writer(text), csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-    cells = list(map(_cells, columns))
-    risky = {
-        number
-        for column in cells
-        for number, cell in enumerate(column)
-        if isinstance(cell, str) and _INNER_FORMULA.search(cell)
-    }
-    for number, row in enumerate(zip(*cells, strict=True)):
-        (quoting if number in risky else plain).writerow(row)
+    csv.writer(text).writerows(rows)
+    if _INNER_FORMULA.search(text.getvalue()):
+        text = io.StringIO()
+        for row in rows:
+            is_risky = any(isinstance(cell, str) and _INNER_FORMULA.search(cell) for cell in row)
+            csv.writer(text, quoting=csv.QUOTE_NONNUMERIC if is_risky else csv.QUOTE_MINIMAL).writerow(row)
     return text.getvalue().encode()
 
 

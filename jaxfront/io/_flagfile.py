@@ -15,8 +15,8 @@ from jaxfront.io._decoding import split_lines, text_chunks, whole_text
 from jaxfront.io._signatures import refuse_other_formats
 from jaxfront.io._stream import open_stream
 
-STORED_NAME, STORED_TITLE = "flags.txt", "# jaxfront "
-"""The name and the start of the flagfile in a workdir."""
+# The name and the start of the flagfile in a workdir, whose values are never put in quotes.
+_STORED_NAME, _STORED_TITLE = "flags.txt", "# jaxfront "
 _INCLUDE = "flagfile"
 _COMMENTS = ("#", "//")
 _QUOTES = ('""', "''", "\u201c\u201d", "\u201e\u201c", "\u2018\u2019")
@@ -86,7 +86,7 @@ class _Reader(NamedTuple):
             refuse_other_formats(stream.peek(), any_text=True)
             text = whole_text(text_chunks(stream, None, guesses, flag=None))
         self.notes.extend(f"{path}: {guess}" for guess in guesses)
-        is_stored = os.path.basename(path) == STORED_NAME and text.startswith(STORED_TITLE)
+        is_stored = os.path.basename(path) == _STORED_NAME and text.startswith(_STORED_TITLE)
         arguments: list[Argument] = []
         titles: list[Argument] = []
         for number, whole in enumerate(split_lines(text), 1):

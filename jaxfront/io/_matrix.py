@@ -10,9 +10,7 @@ from typing import Any, Protocol
 
 from jaxfront._errors import InputError
 from jaxfront.io._matrix_files import open_stored
-from jaxfront.io._matrix_rows import Reading, check_matrix, real_dtype
-
-__all__ = ["Matrix", "MatrixLike", "open_matrix", "real_dtype"]
+from jaxfront.io._matrix_rows import Reading, check_matrix
 
 _FLAG = re.compile(rf"(?<= )--({'|'.join(field.name for field in dataclasses.fields(Reading))})\b=?")
 

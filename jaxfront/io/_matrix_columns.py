@@ -146,27 +146,24 @@ def _check_for_ids(table: Tabular, top: dict[int, pa.Array]) -> None:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    if len(top) < 2:
-        return
-    cells = {
-        index: column.cast(pa.string())
-        for index, column in top.items()
-        if is_text(column.type) or pa.types.is_integer(column.type)
-    }
+    cells = {i: column.cast(pa.string()) for i, column in top.items() if re.match(_WHOLE, str(column[0]))}
     whole = [i for i in cells if pc.all(pc.match_substring_regex(cells[i], _WHOLE)).as_py()]
-    ids = {i: cells[i].filter(pc.match_substring_regex(cells[i], _LIKE_AN_ID)) for i in whole}
-    suspects = [index for index in whole if len(ids[index])]
-    if 0 < 2 * len(suspects) <= len(top):  # If most are so, it is how the numbers are written.
-        raise InputError(
-            f"{table.label(suspects[0])} holds {shown(ids[suspects[0]][0].as_py())}, so it could be ids or a "
-            "dimension; give the dimensions with --select, such as '2:' for all from column 2."
-        )
-    first = next(iter(top))
-    if whole == [first] and len(cells[first].unique()) == len(cells[first]) > 2:
-        table.notes.append(
-            f"Read {table.label(first)} as a dimension; if its distinct whole numbers are ids, "
-            "leave it out with --select."
-        )
+    for index in whole:
+        if len(top) < 2 or len(cells[index].unique()) < len(cells[index]):
+            continue
+        odd = cells[index].filter(pc.match_substring_regex(cells[index], _LIKE_AN_ID))
+        is_first = index == next(iter(top))
+        if is_first and len(odd):
+            raise InputError(
+                f"{table.label(index)} holds {shown(odd[0].as_py())}, so it could be ids or a dimension; "
+                f"give the dimensions with --select, such as '{index + 2}:' for all after it."
+            )
+        if len(odd) or (is_first and len(whole) == 1 and len(cells[index]) > 2):
+            table.notes.append(
+                f"Read {table.label(index)} as a dimension; if its distinct whole numbers are ids, leave it "
+                "out with --select."
+            )
+            return
 
 
 def _counts_rows(column: pa.Array) -> bool:

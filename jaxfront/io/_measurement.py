@@ -11,6 +11,7 @@ from jaxfront._errors import InputError, whole_number
 from jaxfront.io._columns import name_key
 
 OPS = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast", "reduce", "send_recv")
+SKIPPED_SIZE_0 = "Skipped the rows of size 0, which move nothing."
 _OPS_BY_KEY = {name_key(op): op for op in OPS}
 _ITEM_NBYTES = {"char": 1, "half": 2, "float": 4, "int": 4, "double": 8}
 _SIZED_TYPE = re.compile(r"(?:torch|nccl)?(?:u?int|b?float|fp|bf|f)(8|16|32|64)(?:e\dm\d\w*)?")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from jaxfront._errors import InputError
 from jaxfront.io._columns import shown
 from jaxfront.io._decoding import split_lines
-from jaxfront.io._measurement import Group, Measurement, Stated, item_nbytes, known_op
+from jaxfront.io._measurement import SKIPPED_SIZE_0, Group, Measurement, Stated, item_nbytes, known_op
 
 _HEADER = re.compile(r"\b(?:size\s+count|bytes\s+n)\s+type\s.*time\s.*algbw\s+busbw.*", re.IGNORECASE)
 _UNITS = re.compile(r"\(B\)\s+\(elements\).*?\((\w?s)\)", re.IGNORECASE)
@@ -78,7 +78,7 @@ def is_nccl_tests(text: str) -> bool:
 
 
 def read_nccl_tests(text: str, name: str, stated: Stated, notes: list[str]) -> list[Measurement]:
-    """The out-of-place times of every run in `text`. Rows of size 0, which move nothing, are left out."""
+    """The out-of-place times of every run in `text`."""
     runs = _runs(text, notes)
     if not runs:
         raise InputError(
@@ -130,7 +130,9 @@ def _runs(text: str, notes: list[str]) -> list[_Run]:
                     f"the run on line {number} has no `size count type ...` header; put it back."
                 )
             unfinished = None
-            if int(start[1]) and not _add_row(runs[-1], start, start[4], notes):
+            if not int(start[1]):
+                notes.append(SKIPPED_SIZE_0)
+            elif not _add_row(runs[-1], start, start[4], notes):
                 unfinished = start
                 lost.append(number)
         elif unfinished and (rest := _REST_OF_ROW.match(line)):

@@ -1,4 +1,4 @@
-"""Room on disk for rows that cannot be read where they lie."""
+"""Room on disk for rows and files that cannot be read where they lie."""
 
 import contextlib
 import io
@@ -46,14 +46,13 @@ def open_scratch(source: str) -> Iterator[Scratch]:
 
 
 @contextlib.contextmanager
-def seekable(stream: io.BufferedReader, name: str = "it") -> Iterator[BinaryIO]:
+def seekable(stream: io.BufferedReader, name: str = "the file") -> Iterator[BinaryIO]:
     """Gives `stream` or, if it comes from a pipe or a decompressor, a temporary copy called `name`."""
     if stream.seekable():
         yield stream
         return
     with tempfile.TemporaryFile(dir=(folder := _folder()), buffering=0) as file:
-        copy = Scratch(file, folder, name)
-        end = 0
+        copy, end = Scratch(file, folder, name), 0
         while piece := stream.read(PIECE_NBYTES):
             try:
                 copy.write(end, np.frombuffer(piece, np.uint8))

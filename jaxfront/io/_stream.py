@@ -14,7 +14,7 @@ from typing import Any
 
 from jaxfront._errors import InputError
 
-HEAD_NBYTES = 1 << 16
+_HEAD_NBYTES = 1 << 16
 _SUFFIX = re.compile(r"\.(gz|xz|bz2|zstd?)\Z")
 
 
@@ -62,7 +62,7 @@ class _Filling(io.RawIOBase):
 
 @contextlib.contextmanager
 def open_stream(path: str | os.PathLike[str]) -> Iterator[tuple[io.BufferedReader, str | None]]:
-    """Gives the decompressed bytes, whose first `peek` is `HEAD_NBYTES` long, and the compression's name.
+    """Gives the decompressed bytes, whose first `peek` is 64 KiB long, and the compression's name.
 
     They are seekable if they are those of a plain file. An `InputError` raised while the file is open, by the
     caller too, gets the path put before it.
@@ -72,9 +72,9 @@ def open_stream(path: str | os.PathLike[str]) -> Iterator[tuple[io.BufferedReade
     try:
         with open(path, "rb", buffering=0) as file:
             is_plain = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
-            stream: io.BufferedReader = io.BufferedReader(file if is_plain else _Filling(file), HEAD_NBYTES)
+            stream: io.BufferedReader = io.BufferedReader(file if is_plain else _Filling(file), _HEAD_NBYTES)
             if codec := codec_of(stream.peek()):
-                stream = io.BufferedReader(_Filling(_CODECS[codec][1](stream)), HEAD_NBYTES)
+                stream = io.BufferedReader(_Filling(_CODECS[codec][1](stream)), _HEAD_NBYTES)
                 if codec_of(stream.peek()):
                     raise InputError(f"this is compressed twice; unpack it with {codec} first.")
             yield stream, codec

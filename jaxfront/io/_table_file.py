@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxfront._errors import InputError
 from jaxfront.io._checkpoint import Checkpoint
 from jaxfront.io._document import Format
 
@@ -70,6 +71,13 @@ class TableFile(Checkpoint):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder, FORMAT)
         self.parts = [Part(**part) for part in self.content["parts"]]
+        for part in self.parts:
+            nbytes = self.content["files"][part.file]["nbytes"]
+            if part.header_nbytes + part.length * self.dtype(part).itemsize != nbytes:
+                raise InputError(
+                    f"{folder} claims {part.length:,} keys in {part.file}, which has {nbytes:,} bytes: it "
+                    "was altered. Use an intact copy."
+                )
         self.shards: dict[str, list[int]] = self.content.get("shards", {})
         """For each part with the keys of one shard alone: that shard's number, and how many there were."""
 

@@ -10,6 +10,7 @@ from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
 from jaxfront._errors import InputError, whole_number
+from jaxfront._memory import require_memory
 from jaxfront._mesh import checked_shards
 from jaxfront.io._matrix import MatrixLike
 from jaxfront.kmeans._checkpoint import Store, checked_folder, digest
@@ -90,6 +91,9 @@ def fit(
         with processes.together():
             all_weights = Weights.checked(weights, source.rows, whole.rows, processes)
             sample_rows = _checked_rows(plan.k, all_weights, sample_rows)
+            require_room(plan.k, source.columns)
+            require_memory(4 * len(whole.rows), "The labels", "share the rows among more processes")
+            require_memory((sample_rows or 0) * source.row_nbytes, "The sample", "give fewer sample_rows")
             start = _checked_init(init, plan, source, cosine)
         store = None
         if folder or processes.count > 1:
@@ -147,6 +151,11 @@ def fit(
         kernel=max((engine.kernel for engine in whole.engines), key=len),
         timings=whole.timeline.timings(),
     )
+
+
+def require_room(k: int, columns: int) -> None:
+    """For float32 centroids and their 64-bit sums."""
+    require_memory(12 * k * columns, f"{k:,} centroids of {columns:,} columns", "give a smaller k")
 
 
 def _checked_rows(k: int, weights: Weights, sample_rows: int | None) -> int | None:

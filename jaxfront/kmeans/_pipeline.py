@@ -16,6 +16,7 @@ import jax
 import numpy as np
 
 from jaxfront._errors import InputError, whole_number
+from jaxfront._memory import require_memory
 from jaxfront.cpu._aligned import aligned_zeros
 from jaxfront.kmeans._engine import Engine
 from jaxfront.kmeans._source import Source, read_only
@@ -97,6 +98,9 @@ class Pipeline:
         self._numbers = range(share.lane, -(-len(share.rows) // self._chunk_rows), share.lanes)
         count = len(self._numbers)
         self._in_place = engine.in_place(source, self._chunk_rows)
+        if not self._in_place:
+            nbytes = min(count, self._most_reads) * self._chunk_rows * source.row_nbytes
+            require_memory(nbytes, f"Chunks of {self._chunk_rows:,} rows", "give a smaller chunk_rows")
         # Spread evenly, the chunks that stay give the reader time for those between them.
         self._stays = [cyclic and (i + 1) * keep // count > i * keep // count for i in range(count)]
         self._kept: dict[int, Any] = {}

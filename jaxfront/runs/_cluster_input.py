@@ -16,6 +16,7 @@ from jaxfront.io._matrix_files import open_stored
 from jaxfront.io._matrix_rows import Reading, SharedReading, StoredMatrix
 from jaxfront.io._matrix_table import TableRows
 from jaxfront.io._stream import suffix_of
+from jaxfront.kmeans._fit import require_room
 from jaxfront.runs._cluster_options import ClusterOptions
 from jaxfront.runs._progress import progress, say
 from jaxfront.runs._workdir import Workdir
@@ -174,6 +175,7 @@ def _check_shapes(options: ClusterOptions, rows: StoredMatrix, codebooks: list[n
         raise InputError(f"{options.data} has no rows. Give a file that has some.")
     if max(options.ks, default=0) > count:
         raise InputError(f"--k is {options.k}, but --data has only {count:,} rows. Give fewer clusters.")
+    require_room(max(options.ks, default=0), columns)
     if codebooks and codebooks[0].shape[1] != columns:
         raise InputError(
             f"The centroids have {codebooks[0].shape[1]} columns, and --data has {columns}. Make them agree."

@@ -6,9 +6,11 @@ import json
 import os
 import struct
 
+import jax
 import jax.numpy as jnp
 
 from jaxfront._errors import InputError
+from jaxfront._memory import require_memory
 from jaxfront.io._pretrained import CONFIG, GENERATION_CONFIG, Pretrained, Tensors, llm_package
 from jaxfront.io._prompt_table import PromptFormat
 from jaxfront.io._prompts import Prompt, named_prompts, read_prompts
@@ -106,6 +108,7 @@ def read_input(options: GenerateOptions, workdir: Workdir | None = None) -> Gene
             requests.append(_request(prompt, options, config, tokenizer))
         except InputError as error:
             raise InputError(f"{origin}, {prompt.place}: {error}") from None
+    _require_room(requests, options, config)
     suggested = model.settings(GENERATION_CONFIG)
     if unused := [
         f"{n} {suggested[n]}" for n, off in _SUGGESTIONS.items() if suggested.get(n) not in (None, off)
@@ -181,6 +184,25 @@ def _request(
         )
     seed = _words([options.seed, prompt.id] if prompt.seed is None else [prompt.seed])
     return Request(prompt.id, tokens, seed, min(options.max_tokens, config.context - len(tokens)))
+
+
+def _require_room(requests: list[Request], options: GenerateOptions, config: DecoderConfig) -> None:
+    """For the weights and the cache, on a CPU. A text that may end early counts only with its prompt."""
+    if jax.default_backend() != "cpu":
+        return
+    item_nbytes, layers = jnp.dtype(options.dtype).itemsize, len(config.windows)
+    layer = 2 * (config.heads + config.kv_heads) * config.head_dim + 3 * config.mlp_size
+    weights = config.hidden_size * (layers * layer + config.vocab_size)
+    require_memory(weights * item_nbytes, "The model", "give a smaller one, or --dtype=bfloat16")
+    is_endless, slots = options.ignore_eos and options.stop is None, min(options.batch_size, len(requests))
+    lengths = sorted(len(each.prompt) + each.max_tokens * is_endless for each in requests)
+    # Every slot is as long as the longest, and any full batch has a request of at least this length.
+    cache = 2 * layers * config.kv_heads * config.head_dim * slots * lengths[slots - 1]
+    require_memory(
+        (weights + cache) * item_nbytes,
+        f"The model and a cache of {slots:,} x {lengths[slots - 1]:,} tokens",
+        "give a smaller --batch_size or --max_tokens",
+    )
 
 
 def _words(facts: list[str | int]) -> tuple[int, int]:

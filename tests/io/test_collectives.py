@@ -10,7 +10,7 @@ from jaxfront import cost
 from jaxfront._errors import InputError
 from jaxfront.cost._tables import open_profile
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore:.*(Skipped the title|decimal commas)")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:.*(Skipped the title|decimal commas|size 0)")
 
 HEADER = """\
 #                                                    out-of-place                       in-place
@@ -172,8 +172,9 @@ def test_tables_are_read_in_their_own_units(read, table):
 
 
 def test_rows_of_size_0_are_skipped_with_a_word(read):
-    with pytest.warns(UserWarning, match="size 0"):
-        assert read(TABLES["plain"] + "\nall_reduce\t0\t4\t2\t0") == EXPECTED
+    for text in (LOG, TABLES["plain"] + "\nall_reduce\t0\t4\t2\t0"):
+        with pytest.warns(UserWarning, match="size 0"):
+            assert read(text) == EXPECTED
 
 
 def test_columns_can_be_given_other_names(read):

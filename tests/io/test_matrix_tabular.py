@@ -136,7 +136,7 @@ DOUBTFUL = [
         [[1, 1.5], [2, 0.125], [3, -4], [4, 8]],
     ),
     ("007,1.5\n7,2\n", "'007', so it could be ids", {"select": "2"}, [[1.5], [2]]),
-    (f"x,sku\n1.5,{2**53 + 1}\n", "'sku' holds .* could be ids", {"select": "x"}, [[1.5]]),
+    (f"sku,x\n{2**53 + 1},1.5\n", "'sku' holds .* could be ids", {"select": "x"}, [[1.5]]),
     ("x\n1,5\n2,5\n", "line 1 .* delimiter=", {"delimiter": ";"}, [[1.5], [2.5]]),
     ('a,b\n"[1,2]","[3]"\n', "several columns hold vectors", {"select": "b,a"}, [[3, 1, 2]]),
 ]
@@ -151,7 +151,12 @@ def test_a_doubtful_file_is_refused_until_an_option_settles_it(read, text, messa
 
 @pytest.mark.parametrize(
     ("text", "expected"),
-    [("1,2,3\n4,5,6\n", [[1, 2, 3], [4, 5, 6]]), ("0\n5\n", [[0], [5]]), ("1.234,2.345", [[1.234, 2.345]])],
+    [
+        ("month,x\n01,2\n01,3\n", [[1, 2], [1, 3]]),
+        ("1,2,3\n4,5,6\n", [[1, 2, 3], [4, 5, 6]]),
+        ("0\n5\n", [[0], [5]]),
+        ("1.234,2.345", [[1.234, 2.345]]),
+    ],
 )
 def test_small_plain_files_are_not_doubtful(read, text, expected):
     np.testing.assert_array_equal(read(text)[0], expected)
