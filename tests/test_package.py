@@ -18,8 +18,8 @@ LIBRARIES = {"cost", "determinism", "embedding", "kmeans"}
 LAYERS = [
     {"__main__"},
     {"cli"},
-    {"runs"},
     {"figures"},
+    {"runs"},
     {"models"},
     LIBRARIES,
     {"_dispatch", "io"},

@@ -15,6 +15,7 @@ from jaxfront.cli import (
     _collective,
     _diff,
     _doctor,
+    _figures,
     _generate,
     _mfu,
     _plan,
@@ -41,6 +42,7 @@ _COMMANDS = {
         _sweep.COMMAND,
         _verify.COMMAND,
         _diff.COMMAND,
+        _figures.COMMAND,
         _doctor.COMMAND,
     )
 }
@@ -88,7 +90,8 @@ def _execute(command: Command, program: str, arguments: Sequence[str]) -> int:
         flags, positional = command.parse(arguments)
     else:
         flags, positional = _flags.parse(command.flags, arguments, has_positionals=bool(command.arguments))
-    if len(positional) != len(command.arguments):
+    surplus, takes_more = len(positional) - len(command.arguments), "..." in "".join(command.arguments)
+    if surplus < 0 or (surplus and not takes_more):
         wanted = " and ".join(command.arguments) or "only flags"
         raise InputError(f"{command.name} takes {wanted}, and got {positional}. Usage: {usage}")
     ask_for_repeatable_gpu_ops()

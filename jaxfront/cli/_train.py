@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxfront._errors import InputError
 from jaxfront.cli._command import Command, Outcome
+from jaxfront.cli._figures import own_figures
 from jaxfront.cli._network import NetworkFlags, network_of
 from jaxfront.runs._flags import Role, option
 from jaxfront.runs._launch_options import ProcessFlags
@@ -40,6 +41,7 @@ class Flags(_PredictionFlags, ProcessFlags, TrainOptions):
         "Write a trace for Perfetto in the workdir, of some further steps that are not kept. A finished run "
         "is not repeated.",
     )
+    figures: bool = option(True, Role.INVOCATION, "Draw the finished run's figures into its workdir.")
 
 
 def _quality(results: dict[str, Any]) -> list[str]:
@@ -176,7 +178,9 @@ def _run(flags: Flags) -> Outcome:
     if scaling:
         rate = results["samples_per_second"]
         results["prediction"] = rate and scaling.predict(flags.batch_size / rate)
-    return Outcome({**results, "workdir": flags.workdir}, _summary(results, flags.workdir))
+    drawn = own_figures(flags.workdir) if flags.figures and launch.processes.index == 0 else []
+    summary = "\n".join([_summary(results, flags.workdir), *drawn])
+    return Outcome({**results, "workdir": flags.workdir}, summary)
 
 
 COMMAND = Command(

@@ -13,6 +13,7 @@ from jaxfront._mesh import Processes
 from jaxfront.determinism._format import log_name
 from jaxfront.io._atomic import atomic_write
 from jaxfront.io._document import Format, read_document, write_document
+from jaxfront.io._figure_folder import replace_figures
 from jaxfront.io._lock import sole_writer
 from jaxfront.kmeans._seeding import NEWEST_VERSION
 from jaxfront.runs import _flags
@@ -49,6 +50,7 @@ class Workdir:
         self.labels = self.path / "labels.npy"
         self.keyed_labels = self.path / "labels.csv"
         self.results = self.path / "results.json"
+        self.figures = self.path / "figures"
 
     def logs(self, processes: int) -> list[Path]:
         """The fingerprint logs of a run with this many processes."""
@@ -154,6 +156,7 @@ class Workdir:
     def _store(self, command: str, options: Any, input: dict[str, str], environment: dict[str, Any]) -> None:
         """The environment stays that of the run's first start."""
         self.results.unlink(missing_ok=True)
+        replace_figures(self.figures, {})
         if self.environment.exists():
             environment = self.description()["environment"]
         description: dict[str, Any] = {"command": command, "flags": _flags.stored(options), "input": input}

@@ -80,7 +80,7 @@ def data(tmp_path_factory):
 def small(data):
     """The flags of a run that takes a moment."""
     flags = "--steps=150 --dim=8 --batch_size=256 --negatives=32 --clusters=4 --checkpoint_every=50"
-    return [f"--data={data}", *flags.split()]
+    return [f"--data={data}", *flags.split(), "--nofigures"]
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,78 @@
+"""`jaxfront figures`, and the figures that a job leaves in its own workdir."""
+
+import dataclasses
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from jaxfront._errors import InputError
+from jaxfront.cli._command import Command, Outcome, OutputFlags
+from jaxfront.figures._style import COLUMN_INCHES
+from jaxfront.runs._flags import Role, option
+from jaxfront.runs._progress import say
+
+if TYPE_CHECKING:
+    from jaxfront.figures._draw import Report
+
+_NARROWEST, _WIDEST = 3, 12
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Flags(OutputFlags):
+    out: str = option(
+        "figures", Role.INVOCATION, "The folder to draw into. Figures drawn there before are replaced."
+    )
+    width: float = option(COLUMN_INCHES, Role.INVOCATION, "In inches: that of your paper's column.")
+
+
+def _summary(report: "Report", out: str) -> str:
+    count = len(report.workdirs)
+    sections = {
+        "Read": [f"{count:,} workdir{'' if count == 1 else 's'}"],
+        "Unread": list(report.unreadable.values()),
+        "Drew": [f"{Path(out, name)}.{{{','.join(files)}}}" for name, files in report.figures.items()]
+        or ["nothing"],
+        "Lacking": [f"{name}: {line}" for name, lines in report.incomplete.items() for line in lines],
+        "Skipped": [f"{name}: {line}" for name, lines in report.skipped.items() for line in lines],
+        "Removed": report.removed,
+    }
+    return "\n".join(
+        f"{'' if index else heading:<10}{line}"
+        for heading, lines in sections.items()
+        for index, line in enumerate(lines)
+    )
+
+
+def _run(flags: Flags, *workdirs: str) -> Outcome:
+    if not flags.out:
+        raise InputError("--out is empty. Give a folder.")
+    if not _NARROWEST <= flags.width <= _WIDEST:
+        raise InputError(f"--width is {flags.width}. Give inches, from {_NARROWEST} to {_WIDEST}.")
+
+    from jaxfront.figures._draw import draw_figures
+
+    report = draw_figures(workdirs, Path(flags.out), inches=flags.width)
+    return Outcome({"out": flags.out, **report._asdict()}, _summary(report, flags.out))
+
+
+def own_figures(workdir: str) -> list[str]:
+    """Draws a finished run's figures into its workdir, and returns the summary's lines about them."""
+    try:
+        from jaxfront.figures._draw import draw_figures
+        from jaxfront.runs._workdir import Workdir
+
+        out = Workdir(workdir).figures
+        names = list(draw_figures([workdir], out).figures)
+    except Exception as error:  # Whatever it is, the run's results must still be shown.
+        say(f"Warning: the run is finished, but its figures are not drawn. {type(error).__name__}: {error}")
+        return []
+    return [f"Figures   {' and '.join(names)} in {out}, as PDF, PNG and CSV"] if names else []
+
+
+COMMAND = Command(
+    "figures",
+    ("WORKDIR...",),
+    "Draw every figure that some workdirs allow, as PDF and PNG, with its numbers as CSV.",
+    "jaxfront figures runs/train runs/sweep --out=paper/figures",
+    Flags,
+    _run,
+)

@@ -1,0 +1,96 @@
+"""Draws every figure that some workdirs allow."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxfront._errors import InputError
+from jaxfront.figures import (
+    _collectives,
+    _divergence,
+    _hit_rate,
+    _kmeans_speed,
+    _kmeans_timeline,
+    _planned_mfu,
+    _roofline,
+    _training,
+)
+from jaxfront.figures._kind import Kind, Omissions
+from jaxfront.figures._page import Page, encoded
+from jaxfront.figures._run import Run, find_workdirs
+from jaxfront.figures._style import COLUMN_INCHES, styled
+from jaxfront.io._csv_output import write_csv
+from jaxfront.io._figure_folder import replace_figures
+
+KINDS = (
+    _hit_rate.KIND,
+    _kmeans_timeline.KIND,
+    _kmeans_speed.KIND,
+    _collectives.KIND,
+    _training.KIND,
+    _roofline.KIND,
+    _planned_mfu.KIND,
+    _divergence.REQUESTS,
+    _divergence.STEPS,
+)
+
+
+class Report(NamedTuple):
+    """Reasons are lines that end with a remedy.
+
+    Attributes:
+        workdirs: those that were read.
+        unreadable: the reason for each of the others.
+        figures: each drawn figure's files, by suffix.
+        skipped: the reasons for each kind of figure that was not drawn.
+        incomplete: what is missing from each kind that was.
+        removed: the files of an earlier drawing that this one outdates.
+    """
+
+    workdirs: list[str]
+    unreadable: dict[str, str]
+    figures: dict[str, dict[str, str]]
+    skipped: dict[str, list[str]]
+    incomplete: dict[str, list[str]]
+    removed: list[str]
+
+
+def draw_figures(paths: Sequence[str], out: Path, *, inches: float = COLUMN_INCHES) -> Report:
+    """Nothing is written until all are drawn."""
+    report, runs = Report([], {}, {}, {}, {}, []), []
+    files: dict[str, bytes] = {}
+    for path in find_workdirs(paths):
+        try:
+            runs.append(Run.read(path))
+            report.workdirs.append(str(path))
+        except InputError as error:
+            report.unreadable[str(path)] = str(error)
+    if not runs:
+        raise InputError(next(iter(report.unreadable.values())))
+    for kind in KINDS:
+        omissions = Omissions()
+        tables = list(kind.numbers([run for run in runs if run.command in kind.commands], omissions))
+        stems = [kind.name + kind.suffix(rows) for rows in tables]
+        for index, (stem, rows) in enumerate(zip(stems, tables, strict=True)):
+            name = f"{stem}_{earlier + 1}" if (earlier := stems[:index].count(stem)) else stem
+            contents = _contents(kind, name, rows, inches)
+            files |= {f"{name}.{suffix}": content for suffix, content in contents.items()}
+            report.figures[name] = {suffix: str(out / f"{name}.{suffix}") for suffix in contents}
+        if not tables:
+            report.skipped[kind.name] = omissions.lines or [kind.remedy]
+        elif omissions.lines:
+            report.incomplete[kind.name] = omissions.lines
+    report.removed.extend(str(out / name) for name in replace_figures(out, files))
+    return report
+
+
+def _contents(kind: Kind, name: str, rows: list[Any], inches: float) -> dict[str, bytes]:
+    with styled():
+        page = Page(inches)
+        kind.draw(page, rows)
+        contents = encoded(page.laid_out(), name)
+    with tempfile.TemporaryDirectory() as folder:
+        table = Path(folder, name)
+        write_csv(table, dict(zip(rows[0]._fields, zip(*rows, strict=True), strict=True)))
+        return contents | {"csv": table.read_bytes()}

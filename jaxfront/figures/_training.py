@@ -1,0 +1,102 @@
+"""Training loss and throughput, by step."""
+
+import itertools
+import statistics
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from jaxfront._errors import InputError
+from jaxfront.figures import _style, _ticks
+from jaxfront.figures._kind import Kind, Omissions
+from jaxfront.figures._labels import grouped, labels
+from jaxfront.figures._page import Page
+from jaxfront.figures._run import NUMBER, Run, lines
+
+_FIELDS = {"step": int, "loss": NUMBER, "samples_per_second": (*NUMBER, type(None))}
+_MOST_POINTS = 100
+_MARKERS = 6
+
+
+class Row(NamedTuple):
+    """`samples_per_second` is None at the first step of each process, which compiles."""
+
+    run: str
+    hardware: str
+    finished: bool
+    step: int
+    loss: float
+    samples_per_second: float | None
+
+
+def numbers(runs: Sequence[Run], omissions: Omissions) -> Iterator[list[Row]]:
+    logs = {}
+    for run in runs:
+        with omissions.reading(run):
+            has_begun = run.results is not None or run.workdir.metrics.exists()
+            if not (logged := list(lines(run.workdir.metrics, _FIELDS)) if has_begun else []):
+                raise InputError("it has logged no step. Give its command again.")
+            logs[run] = logged
+    rows = []
+    for run, label in labels(list(logs)).items():
+        about = label, run.hardware, run.results is not None
+        rows += [Row(*about, *line) for line in logs[run]]
+    if rows:
+        yield rows
+
+
+def draw(page: Page, rows: list[Row]) -> None:
+    runs = grouped(rows, lambda row: row.run)
+    losses, rates = page.panel(height=72), page.panel(height=55)
+    is_mixed = len({row.hardware for row in rows}) > 1
+    if not is_mixed:
+        page.note(f"Measured on {rows[0].hardware}.")
+    resumes = []
+    for number, run in enumerate(runs):
+        look = _style.series(number) | ({"marker": None} if len(runs) == 1 and len(run) > 20 else {})
+        timed = [(row.step, row.samples_per_second) for row in run if row.samples_per_second is not None]
+        for axes, points in ((losses, [(row.step, row.loss) for row in run]), (rates, timed)):
+            _plot(axes, points, look, number / len(runs))
+        resumes += [row.step for row in run[1:] if row.samples_per_second is None]
+        if len(runs) > 1:
+            label = run[0].run + (f", on {run[0].hardware}" if is_mixed else "")
+            page.line_key(label + ("" if run[0].finished else " (unfinished)"), **look)
+        elif not run[0].finished:
+            page.note("The run is unfinished.")
+    if resumes:
+        rates.vlines(resumes, 0, 1, transform=rates.get_xaxis_transform(), **_style.GUIDE)
+        page.line_key("resumed", **_style.GUIDE)
+    if max(map(len, runs)) > _MOST_POINTS:
+        page.note("Lines and bands are the median and range of neighbouring steps.")
+
+    last = max(max(row.step for row in rows) + 1, 2)
+    for axes in (losses, rates):
+        axes.set_xlim(-0.02 * last, 1.02 * last)
+        _ticks.linear(axes.xaxis, _ticks.count if last > 20_000 else None, most=7, whole=True)
+    losses.tick_params(labelbottom=False)
+    losses.set_ylabel("Loss")
+    _ticks.linear(losses.yaxis)
+    fastest = max(row.samples_per_second or 0 for row in rows)
+    rates.set(xlabel="Step", ylabel="Samples/s", ylim=(0, 1.1 * fastest or 1))
+    _ticks.linear(rates.yaxis, _ticks.count, most=4)
+    if not fastest:
+        rates.set_yticks([])
+        rates.text(0.5, 0.5, "No step was timed: the first compiles", ha="center", transform=rates.transAxes)
+    losses.get_figure(root=True).align_ylabels()  # type: ignore[union-attr]
+
+
+def _plot(axes: Any, points: Sequence[tuple[int, float]], look: dict[str, Any], phase: float) -> None:
+    """`phase` keeps the markers of lines that coincide from hiding each other."""
+    if len(points) > _MOST_POINTS:
+        # The two ends stay, so that the line spans the run.
+        size = -(-len(points) // _MOST_POINTS)
+        edges = [0, *range(1, len(points) - 1, size), len(points) - 1, len(points)]
+        bins = [list(zip(*points[start:stop], strict=True)) for start, stop in itertools.pairwise(edges)]
+        points = [(statistics.median(steps), statistics.median(values)) for steps, values in bins]
+        lows, highs = ([pick(values) for _, values in bins] for pick in (min, max))
+        axes.fill_between([step for step, _ in points], lows, highs, color=look["color"], alpha=0.2, lw=0)
+    if points:
+        stride = 1 if len(points) <= 20 else len(points) // _MARKERS
+        axes.plot(*zip(*points, strict=True), markevery=(int(phase * stride), stride), **look)
+
+
+KIND = Kind("training", ("train",), "Run: jaxfront train --workdir=DIR", numbers, draw)

@@ -1,0 +1,117 @@
+import csv
+import os
+import re
+import shutil
+import struct
+import subprocess
+import sys
+import types
+
+import pytest
+
+from jaxfront.figures import _draw
+from jaxfront.runs._train_options import TrainOptions
+from jaxfront.runs._workdir import Workdir
+from tests.figures import workdirs as made
+
+
+def files(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if not path.name.startswith(".")}
+
+
+@pytest.fixture(scope="module")
+def sweep(jaxfront, tmp_path_factory):
+    root = tmp_path_factory.mktemp("figures")
+    made.replay(root / "runs" / "replay", trace="=cmd|' $x$")
+    for size in (1, 8):
+        made.generate(root / "runs" / "sweep" / str(size), requests="abc"[: size + 1], batch_size=size)
+    (made.train(root / "runs" / "damaged") / "results.json").write_text("{")
+    outcome = jaxfront("figures", root / "runs", f"--out={root / 'out'}", "--json")
+    assert outcome.status == 0, outcome.err
+    return types.SimpleNamespace(runs=root / "runs", out=root / "out", results=outcome.results)
+
+
+def test_it_draws_what_it_can_and_says_how_to_get_the_rest(sweep):
+    drawn, skipped = sweep.results["figures"], sweep.results["skipped"]
+    assert list(drawn) == ["hit_rate", "divergence"]
+    assert drawn["hit_rate"] == {kind: str(sweep.out / f"hit_rate.{kind}") for kind in ("pdf", "png", "csv")}
+    assert {*drawn, *skipped} == {kind.name for kind in _draw.KINDS}
+    assert all(len(lines) == 1 and re.search("jaxfront|python", lines[0]) for lines in skipped.values())
+    assert "not valid JSON" in sweep.results["unreadable"][str(sweep.runs / "damaged")]
+
+
+def test_a_figure_is_a_column_wide_with_truetype_fonts_and_no_date(sweep):
+    pdf, png = (files(sweep.out)[f"hit_rate.{suffix}"] for suffix in ("pdf", "png"))
+    assert re.search(rb"/MediaBox \[ 0 0 234 ", pdf)
+    assert (b"/FontFile2" in pdf, b"/Type3" in pdf, b"Date" in pdf) == (True, False, False)
+    assert struct.unpack_from(">I", png, 16) == (975,)
+    assert "matplotlib.pyplot" not in sys.modules
+
+
+def test_the_csv_has_the_numbers_and_runs_no_formula(sweep):
+    with (sweep.out / "hit_rate.csv").open(newline="") as file:
+        header, first, *rest = csv.reader(file)
+    assert header[:4] == ["trace", "batch_size", "policy", "cache_rows"]
+    assert (first, len(rest)) == (["'=cmd|' $x$", "1", "decay", "128", "0.128", "0.16", "0.9"], 5)
+
+
+def test_a_users_settings_change_no_byte_and_stay_theirs(jaxfront, sweep, tmp_path):
+    import matplotlib
+
+    out = shutil.copytree(sweep.out, tmp_path / "out")
+    with matplotlib.rc_context({"savefig.bbox": "tight", "font.weight": "bold", "pdf.fonttype": 3}):
+        outcome = jaxfront("figures", sweep.runs / "replay", f"--out={out}")
+        assert matplotlib.rcParams["pdf.fonttype"] == 3
+    assert files(out) == {name: data for name, data in files(sweep.out).items() if "hit_rate" in name}
+    assert f"Removed   {out / 'divergence.csv'}" in outcome.out
+
+
+@pytest.mark.slow
+def test_another_process_in_another_place_writes_the_same_bytes(sweep, tmp_path):
+    shutil.copytree(sweep.runs, tmp_path / "moved")
+    (tmp_path / "matplotlibrc").write_text("text.usetex: True\nbackend: TkAgg\nlines.linewidth: 9\nbad: 1\n")
+    (tmp_path / "home").touch()  # Nothing can be made in it, even by root.
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(("XDG_", "MPL", "DISPLAY"))}
+    environment |= {"HOME": str(tmp_path / "home"), "TZ": "Asia/Tokyo", "MPLBACKEND": "not-installed"}
+    environment |= {"PYTHONHASHSEED": "7", "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    command = [sys.executable, "-m", "jaxfront", "figures", "moved"]
+    outcome = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert (outcome.returncode, outcome.stderr) == (0, "")
+    assert files(tmp_path / "figures") == files(sweep.out)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([], "takes WORKDIR..."),
+        (["nowhere"], "is not a folder"),
+        (["sweep", "../out"], "is not a workdir and holds none"),
+        (["damaged"], "not valid JSON"),
+        (["replay", "--width=nan"], "--width is nan"),
+        (["replay", "--out="], "--out is empty"),
+    ],
+)
+def test_bad_input_is_refused(jaxfront, sweep, monkeypatch, arguments, cause):
+    monkeypatch.chdir(sweep.runs)
+    outcome = jaxfront("figures", *arguments)
+    assert (outcome.status, cause in outcome.err) == (2, True), outcome.err
+    assert not (sweep.runs / "figures").exists()
+
+
+def test_the_main_job_draws_its_own_figures_and_a_resume_outdates_them(jaxfront, finished, small, tmp_path):
+    workdir = shutil.copytree(finished.workdir, tmp_path / "run")
+    outcome = jaxfront("train", f"--workdir={workdir}", *small, "--figures")
+    assert f"Figures   training and roofline in {workdir / 'figures'}" in outcome.out
+    with (workdir / "figures" / "roofline.csv").open(newline="") as file:
+        (point,) = csv.DictReader(file)
+    flops = finished.results["flops_per_step"] * finished.results["samples_per_second"] / 256
+    assert float(point["flops_per_second"]) == pytest.approx(flops)
+    Workdir(workdir).begin("train", TrainOptions(), {"source": "", "sha256": ""}, {})
+    assert files(workdir / "figures") == {}
+
+
+def test_a_failed_drawing_does_not_lose_the_run(jaxfront, finished, small, monkeypatch):
+    monkeypatch.setattr(_draw, "draw_figures", lambda *_: 1 / 0)
+    outcome = jaxfront("train", f"--workdir={finished.workdir}", *small, "--figures", "--json")
+    assert (outcome.status, outcome.results) == (0, finished.results)
+    assert "figures are not drawn" in outcome.err
