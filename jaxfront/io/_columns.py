@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 
 INDEX_NAME = re.compile(r"|index|rownames|unnamed\d+|indexlevel\d+")
 """The `name_key` of the row labels that pandas, R and spreadsheets add."""
-ROUNDED_ID = r"^-?[0-9]([.,][0-9]{1,9}[eE]\+1[1-9]|[.,][0-9]+[eE]\+1[6-9])$"
-"""As a spreadsheet shows a long integer, or as `numpy.savetxt` writes one that is too long for a float64."""
+# As a spreadsheet shows a long integer, or as `numpy.savetxt` writes one that is too long for a float64.
+_ROUNDED_ID = r"^-?[0-9]([.,][0-9]{1,9}[eE]\+1[1-9]|[.,][0-9]+[eE]\+1[6-9])$"
 _MOST_LISTED = 20
 _SHOWN_CHARACTERS = 40
 
@@ -82,6 +82,17 @@ class Tabular:
         if self.names is None:
             return listed([str(i + 1) for i in indices]) + " (positions, as there is no header)"
         return listed([f"{i + 1} {shown(self.names[i])}" for i in indices])
+
+
+def rounded_ids(names: pa.Array, label: str) -> list[str]:
+    """Returns a message if some of these ids passed through a float before they were saved."""
+    import pyarrow.compute as pc
+
+    return [
+        f"{label} holds ids such as {shown(name)}, which have been rounded as floats, so some may have "
+        "merged; export the ids as integers or text."
+        for name in names.filter(pc.match_substring_regex(names, _ROUNDED_ID))[:1].to_pylist()
+    ]
 
 
 def listed(items: Sequence[str]) -> str:

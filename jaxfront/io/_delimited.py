@@ -71,16 +71,18 @@ def _blocks(
                 else _parse_with_grammar(pending, line, layout, notes)
             )
             text, pending = pending[:end], pending[end:]
+            lines = count_lines(text)
             if columns:
                 locate = functools.partial(_locate, text, line, layout)
-                if not warned and '"' in text and (row := _row_holding_rows(columns, layout)) is not None:
+                may_span_lines = lines > len(columns[0]) and '"' in text
+                if not warned and may_span_lines and (row := _row_holding_rows(columns, layout)) is not None:
                     warned = True
                     notes.append(
                         f"A quoted cell on {locate(row)} runs over several lines and holds what looks like "
                         "a row; it was read as one cell, so check its quotes."
                     )
                 yield Block([columns[i] for i in indices], locate)
-            line += count_lines(text)
+            line += lines
         if len(pending) > _LONGEST_ROW:
             break
     if pending:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxfront._errors import InputError
-from jaxfront.io._columns import INDEX_NAME, ROUNDED_ID, Tabular, name_key, shown
+from jaxfront.io._columns import INDEX_NAME, Tabular, name_key, rounded_ids, shown
 from jaxfront.io._delimited import open_delimited
 from jaxfront.io._layout import without_title
 from jaxfront.io._vocabulary import Vocabulary
@@ -142,11 +142,8 @@ def _check_names(table: Tabular, names: pa.Array, label: str) -> None:
             f"its lines hold several numbers, as in {shown(names[several.argmax()].as_py())}; put one id on "
             f"a line, or set --delimiter=space and {_FLAG}."
         )
-    if (rounded := _matching(names, ROUNDED_ID)).any():
-        raise InputError(
-            f"{label} holds ids such as {shown(names[rounded.argmax()].as_py())}, which have been rounded as "
-            "floats, so some may have merged; export the ids as integers or text."
-        )
+    if rounded := rounded_ids(names, label):
+        raise InputError(rounded[0])
     is_plain = _matching(names, _INTEGER)
     reason = (
         "64 bits cannot hold them" if is_plain.all() else f"one is {shown(names[is_plain.argmin()].as_py())}"

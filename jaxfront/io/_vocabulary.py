@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxfront._errors import InputError
-from jaxfront.io._columns import shown
+from jaxfront.io._columns import rounded_ids, shown
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -89,6 +89,7 @@ class Vocabulary:
         except pa.ArrowInvalid:
             notes.append(f"The ids in {self._label} are bytes and not text, so they are named in hex.")
             return codes, pa.array((i.as_py().hex() for i in ids), pa.large_string())
+        notes += rounded_ids(names, self._label)
         trimmed = pc.utf8_trim_whitespace(names)
         spaced = pc.not_equal(names, trimmed)
         if pc.any(spaced).as_py():

@@ -193,6 +193,12 @@ def test_a_table_gives_the_clean_result_or_names_the_flag_that_settles_it(tmp_pa
         assert not (layout.header and needed) or name == "keyed matrix", (layout, needed)
 
 
+def test_interactions_whose_ids_a_spreadsheet_rounded_get_a_note(tmp_path):
+    (tmp_path / "saved").write_text("user;item\n9,22337E+18;a\n7;b\n")
+    (note,) = read_interactions(tmp_path / "saved").notes
+    assert "'user' holds ids such as '9,22337E+18'" in note
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("quoted", "blank_rows", "title", "spaced"), list(itertools.product([False, True], repeat=4))
