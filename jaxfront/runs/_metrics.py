@@ -1,7 +1,6 @@
-"""The training loop's clock, and the logs with a line of JSON for a step, such as `metrics.jsonl`."""
+"""The logs with a line of JSON for a step, such as `metrics.jsonl`."""
 
 import contextlib
-import dataclasses
 import itertools
 import json
 import os
@@ -10,16 +9,6 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from jaxfront.io._atomic import atomic_write
-
-
-@dataclasses.dataclass
-class Totals:
-    """Sums over a whole run, which its checkpoints carry across a resume."""
-
-    hits: int = 0
-    misses: int = 0
-    timed_steps: int = 0
-    timed_seconds: float = 0.0
 
 
 class MetricsFile:

@@ -79,9 +79,13 @@ class Pairs:
     def users_of(self, numbers: np.ndarray) -> np.ndarray:
         return (np.searchsorted(self.starts, numbers, "right") - 1).astype(np.int32)
 
+    def counts_of(self, users: np.ndarray) -> np.ndarray:
+        """How many pairs each of `users` has, held out or not."""
+        return self.starts[users + 1] - self.starts[users]
+
     def of_users(self, users: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For every pair of one of `users`, the position of that user, and the item."""
-        counts = self.starts[users + 1] - self.starts[users]
+        counts = self.counts_of(users)
         positions = np.repeat(np.arange(len(users)), counts)
         firsts = self.starts[users + 1] - np.cumsum(counts)
         return positions, self.items[firsts[positions] + np.arange(len(positions))]

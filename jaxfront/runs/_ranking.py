@@ -85,7 +85,7 @@ def evaluate(
     ranks its own share of the pairs.
     """
     item_total = pairs.item_total
-    rivals = item_total - np.diff(pairs.starts)[pairs.users_of(pairs.held_out)]
+    rivals = item_total - pairs.counts_of(pairs.users_of(pairs.held_out))
     held_out, rivals = pairs.held_out[rivals > 0], rivals[rivals > 0]
     if not len(held_out):
         return None

@@ -7,6 +7,7 @@ from jaxfront.io._interactions import Interactions, read_interactions
 from jaxfront.io._stdlib import stdlib_interactions
 from jaxfront.runs._pairs import Pairs
 from jaxfront.runs._progress import progress, say
+from jaxfront.runs._train_memory import release_idle_memory
 from jaxfront.runs._train_options import TrainOptions
 
 _UNANNOUNCED_SECONDS, _ANNOUNCED_ROWS = 2, 5_000_000
@@ -32,10 +33,8 @@ class TrainInput:
 
 
 def read_data(options: TrainOptions) -> TrainInput:
-    import pyarrow as pa
-
     data = _interactions(options)
-    pa.default_memory_pool().release_unused()
+    release_idle_memory()
     for note in data.notes:
         say(note)
     if len(data.users) >= _ANNOUNCED_ROWS:

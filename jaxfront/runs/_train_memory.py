@@ -1,5 +1,7 @@
-"""Refuses a run of the main job that memory cannot hold, before its first step and not in its last hour."""
+"""The main job's memory: it refuses a run that cannot fit before its first step, and hands back the idle."""
 
+import contextlib
+import ctypes
 from typing import cast
 
 import numpy as np
@@ -9,6 +11,15 @@ from jaxfront._memory import require_memory
 from jaxfront.cpu._entries import ENTRY
 from jaxfront.runs._pairs import Pairs
 from jaxfront.runs._train_options import TrainOptions
+
+
+def release_idle_memory() -> None:
+    """The allocators keep what reading and compiling have freed, and the table's pages cannot reuse it."""
+    import pyarrow as pa
+
+    pa.default_memory_pool().release_unused()
+    with contextlib.suppress(AttributeError):  # Only glibc has it.
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def expected_rows(options: TrainOptions, pairs: Pairs) -> int:

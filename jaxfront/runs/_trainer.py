@@ -16,16 +16,26 @@ from jax.profiler import StepTraceAnnotation, TraceAnnotation
 from jaxfront import cost, determinism, embedding
 from jaxfront.io._checkpoint import MANIFEST
 from jaxfront.runs._launch import ALONE, Launch
-from jaxfront.runs._metrics import MetricsFile, Totals
+from jaxfront.runs._metrics import MetricsFile
 from jaxfront.runs._pairs import Example, Pairs, Sampler
 from jaxfront.runs._progress import progress
 from jaxfront.runs._shares import Shares
 from jaxfront.runs._step import Diverged, Step
-from jaxfront.runs._train_memory import check_memory
+from jaxfront.runs._train_memory import check_memory, release_idle_memory
 from jaxfront.runs._train_options import TrainOptions
 
 # The loop waits for the device, reads the clock and writes a line of metrics once in this many steps.
 _WINDOW_STEPS = 10
+
+
+@dataclasses.dataclass
+class Totals:
+    """Sums over a whole run, which its checkpoints carry across a resume."""
+
+    hits: int = 0
+    misses: int = 0
+    timed_steps: int = 0
+    timed_seconds: float = 0.0
 
 
 def example_ids(example: Example) -> dict[str, np.ndarray]:
@@ -116,6 +126,8 @@ class Trainer:
                         metrics.append(step=step, loss=loss, **rates)
                     if is_checkpoint:
                         self._save(checkpoint, log, metrics)
+                    if step in (first, self._steps - 1):
+                        release_idle_memory()
                     window = _Window(table)
             yield loss
         next(examples, None)  # Ends the table's thread, with all processes together.

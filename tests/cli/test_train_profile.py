@@ -39,6 +39,12 @@ def test_a_trace_has_every_stage_within_its_step_and_changes_no_file(jaxfront, f
     assert not any("compile" in span["name"].lower() for span in spans)
 
 
+def test_a_run_without_its_checkpoint_is_not_trained_again_for_a_trace(jaxfront, finished, small, tmp_path):
+    shutil.copytree(finished.workdir, tmp_path / "run", ignore=shutil.ignore_patterns("checkpoint"))
+    outcome = jaxfront("train", f"--workdir={tmp_path / 'run'}", *small, "--profile")
+    assert (outcome.status, "last checkpoint" in outcome.err) == (2, True)
+
+
 def test_another_profiler_gets_the_spans_and_is_not_disturbed(jaxfront, small, tmp_path):
     options = jax.profiler.ProfileOptions()
     options.python_tracer_level = 0
@@ -46,7 +52,7 @@ def test_another_profiler_gets_the_spans_and_is_not_disturbed(jaxfront, small, t
         outcome = jaxfront("train", f"--workdir={tmp_path / 'run'}", *small, "--steps=2", "--profile")
     assert (outcome.status, "Leave --profile out" in outcome.err) == (2, True)
     assert (tmp_path / "run" / "results.json").exists()
-    assert not (tmp_path / "run" / ".profile").exists()
+    assert [path.name for path in (tmp_path / "run").glob(".*")] == [".lock"]
     (trace,) = tmp_path.rglob("*.trace.json.gz")
     assert {"train", "update", "checkpoint"} <= {event.get("name") for event in events_of(trace)}
 
