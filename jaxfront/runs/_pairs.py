@@ -50,6 +50,7 @@ class Pairs:
         codes.sort()
         codes = codes[np.append(True, codes[1:] != codes[:-1])]
         starts = np.searchsorted(codes, np.arange(len(data.user_names) + 1) << 32)
+        starts = starts.astype(np.int32 if len(codes) < 2**31 else np.int64)
         items = codes.astype(np.int32)
         del codes
         drawn = _generator(seed, _Stream.SPLIT).choice(
@@ -77,6 +78,7 @@ class Pairs:
         return len(self.items) - len(self.held_out)
 
     def users_of(self, numbers: np.ndarray) -> np.ndarray:
+        numbers = numbers.astype(self.starts.dtype)  # NumPy would otherwise convert all of `starts`.
         return (np.searchsorted(self.starts, numbers, "right") - 1).astype(np.int32)
 
     def counts_of(self, users: np.ndarray) -> np.ndarray:
@@ -106,7 +108,7 @@ class Example(NamedTuple):
 class Sampler:
     """A step's example depends on the seed and the step's number alone, so that number is the data cursor.
 
-    It draws the steps below `steps`, and keeps only as much of a pass's order as those need.
+    It draws the steps below `steps`, and keeps only as much of a pass's order as those still need.
     """
 
     def __init__(self, pairs: Pairs, *, steps: int, batch_size: int, negatives: int, seed: int) -> None:
@@ -116,21 +118,22 @@ class Sampler:
         self._shuffle(0)  # Now, while the table is still empty.
 
     def _shuffle(self, epoch: int) -> None:
-        pairs, self._epoch, self._order = self._pairs, epoch, np.empty(0)
-        numbers = np.arange(len(pairs.items), dtype=np.min_scalar_type(len(pairs.items)))
-        numbers = np.delete(numbers, pairs.held_out)
+        """`_order` holds the pairs from position `_start` on, in the run of all passes."""
+        pairs, self._start, self._order = self._pairs, epoch * self._pairs.train_total, np.empty(0)
+        numbers = np.delete(np.arange(len(pairs.items), dtype=pairs.starts.dtype), pairs.held_out)
         _generator(self._seed, _Stream.ORDER, epoch).shuffle(numbers)
-        self._order = numbers[: self._stop - epoch * pairs.train_total].copy()
+        self._order = numbers[: self._stop - self._start].copy()
 
     def _batch(self, step: int) -> np.ndarray:
         """The next pairs of a run of shuffled passes over the training pairs."""
         parts, position, stop = [], step * self._batch_size, (step + 1) * self._batch_size
         assert stop <= self._stop
         while position < stop:
-            epoch, offset = divmod(position, self._pairs.train_total)
-            if epoch != self._epoch:
-                self._shuffle(epoch)
-            parts.append(self._order[offset : offset + stop - position].astype(np.int64))
+            if not 0 <= position - self._start < len(self._order):
+                self._shuffle(position // self._pairs.train_total)
+            if 2 * (position - self._start) > len(self._order):  # The table grows as this shrinks.
+                self._start, self._order = position, self._order[position - self._start :].copy()
+            parts.append(self._order[position - self._start : stop - self._start])
             position += len(parts[-1])
         return np.concatenate(parts)
 

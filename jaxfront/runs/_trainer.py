@@ -126,7 +126,7 @@ class Trainer:
                         metrics.append(step=step, loss=loss, **rates)
                     if is_checkpoint:
                         self._save(checkpoint, log, metrics)
-                    if step in (first, self._steps - 1):
+                    if step == first or is_checkpoint:
                         release_idle_memory()
                     window = _Window(table)
             yield loss
