@@ -2,8 +2,8 @@
 
     python -m experiments.hit_rates --traces=FOLDER
 
-FOLDER holds `web12.trace.xz` and `scarab-recs.trace.xz`; docs/replay.md says where they come from. Without
-it, only the generated traces run. Exits with status 1 if a policy misses a target.
+FOLDER holds `web12.trace.xz` and `scarab-recs.trace.xz`; docs/benchmarks.md says where they come from.
+Without it, only the generated traces run. Exits with status 1 if a policy misses a target.
 """
 
 import os

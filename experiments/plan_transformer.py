@@ -2,8 +2,9 @@
 
     python -m experiments.plan_transformer --data=nccl_perf.parquet [--csv=sweep.csv] [--json=sweep.json]
 
-`--data` is a table of collectives on one node of H100s; docs/plan.md says where ours comes from. Groups that
-span nodes are answered by the analytical model. `measured_seconds` covers all sizes within the table's range.
+`--data` is a table of collectives on one node of H100s; docs/benchmarks.md says where ours comes from.
+Groups that span nodes are answered by the analytical model. `measured_seconds` covers all sizes within the
+table's range.
 """
 
 import csv

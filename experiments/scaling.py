@@ -3,7 +3,7 @@
     python -m experiments.scaling --data=nccl_perf.parquet [--csv=scaling.csv]
 
 `--data` is a table of collectives on one node of H100s, as for plan_transformer. Times are lower bounds:
-devices work at their published peaks, and the host's own work is left out. docs/distributed.md has the model.
+devices work at their published peaks, and the host's own work is left out. docs/benchmarks.md has the model.
 """
 
 import csv

@@ -49,7 +49,7 @@ class Network:
         devices_per_node: int | None = None,
         algorithm: str | None = None,
     ) -> Prediction:
-        """The time on ideal links with no other traffic. docs/collectives.md has the formulas.
+        """The time on ideal links with no other traffic. docs/architecture.md has the formulas.
 
         Without `devices_per_node`, the group lies in one node. `algorithm` is "ring", "tree" (for
         `all_reduce`, `broadcast` and `reduce`), or None for the faster at each size.

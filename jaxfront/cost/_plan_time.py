@@ -21,7 +21,8 @@ from jaxfront.cost._profile import Profile
 
 # A stray product, such as a one-hot lookup in int32, should not deny a whole model its plan.
 _NEGLIGIBLE_SHARE = 0.01
-# A planned peak has been as little as 0.55 of the GPU compiler's (docs/plan.md), and JAX takes 0.75 of a GPU.
+# A planned peak has been as little as 0.55 of the GPU compiler's (docs/benchmarks.md), and JAX takes
+# 0.75 of a GPU.
 _SAFE_MEMORY_SHARE = 0.4
 _NOTABLE_REPETITION = 1.5
 

@@ -1,4 +1,4 @@
-"""A profile as a file, which docs/collectives.md describes."""
+"""A profile as a file, which docs/formats.md describes."""
 
 import os
 import re

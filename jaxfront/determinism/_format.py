@@ -1,4 +1,4 @@
-"""The lines of a fingerprint log, as docs/determinism.md defines them, and the one reader of them."""
+"""The lines of a fingerprint log, as docs/formats.md defines them, and the one reader of them."""
 
 import hashlib
 import json

@@ -1,6 +1,6 @@
 """The integer arithmetic of digests, for NumPy and JAX arrays alike.
 
-docs/determinism.md defines every function here. Logs outlive releases, so no result may ever change.
+docs/formats.md defines every function here. Logs outlive releases, so no result may ever change.
 """
 
 import functools

@@ -1,4 +1,4 @@
-"""Digests against the definition in docs/determinism.md, written out here in Python integers."""
+"""Digests against the definition in docs/formats.md, written out here in Python integers."""
 
 import hashlib
 import json
