@@ -12,7 +12,7 @@ from jaxfront._errors import InputError
 from jaxfront.determinism._digest import merge_digests, row_digests, rows_may_be_sharded, seal_rows
 from jaxfront.determinism._hash import Array, namespace, on_device
 from jaxfront.determinism._leaves import as_array, element_words, is_key
-from jaxfront.determinism._scan import highest, scan_long_rows, scan_rows
+from jaxfront.determinism._one_pass import highest, scan_long_rows, scan_rows
 
 _MAX_INDEX = np.int32(2**31 - 1)
 

@@ -11,12 +11,12 @@ import jax
 import numpy as np
 
 from jaxfront._errors import InputError, whole_number
-from jaxfront.determinism._batch import Batch
 from jaxfront.determinism._entry import Entry, SummaryRun
 from jaxfront.determinism._format import log_name
 from jaxfront.determinism._log_file import LogFile
 from jaxfront.determinism._slots import Slots
 from jaxfront.determinism._summary import Summary
+from jaxfront.determinism._token_entry import TokenEntry
 
 # Bounds the memory held for a device that has fallen behind.
 _MAX_PENDING_CALLS = 1024
@@ -47,7 +47,7 @@ class Recorder:
             resume_at = _step_number("resume_at", resume_at)
         self._step = resume_at or 0
         self._clear_tokens = clear_tokens
-        self._pending: collections.deque[Entry | SummaryRun | Batch] = collections.deque()
+        self._pending: collections.deque[Entry | SummaryRun | TokenEntry] = collections.deque()
         self._records_since_burst = 0
         # The newest pending entry, if further summaries may join it.
         self._open_run: SummaryRun | None = None
@@ -116,7 +116,9 @@ class Recorder:
             stage: "prefill" or "decode", or a list with one for each request.
         """
         step = self._checked_step(step)
-        self._add(Batch(step, tokens, Slots(requests, positions, stage), in_the_clear=self._clear_tokens))
+        self._add(
+            TokenEntry(step, tokens, Slots(requests, positions, stage), in_the_clear=self._clear_tokens)
+        )
 
     def flush(self) -> None:
         """Waits for all that was recorded and makes it durable. Call it before each checkpoint."""
@@ -153,7 +155,7 @@ class Recorder:
             raise InputError(f"step is {step}, but the log has reached step {self._step}; record in order.")
         return step
 
-    def _add(self, entry: Entry | SummaryRun | Batch, *, is_large: bool = False) -> None:
+    def _add(self, entry: Entry | SummaryRun | TokenEntry, *, is_large: bool = False) -> None:
         pending = self._pending
         pending.append(entry)
         self._step, self._open_run = entry.step, None

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfront.determinism import invariant
-from jaxfront.determinism._batch_check import check_batch_invariance
+from jaxfront.determinism._invariance_check import check_batch_invariance
 from jaxfront.determinism._repeat_check import check_repeatability
 from jaxfront.determinism._verdict import Verdict
 

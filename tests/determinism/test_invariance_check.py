@@ -37,7 +37,9 @@ def test_the_plain_call_names_the_operation_its_line_and_the_size():
     assert_blames(verdict, "mul")
     assert (verdict.batch_size, verdict.depends_on, verdict.operation.confirmed) == (11, "size", True)
     assert "return x * np.float32" in str(verdict)
-    with pytest.raises(AssertionError, match=r"mul at test_batch_check.py:\d+ is the first .* size 11\."):
+    with pytest.raises(
+        AssertionError, match=r"mul at test_invariance_check.py:\d+ is the first .* size 11\."
+    ):
         assert verdict
 
 

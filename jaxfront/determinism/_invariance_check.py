@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from jaxfront._errors import InputError, whole_number
-from jaxfront.determinism._batches import Batches, Layout
+from jaxfront.determinism._batched_function import BatchedFunction, Layout
 from jaxfront.determinism._locate import Case, locate
 from jaxfront.determinism._probe import describe_gap, is_all_nan, same_bits
 from jaxfront.determinism._verdict import Operation, Verdict, blame
@@ -48,9 +48,9 @@ def check_batch_invariance(
         InputError: if a pass would prove nothing: for one row, no batched argument or output, an output that
             is all NaN, or the same output for every row.
     """
-    batches = Batches(fn, args, in_axes)
-    sizes = _default_sizes(batches.rows) if batch_sizes is None else _given_sizes(batch_sizes)
-    trials = _Trials(batches, sizes, out_axes)
+    function = BatchedFunction(fn, args, in_axes)
+    sizes = _default_sizes(function.rows) if batch_sizes is None else _given_sizes(batch_sizes)
+    trials = _Trials(function, sizes, out_axes)
     good = sizes[0]
     for size in sizes:
         if mismatch := trials.mismatch(size):
@@ -95,9 +95,9 @@ class _Mismatch(NamedTuple):
 class _Trials:
     """Compares rows in batches with their references: each row alone, or among copies of itself."""
 
-    def __init__(self, batches: Batches, sizes: list[int], out_axes: Any) -> None:
-        self._batches, self._least = batches, sizes[0]
-        self._outputs = batches.layouts(sizes, out_axes)
+    def __init__(self, function: BatchedFunction, sizes: list[int], out_axes: Any) -> None:
+        self._function, self._least = function, sizes[0]
+        self._outputs = function.layouts(sizes, out_axes)
         if not any(layouts for _, layouts in self._outputs):
             raise InputError(
                 "No output of fn has a batch axis, so there are no rows to compare; return a value for each "
@@ -107,10 +107,10 @@ class _Trials:
         self._tried: set[int] = set()
 
     def mismatch(self, size: int) -> _Mismatch | None:
-        self._batches.require_same_outputs(self._least, size)
+        self._function.require_same_outputs(self._least, size)
         self._tried.add(size)
         for rows in self._arrangements(size) if size > 1 else ():
-            outputs = self._batches.run(rows)
+            outputs = self._function.run(rows)
             for output, (_, layouts) in enumerate(self._outputs):
                 wrong = {layout: self._wrong_places(rows, outputs, output, layout) for layout in layouts}
                 if wrong and all(wrong.values()):
@@ -162,22 +162,22 @@ class _Trials:
         )
 
     def operation(self, mismatch: _Mismatch) -> Operation | None:
-        batches, row = self._batches, mismatch.rows[mismatch.place]
+        function, row = self._function, mismatch.rows[mismatch.place]
 
         def case(rows: list[int], place: int) -> Case:
-            stand_ins = [batches.arguments(rows, (place, values)) for values in batches.stand_ins(row)]
-            jaxpr = batches.traced(len(rows)).jaxpr
-            return Case(jaxpr, batches.arguments(rows), stand_ins, batches.run(rows), len(rows), place)
+            stand_ins = [function.arguments(rows, (place, values)) for values in function.stand_ins(row)]
+            jaxpr = function.traced(len(rows)).jaxpr
+            return Case(jaxpr, function.arguments(rows), stand_ins, function.run(rows), len(rows), place)
 
         cases = case([row] * self._least, 0), case(mismatch.rows, mismatch.place)
-        return locate(*cases, list(batches.axes), mismatch.output)
+        return locate(*cases, list(function.axes), mismatch.output)
 
     def _facts(self) -> dict[str, Any]:
         unchecked = tuple(name for name, layouts in self._outputs if not layouts)
         return {"batch_sizes": tuple(sorted(self._tried)), "unchecked": unchecked}
 
     def _arrangements(self, size: int) -> Iterator[list[int]]:
-        count = self._batches.rows
+        count = self._function.rows
         for start in range(0, count, size)[:_MAX_WINDOWS]:
             yield [(start + place) % count for place in range(size)]
         yield [place % count for place in reversed(range(size))]
@@ -187,7 +187,7 @@ class _Trials:
 
     def _reference(self, row: int) -> dict[tuple[int, Layout], np.ndarray]:
         if row not in self._references:
-            outputs = self._batches.run([row] * self._least)
+            outputs = self._function.run([row] * self._least)
             self._references[row] = {
                 (output, layout): layout.row(outputs[output], 0, self._least).copy()
                 for output, (_, layouts) in enumerate(self._outputs)
@@ -202,10 +202,10 @@ class _Trials:
 
     def _cause(self, mismatch: _Mismatch) -> Literal["size", "place", "neighbours", "run"]:
         bits = mismatch.bits(mismatch.outputs, mismatch.place)
-        if not same_bits(bits, mismatch.bits(self._batches.run(mismatch.rows), mismatch.place)):
+        if not same_bits(bits, mismatch.bits(self._function.run(mismatch.rows), mismatch.place)):
             return "run"
         # Among copies of itself, a row keeps its size and place and loses its neighbours.
-        copies = self._batches.run([mismatch.rows[mismatch.place]] * len(mismatch.rows))
+        copies = self._function.run([mismatch.rows[mismatch.place]] * len(mismatch.rows))
         if not same_bits(bits, mismatch.bits(copies, mismatch.place)):
             return "neighbours"
         everywhere = (mismatch.bits(copies, place) for place in range(len(mismatch.rows)))

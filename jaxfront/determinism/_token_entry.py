@@ -10,7 +10,7 @@ from jaxfront.determinism._slots import Slots, are_ready, copy_integers, to_host
 _STAGES = ("prefill", "decode")
 
 
-class Batch:
+class TokenEntry:
     """Owns its arrays, as an `Entry` does."""
 
     def __init__(self, step: int, tokens: Array, slots: Slots, *, in_the_clear: bool) -> None:

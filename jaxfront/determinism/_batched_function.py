@@ -26,7 +26,7 @@ class Layout(NamedTuple):
         return rows[place::size] if self.is_minor else rows[place * length : (place + 1) * length]
 
 
-class Batches:
+class BatchedFunction:
     """`fn` as a function of arrays alone, compiled once for each batch size.
 
     Attributes:
