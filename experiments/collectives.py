@@ -8,14 +8,15 @@ Extrapolation fits the sizes up to an eighth of the largest and predicts the res
 operation takes it from the end of its file's name.
 """
 
+import functools
 import pathlib
-import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 from absl import app, flags
 
+from experiments.turns import seconds_in_turns
 from jaxfront import cost
 from jaxfront.io._columns import name_key
 from jaxfront.io._measurement import OPS
@@ -34,7 +35,7 @@ def ours(nbytes: np.ndarray, seconds: np.ndarray, asked: np.ndarray) -> np.ndarr
     return profile_of(nbytes, seconds).predict("all_reduce", asked, devices=8).seconds
 
 
-def forest(nbytes: np.ndarray, seconds: np.ndarray, asked: np.ndarray) -> np.ndarray:
+def _forest(nbytes: np.ndarray, seconds: np.ndarray, asked: np.ndarray) -> np.ndarray:
     from sklearn.ensemble import RandomForestRegressor
 
     return RandomForestRegressor(50, random_state=0).fit(nbytes[:, None], seconds).predict(asked[:, None])
@@ -53,8 +54,8 @@ def theil_sen(nbytes: np.ndarray, seconds: np.ndarray, asked: np.ndarray) -> np.
     return np.interp(asked, nbytes, fitted) + slope * np.maximum(0, asked - nbytes[-1])
 
 
-MODELS: dict[str, Model] = {
-    "Random forest": forest,
+_MODELS: dict[str, Model] = {
+    "Random forest": _forest,
     "Linear, then constant bandwidth": constant_bandwidth,
     "Monotone, then Theil-Sen": theil_sen,
     "jaxfront": ours,
@@ -88,7 +89,7 @@ def errors(model: Model, cases: Iterator[Split]) -> list[float]:
     return [100 * np.mean(np.abs(model(*case[:3]) / case.truth - 1)) for case in cases]
 
 
-def coverage(cases: Iterator[Split]) -> list[float]:
+def _coverage(cases: Iterator[Split]) -> list[float]:
     """The percentage of each curve's held-out points that lie in the band of a fit to the others."""
     answers = ((profile_of(*c[:2]).predict("all_reduce", c.asked, devices=8), c.truth) for c in cases)
     return [100 * np.mean((p.low <= truth) & (truth <= p.high)) for p, truth in answers if p.low is not None]
@@ -158,7 +159,7 @@ def _table(title: str, curves: list[Points], models: dict[str, Model]) -> None:
         found = [errors(model, splits(curves, held_out)) for held_out in (every_fifth, top_sizes)]
         cells = [f"{np.median(one):.2f} ({np.mean(one):.1f})" if one else "-" for one in found]
         print(f"{name:<32}{cells[0]:>14} {cells[1]:>14}")
-    found = [coverage(splits(curves, held_out)) for held_out in (every_fifth, top_sizes)]
+    found = [_coverage(splits(curves, held_out)) for held_out in (every_fifth, top_sizes)]
     print(f"{'Held-out points in its band, %':<31}", *(f"{np.mean(one or np.nan):14.0f}" for one in found))
 
 
@@ -167,13 +168,8 @@ def _speed() -> None:
     print("\nMillions of payloads a second, in random order; best of 5")
     for nbytes in (2.0 ** np.arange(3, 34), np.linspace(2048, 2**29, 2248).round()):
         seconds = 2e-5 + nbytes / 1e11
-        profile, best = profile_of(nbytes, seconds), np.full(2, np.inf)
-        for _ in range(5):
-            start = time.perf_counter()
-            profile.predict("all_reduce", asked, devices=8)
-            middle = time.perf_counter()
-            np.interp(asked, nbytes, seconds)
-            best = np.minimum(best, [middle - start, time.perf_counter() - middle])
+        predict = functools.partial(profile_of(nbytes, seconds).predict, "all_reduce", asked, devices=8)
+        best = seconds_in_turns([predict, functools.partial(np.interp, asked, nbytes, seconds)], 5).min(0)
         rate, peer = len(asked) / best / 1e6
         print(
             f"{len(nbytes):>5} points: {rate:.1f} with source and band; numpy.interp {peer:.1f}, times alone"
@@ -185,9 +181,9 @@ def main(arguments: list[str]) -> None:
     if not (arguments[1:] or options.generated or options.speed):
         raise app.UsageError("Give files, --generated or --speed.")
     for paths in arguments[1:]:
-        _table(paths, read_curves(paths, options.dtype), MODELS)
+        _table(paths, read_curves(paths, options.dtype), _MODELS)
     for name, family in FAMILIES.items() if options.generated else ():
-        _table(name, generated_curves(family, 100), {k: v for k, v in MODELS.items() if v is not forest})
+        _table(name, generated_curves(family, 100), {k: v for k, v in _MODELS.items() if v is not _forest})
     if options.speed:
         _speed()
 

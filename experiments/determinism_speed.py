@@ -22,6 +22,7 @@ import jax.numpy as jnp
 import numpy as np
 from absl import app, flags
 
+from experiments.turns import seconds_in_turns, seconds_of
 from jaxfront import determinism
 from jaxfront.runs._pairs import Sampler
 from jaxfront.runs._step import Step
@@ -39,13 +40,7 @@ _WARM_UP_ROUNDS = 50
 _BATCH = 1000
 
 
-def _seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    jax.block_until_ready(work())
-    return time.perf_counter() - start
-
-
-def time_fingerprint(folder: Path) -> None:
+def _time_fingerprint(folder: Path) -> None:
     host = np.random.default_rng(0).standard_normal(_LOGITS, np.float32)
     logits = jnp.asarray(host)
     works: dict[str, Callable[[], object]] = {
@@ -53,13 +48,12 @@ def time_fingerprint(folder: Path) -> None:
         "fingerprint": functools.partial(jax.jit(determinism.fingerprint), logits),
         "digest": functools.partial(jax.jit(determinism.digest), logits),
     }
-    turns = [[_seconds(work) for work in works.values()] for _ in range(8)][1:]
-    medians = np.median(turns, axis=0)
+    medians = np.median(seconds_in_turns(works.values(), 7), axis=0)
     for name, seconds in zip(works, medians, strict=True):
         print(f"{name} of float32{list(_LOGITS)}: {seconds * 1e3:.1f} ms, {medians[0] / seconds:.1f}x MD5")
 
 
-def time_train(folder: Path) -> None:
+def _time_train(folder: Path) -> None:
     """The trainer's loop, with steps that record and steps that do not in pairs of random order.
 
     A step's time varies by far more than recording costs, so the pairs' median difference is taken. That
@@ -125,10 +119,10 @@ def _parse(*paths: Path) -> None:
                 json.loads(line)
 
 
-def time_diff(folder: Path) -> None:
+def _time_diff(folder: Path) -> None:
     first = _write_decoding(folder / "first.jsonl", backwards=False, scale=1)
     other = _write_decoding(folder / "other.jsonl", backwards=True, scale=1 + 1e-6)
-    parsing = _seconds(functools.partial(_parse, first, other))
+    parsing = seconds_of(functools.partial(_parse, first, other))
     for name, second in {"equal, in order": first, "all different, reversed": other}.items():
         start = time.perf_counter()
         done = subprocess.run(
@@ -149,7 +143,7 @@ def time_diff(folder: Path) -> None:
 
 def main(arguments: list[str]) -> None:
     # The diff goes first: a child's peak memory starts from its parent's.
-    parts = {"diff": time_diff, "fingerprint": time_fingerprint, "train": time_train}
+    parts = {"diff": _time_diff, "fingerprint": _time_fingerprint, "train": _time_train}
     if len(arguments) > 1 or not set(_PARTS.value) <= parts.keys():
         raise app.UsageError(f"Give only flags, and --parts from {', '.join(parts)}.")
     with tempfile.TemporaryDirectory() as folder:

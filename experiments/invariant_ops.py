@@ -1,33 +1,39 @@
 """Times the invariant ops beside plain JAX, on the shapes of one layer of SmolLM2-135M.
 
+    python -m experiments.invariant_ops [--dtypes=float32,bfloat16]
+
 Each time is the median of interleaved repeats. The plain time is that of the fastest plain form tried. A call
 goes through several layers' weights or caches, so that they come from memory as they do in a model.
 """
 
-import argparse
 import functools
-import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from absl import app, flags
 from jax import lax
 
+from experiments.turns import seconds_in_turns
 from jaxfront.determinism import invariant
 
-WIDTH, GATE_AND_UP, VOCABULARY, HEADS, KEY_HEADS, HEAD, CACHE = 576, 3072, 49152, 9, 3, 64, 128
+_DTYPES = flags.DEFINE_list("dtypes", ["float32", "bfloat16"], "The types to time.")
+_REPEATS = flags.DEFINE_integer("repeats", 15, "Timed calls of each form.", lower_bound=1)
+
+_WIDTH, _GATE_AND_UP, _VOCABULARY = 576, 3072, 49152
+_HEADS, _KEY_HEADS, _HEAD, _CACHE = 9, 3, 64, 128
 
 # A name, the number of layers, and for each form a function and its arguments. The invariant form is first.
-Case = tuple[str, int, list[tuple[Callable, Sequence[Any]]]]
+_Case = tuple[str, int, list[tuple[Callable, Sequence[Any]]]]
 
 
-def normal(dtype: Any, *shape: int) -> jax.Array:
+def _normal(dtype: Any, *shape: int) -> jax.Array:
     return jnp.array(np.random.default_rng(0).standard_normal(shape, np.float32).astype(dtype))
 
 
-def layers(fn: Callable) -> Callable:
+def _layers(fn: Callable) -> Callable:
     def run(x: jax.Array, stack: list) -> jax.Array:
         for arrays in stack:
             x = fn(x, *arrays)
@@ -36,7 +42,7 @@ def layers(fn: Callable) -> Callable:
     return jax.jit(run)
 
 
-def matmul_cases(dtype: Any) -> Iterator[Case]:
+def _matmul_cases(dtype: Any) -> Iterator[_Case]:
     def dot(a: jax.Array, b: jax.Array, axis: int) -> jax.Array:
         return lax.dot_general(a, b, (((1,), (axis,)), ((), ())), preferred_element_type=jnp.float32)
 
@@ -45,12 +51,12 @@ def matmul_cases(dtype: Any) -> Iterator[Case]:
         return lax.optimization_barrier(dot(w, columns, 0)).T
 
     def chained(fn: Callable) -> Callable:
-        return layers(lambda x, w: lax.optimization_barrier(fn(x, w).astype(dtype))[:, :WIDTH] / 24)
+        return _layers(lambda x, w: lax.optimization_barrier(fn(x, w).astype(dtype))[:, :_WIDTH] / 24)
 
-    w = normal(dtype, GATE_AND_UP, WIDTH)
+    w = _normal(dtype, _GATE_AND_UP, _WIDTH)
     out_in, in_out = ([[w.reshape(shape).copy()] for _ in range(8)] for shape in (w.shape, w.shape[::-1]))
     for rows in 1, 8, 32, 256:
-        x = normal(dtype, rows, WIDTH)
+        x = _normal(dtype, rows, _WIDTH)
         yield (
             f"matmul, {rows} rows",
             len(out_in),
@@ -62,10 +68,10 @@ def matmul_cases(dtype: Any) -> Iterator[Case]:
         )
 
 
-def attention_cases(dtype: Any) -> Iterator[Case]:
+def _attention_cases(dtype: Any) -> Iterator[_Case]:
     def plain(q: jax.Array, k: jax.Array, v: jax.Array, positions: jax.Array) -> jax.Array:
         """Takes a cache with heads before keys, which spares it a transposition."""
-        grouped = q.reshape(*q.shape[:2], KEY_HEADS, -1, HEAD)
+        grouped = q.reshape(*q.shape[:2], _KEY_HEADS, -1, _HEAD)
         scores = jnp.einsum("btkgh,bksh->bktgs", grouped, k, preferred_element_type=jnp.float32) / 8
         visible = jnp.arange(k.shape[2]) <= positions[:, None, :, None, None]
         weights = jax.nn.softmax(jnp.where(visible, scores, -1e30)).astype(dtype)
@@ -76,22 +82,25 @@ def attention_cases(dtype: Any) -> Iterator[Case]:
         return invariant.attention(q, k, v, is_causal=True, query_positions=positions, **options)
 
     for name, batch, queries, keys, count, options in [
-        ("decode, 8 x 128 keys", 8, 1, CACHE, 8, {}),
-        ("decode, 32 x 128 keys", 32, 1, CACHE, 8, {}),
-        ("prefill, 4 x 128 tokens", 4, CACHE, CACHE, 2, {}),
+        ("decode, 8 x 128 keys", 8, 1, _CACHE, 8, {}),
+        ("decode, 32 x 128 keys", 32, 1, _CACHE, 8, {}),
+        ("prefill, 4 x 128 tokens", 4, _CACHE, _CACHE, 2, {}),
         ("prefill, 1,024 tokens", 1, 1024, 1024, 1, {}),
         ("prefill, 1,024 tokens, tile=(2, 32, 64)", 1, 1024, 1024, 1, {"tile": (2, 32, 64)}),
     ]:
-        q, cache = normal(dtype, batch, queries, HEADS, HEAD), normal(dtype, batch, keys, KEY_HEADS, HEAD)
+        q, cache = (
+            _normal(dtype, batch, queries, _HEADS, _HEAD),
+            _normal(dtype, batch, keys, _KEY_HEADS, _HEAD),
+        )
         positions = jnp.tile(jnp.arange(keys - queries, keys), (batch, 1))
         forms = [
-            (layers(fn), (q, [[c.copy(), c.copy(), positions] for _ in range(count)]))
+            (_layers(fn), (q, [[c.copy(), c.copy(), positions] for _ in range(count)]))
             for fn, c in [(functools.partial(ours, **options), cache), (plain, cache.swapaxes(1, 2))]
         ]
         yield f"attention, {name}", count, forms
 
 
-def row_cases(dtype: Any) -> Iterator[Case]:
+def _row_cases(dtype: Any) -> Iterator[_Case]:
     def rms_norm(x: jax.Array, scale: jax.Array) -> jax.Array:
         y = x.astype(jnp.float32)
         return (y * lax.rsqrt(jnp.square(y).mean(-1, keepdims=True) + 1e-6) * scale).astype(dtype)
@@ -99,32 +108,19 @@ def row_cases(dtype: Any) -> Iterator[Case]:
     def log_softmax(x: jax.Array) -> jax.Array:
         return jax.nn.log_softmax(x.astype(jnp.float32)).astype(dtype)
 
-    arguments = normal(dtype, 32, WIDTH), [[normal(dtype, WIDTH)]] * 8
-    yield "rms_norm, 32 rows", 8, [(layers(fn), arguments) for fn in (invariant.rms_norm, rms_norm)]
-    logits = [normal(dtype, 32, VOCABULARY)]
+    arguments = _normal(dtype, 32, _WIDTH), [[_normal(dtype, _WIDTH)]] * 8
+    yield "rms_norm, 32 rows", 8, [(_layers(fn), arguments) for fn in (invariant.rms_norm, rms_norm)]
+    logits = [_normal(dtype, 32, _VOCABULARY)]
     yield "log_softmax, 32 rows", 1, [(jax.jit(fn), logits) for fn in (invariant.log_softmax, log_softmax)]
 
 
-def median_seconds(forms: list[tuple[Callable, Sequence[Any]]], repeats: int) -> np.ndarray:
-    seconds = np.zeros((repeats + 1, len(forms)))
-    for repeat, form in np.ndindex(seconds.shape):
-        fn, arguments = forms[form]
-        start = time.perf_counter()
-        jax.block_until_ready(fn(*arguments))
-        seconds[repeat, form] = time.perf_counter() - start
-    return np.median(seconds[1:], axis=0)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--dtypes", nargs="+", default=["float32", "bfloat16"])
-    parser.add_argument("--repeats", type=int, default=15)
-    flags = parser.parse_args()
+def main(_: list[str]) -> None:
     print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}; milliseconds for one layer")
-    for dtype in flags.dtypes:
-        for cases in matmul_cases, attention_cases, row_cases:
+    for dtype in _DTYPES.value:
+        for cases in _matmul_cases, _attention_cases, _row_cases:
             for name, count, forms in cases(jnp.dtype(dtype)):
-                ours, *plain = median_seconds(forms, flags.repeats) / count * 1e3
+                calls = (functools.partial(fn, *arguments) for fn, arguments in forms)
+                ours, *plain = np.median(seconds_in_turns(calls, _REPEATS.value), axis=0) / count * 1e3
                 ratio = ours / min(plain)
                 print(
                     f"{dtype:9}{name:52}invariant {ours:7.3f}  plain {min(plain):7.3f}  {ratio:.2f}x",
@@ -133,4 +129,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    app.run(main)
