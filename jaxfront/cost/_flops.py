@@ -16,7 +16,7 @@ from jax.extend import core
 
 from jaxfront._errors import require_function
 from jaxfront.cost._peaks import short_name
-from jaxfront.cost._products import product_type, work
+from jaxfront.cost._products import product_type, product_work
 from jaxfront.cost._side_effects import keeping_nnx_objects
 
 # Primitives that may multiply matrices where a jaxpr does not show it.
@@ -124,7 +124,7 @@ def _count(jaxpr: Any, varying_axes: Mapping[str, int]) -> FlopCount:
 
 def _count_equation(equation: Any, varying_axes: Mapping[str, int]) -> FlopCount:
     name, params = equation.primitive.name, equation.params
-    if (product := work(equation)) is not None:
+    if (product := product_work(equation)) is not None:
         dtype = product_type(equation)
         count = _of({dtype: 2 * product.multiply_adds}, {dtype: 2 * sum(product)})
         return _on_all_devices(count, equation, varying_axes)
@@ -189,7 +189,7 @@ def _kernel_type(equation: Any, bodies: list[Any]) -> str:
     while bodies:
         for inner in bodies.pop().eqns:
             bodies += core.jaxprs_in_params(inner.params)
-            if (product := work(inner)) is not None:
+            if (product := product_work(inner)) is not None:
                 largest = max(largest or (0, ""), (product.multiply_adds, product_type(inner)))
     if largest:
         return largest[1]

@@ -35,7 +35,12 @@ class Array(NamedTuple):
 Shape: TypeAlias = Array | list["Shape"]
 
 
-def type_name(dtype: str) -> str:
+def integers(text: str) -> list[int]:
+    """All runs of digits in `text`."""
+    return [int(number) for number in re.findall(r"\d+", text)]
+
+
+def jax_type_name(dtype: str) -> str:
     """JAX's name for one of HLO's types."""
     kinds = {"bf": "bfloat", "f": "float", "s": "int", "u": "uint", "c": "complex"}
     parts = re.fullmatch(r"(bf|f|s|u|c)(\d+)(e.*)?", dtype)
@@ -81,7 +86,7 @@ class Instruction:
         return _attribute(self.attributes, key)
 
     def integers(self, key: str) -> list[int]:
-        return [int(number) for number in re.findall(r"\d+", self.attribute(key) or "")]
+        return integers(self.attribute(key) or "")
 
     def quoted(self, key: str) -> str | None:
         found = re.search(rf'\b{key}="((?:[^"\\]|\\.)*)"', self.attributes)
@@ -217,7 +222,7 @@ def _shape(text: str) -> Shape:
         if part[0] == "(":
             stack.append([])
         else:
-            dims = tuple(map(int, re.findall(r"\d+", part[2] or "")))
+            dims = tuple(integers(part[2] or ""))
             done = stack.pop() if part[0] == ")" else Array(part[1], dims)
             stack[-1].append(done)
     return stack[0][0]

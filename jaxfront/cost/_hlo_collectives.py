@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxfront.cost._hlo import Computation, Instruction, nbytes, type_name
+from jaxfront.cost._hlo import Computation, Instruction, integers, jax_type_name, nbytes
 from jaxfront.cost._hlo_values import Values
 
 _OPS = {
@@ -64,7 +64,7 @@ def transfers(computation: Computation, values: Values, layout: Layout) -> dict[
             op = "reduce_scatter"
         payload = one.operands[:1] if one.opcode == "ragged-all-to-all" else one.operands
         total = sum(nbytes(operand.shape) for operand in payload) * (size if op == "all_gather" else 1)
-        dtype = type_name(max(payload, key=lambda operand: nbytes(operand.shape)).array.dtype)
+        dtype = jax_type_name(max(payload, key=lambda operand: nbytes(operand.shape)).array.dtype)
         found[one] = Transfer(op, total, dtype, size, *_placement(groups, layout), one.name)
     return found
 
@@ -77,9 +77,9 @@ def replica_groups(text: str, devices: int) -> np.ndarray:
     if text == "{}":
         return np.arange(devices)[None]
     if text.startswith("{{"):
-        return np.array([_integers(group) for group in text.split("},")])
+        return np.array([integers(group) for group in text.split("},")])
     if iota := re.fullmatch(r"(\[[\d,]+\])<=(.*)", text):
-        return _device_order(iota[2]).reshape(_integers(iota[1]))
+        return _device_order(iota[2]).reshape(integers(iota[1]))
     if mesh := re.fullmatch(r"mesh\[(.*?)\](?:, device_ids=\((.*)\))? \{(.*)\}", text):
         return _mesh_groups(*mesh.groups())
     raise ValueError(f"Cannot read replica_groups={text[:200]}")
@@ -99,15 +99,11 @@ def _rings(pairs: list[int]) -> np.ndarray:
     return np.array([np.resize(ring, size) for ring in rings]).reshape(-1, size)
 
 
-def _integers(text: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", text)]
-
-
 def _device_order(text: str) -> np.ndarray:
     """From a list, or from a count that is folded to a shape and perhaps transposed."""
     if not text.startswith("["):
-        return np.array(_integers(text))
-    dims, _, permutation = map(_integers, text.partition("T"))
+        return np.array(integers(text))
+    dims, _, permutation = map(integers, text.partition("T"))
     return np.arange(math.prod(dims)).reshape(dims).transpose(permutation or range(len(dims))).ravel()
 
 

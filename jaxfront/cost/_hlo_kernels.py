@@ -10,7 +10,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from jaxfront.cost._hlo import Computation, Instruction, arrays, nbytes, type_name
+from jaxfront.cost._hlo import Computation, Instruction, arrays, jax_type_name, nbytes
 
 _VIEWS = frozenset({"reshape", "transpose", "bitcast"})
 _FUSIBLE = frozenset(
@@ -83,7 +83,7 @@ def _multiplied_type(one: Instruction) -> str:
         name = max((operand.array for operand in one.operands[:2]), key=lambda array: array.bits).dtype
         if name == "f32" and "highest" not in (one.attribute("operand_precision") or ""):
             name = "tf32"
-    return {"f8": "fp8", "f4": "fp4", "u8": "int8"}.get(name[:2]) or type_name(name)
+    return {"f8": "fp8", "f4": "fp4", "u8": "int8"}.get(name[:2]) or jax_type_name(name)
 
 
 def _stored(computation: Computation) -> set[Instruction]:

@@ -9,8 +9,8 @@ import numpy as np
 from jaxfront.cost._hlo import Array, Computation, Instruction, carried_unchanged, state_position
 
 # An array has a leading axis for the devices, of length 1 where all agree. None is unknown.
-Value: TypeAlias = np.ndarray | list["Value"] | None
-Values: TypeAlias = Mapping[Instruction, Value]
+_Value: TypeAlias = np.ndarray | list["_Value"] | None
+Values: TypeAlias = Mapping[Instruction, _Value]
 
 
 def _quotient(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -44,9 +44,9 @@ _COMPARISONS = {
 _MIRRORED = {"LT": "GT", "LE": "GE", "GT": "LT", "GE": "LE"}
 
 
-def known_values(computation: Computation, devices: int, arguments: Sequence[Value] = ()) -> Values:
+def known_values(computation: Computation, devices: int, arguments: Sequence[_Value] = ()) -> Values:
     """The value of each instruction, in the bodies of loops and conditionals too."""
-    values: dict[Instruction, Value] = {}
+    values: dict[Instruction, _Value] = {}
     for one in computation.instructions:
         operands = [values[operand] for operand in one.operands]
         if one.opcode == "parameter":
@@ -96,7 +96,7 @@ def trip_count(loop: Instruction, values: Values) -> int | None:
     return max(0, int(np.max(-(-distance // stride)))) if np.all(stride > 0) else None
 
 
-def _evaluate(one: Instruction, operands: list[Value], devices: int) -> Value:
+def _evaluate(one: Instruction, operands: list[_Value], devices: int) -> _Value:
     if one.opcode == "tuple":
         return operands
     if one.opcode == "opt-barrier":

@@ -20,15 +20,15 @@ from jaxfront.cost._side_effects import StoresResults
 from jaxfront.cost._signatures import Call, Signatures, is_jitted
 from jaxfront.cost._stopwatch import Lap, Step, Stopwatch
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
-PerStep = float | Callable[..., Any] | None
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+_PerStep = float | Callable[..., Any] | None
 
 _MOST_UNTIMED_IN_A_ROW = 20
 _NOTABLE_PAUSE_SHARE = 0.05  # Of the timed seconds.
 
 
-class Monitor(Generic[Arguments, Result]):
+class Monitor(Generic[_Arguments, _Result]):
     """Calls `step_fn` and keeps its throughput and MFU, which `compute` returns.
 
     `step_fn` need not be jitted, but it is traced for each signature, so it must be pure. With `flops`, it
@@ -57,11 +57,11 @@ class Monitor(Generic[Arguments, Result]):
 
     def __init__(
         self,
-        step_fn: Callable[Arguments, Result],
+        step_fn: Callable[_Arguments, _Result],
         *,
-        samples: PerStep = None,
-        lengths: PerStep = None,
-        flops: PerStep = None,
+        samples: _PerStep = None,
+        lengths: _PerStep = None,
+        flops: _PerStep = None,
         dtype: jax.typing.DTypeLike | None = None,
         available_flops: float | None = None,
         world_size: int | None = None,
@@ -112,7 +112,7 @@ class Monitor(Generic[Arguments, Result]):
             self._caveat(DENSE_WARNING)
             self._warn()
 
-    def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+    def __call__(self, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
         if self._pauses:
             return self._step_fn(*args, **kwargs)
         call = Call.of(args, kwargs)
@@ -277,7 +277,7 @@ class Monitor(Generic[Arguments, Result]):
             warnings.warn(message, stacklevel=3)
 
 
-def _evaluate(name: str, value: PerStep, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _evaluate(name: str, value: _PerStep, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A scalar on a device is left there, since reading it would wait for the steps before it."""
     if not callable(value):
         return value

@@ -94,3 +94,8 @@ class Network:
                 f"--{name}_bandwidth and --{name}_latency."
             )
         return link.latency, 1 / link.bandwidth
+
+
+def check_analytical(analytical: object) -> None:
+    if analytical is not None and not isinstance(analytical, Network):
+        raise InputError(f"analytical is {analytical!r}; give a cost.Network with the cluster's links.")

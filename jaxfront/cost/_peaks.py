@@ -28,7 +28,7 @@ _REMEDY = (
     "command), or measure a peak on the device with jaxfront.cost.measure_peak()"
 )
 # A stray product, such as a one-hot lookup in int32, should not deny a whole model its peak.
-_NEGLIGIBLE_SHARE = 0.01
+NEGLIGIBLE_SHARE = 0.01
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -107,7 +107,7 @@ def mixed_peak(device_kind: str, flops_by_type: Mapping[str, float]) -> float:
     """
     peaks, total = device_spec(device_kind).flops, sum(flops_by_type.values())
     running = [(running_type(device_kind, name), flops) for name, flops in flops_by_type.items()]
-    if sum(flops for name, flops in running if name not in peaks) <= _NEGLIGIBLE_SHARE * total:
+    if sum(flops for name, flops in running if name not in peaks) <= NEGLIGIBLE_SHARE * total:
         running = [(name, flops) for name, flops in running if name in peaks]
     return total / sum(flops / peak_flops(device_kind, name) for name, flops in running)
 

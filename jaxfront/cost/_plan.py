@@ -8,7 +8,7 @@ from jax.sharding import AbstractMesh, Mesh
 
 from jaxfront._errors import InputError, positive_number, require_function, whole_number
 from jaxfront.cost._hlo_collectives import Layout
-from jaxfront.cost._network import Network
+from jaxfront.cost._network import Network, check_analytical
 from jaxfront.cost._partition import as_mesh, partition
 from jaxfront.cost._peaks import DeviceSpec, device_spec, short_name
 from jaxfront.cost._plan_result import Plan
@@ -55,8 +55,7 @@ def plan(
     require_function("fn", fn)
     if not isinstance(profile, Profile | None):
         raise InputError(f"profile is {profile!r}; give the result of fit_profile or Profile.load.")
-    if not isinstance(analytical, Network | None):
-        raise InputError(f"analytical is {analytical!r}; give a Network, with the links' speeds.")
+    check_analytical(analytical)
     if positive_number("efficiency", efficiency) > 1:
         raise InputError(f"efficiency is {efficiency!r}; give a share of the peak, above 0 and at most 1.")
     if model_flops is not None:

@@ -14,13 +14,11 @@ from jaxfront.cost._hlo_kernels import Kernel
 from jaxfront.cost._hlo_work import Work, device_work
 from jaxfront.cost._network import Network
 from jaxfront.cost._partition import Partitioned
-from jaxfront.cost._peaks import DeviceSpec, running_type
+from jaxfront.cost._peaks import NEGLIGIBLE_SHARE, DeviceSpec, running_type
 from jaxfront.cost._plan_result import Bounds, Collective, Memory, Plan
 from jaxfront.cost._prediction import Prediction
 from jaxfront.cost._profile import Profile
 
-# A stray product, such as a one-hot lookup in int32, should not deny a whole model its plan.
-_NEGLIGIBLE_SHARE = 0.01
 # A planned peak has been as little as 0.55 of the GPU compiler's (docs/benchmarks.md), and JAX takes
 # 0.75 of a GPU.
 _SAFE_MEMORY_SHARE = 0.4
@@ -165,7 +163,7 @@ def _hidden_products(count: FlopCount, shown: collections.Counter[str], devices:
 def _mixed_peak(flops_by_type: Mapping[str, int], cluster: Cluster) -> float | None:
     peaks = {dtype: peak for dtype, flops in flops_by_type.items() if flops and (peak := cluster.peak(dtype))}
     total, covered = sum(flops_by_type.values()), sum(flops_by_type[dtype] for dtype in peaks)
-    if total - covered > _NEGLIGIBLE_SHARE * total:
+    if total - covered > NEGLIGIBLE_SHARE * total:
         raise InputError(
             f"The function multiplies in {', '.join(sorted(set(flops_by_type) - set(peaks)))}, and "
             f"{cluster.device.kind!r} has peaks only for {', '.join(cluster.device.flops)}; give a "

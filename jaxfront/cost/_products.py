@@ -20,12 +20,12 @@ _ALGORITHM_TYPES = {
 }
 
 
-class Work(NamedTuple):
+class ProductWork(NamedTuple):
     multiply_adds: int
     recomputed: int = 0  # Further multiply-adds, which the model does not need.
 
 
-def work(equation: Any) -> Work | None:
+def product_work(equation: Any) -> ProductWork | None:
     """None if the equation is no product, or if its shapes do not fix its work."""
     rule = _RULES.get(equation.primitive.name.removesuffix("_wrapper"))
     return rule(equation) if rule else None
@@ -52,27 +52,29 @@ def _shapes(equation: Any, count: int) -> list[tuple[int, ...]]:
     return [variable.aval.shape for variable in equation.invars[:count]]
 
 
-def _product(equation: Any) -> Work:
+def _product(equation: Any) -> ProductWork:
     (contracted, _), _ = equation.params["dimension_numbers"]
     (left,) = _shapes(equation, 1)
-    return Work(equation.outvars[0].aval.size * math.prod(left[axis] for axis in contracted))
+    return ProductWork(equation.outvars[0].aval.size * math.prod(left[axis] for axis in contracted))
 
 
-def _scaled_product(equation: Any) -> Work:
+def _scaled_product(equation: Any) -> ProductWork:
     (left,) = _shapes(equation, 1)
-    return Work(equation.outvars[0].aval.size * left[-1])
+    return ProductWork(equation.outvars[0].aval.size * left[-1])
 
 
-def _ragged_product(equation: Any) -> Work:
+def _ragged_product(equation: Any) -> ProductWork:
     """Each element of the left operand meets one group of the right, along that one's free axes."""
     numbers = equation.params["ragged_dot_dimension_numbers"]
     (_, contracted), (_, batch) = numbers.dot_dimension_numbers
     bound = {*contracted, *batch, *numbers.rhs_group_dimensions}
     left, right = _shapes(equation, 2)
-    return Work(math.prod(left) * math.prod(size for axis, size in enumerate(right) if axis not in bound))
+    return ProductWork(
+        math.prod(left) * math.prod(size for axis, size in enumerate(right) if axis not in bound)
+    )
 
 
-def _convolution(equation: Any) -> Work:
+def _convolution(equation: Any) -> ProductWork:
     numbers = equation.params["dimension_numbers"]
     image, kernel, output = (
         [variable.aval.shape[axis] for axis in axes]
@@ -82,10 +84,10 @@ def _convolution(equation: Any) -> Work:
     # shortest bound the work. That is output x kernel for an ordinary layer, the same for both its
     # gradients, and leaves out the zeros that a transposed convolution inserts.
     taps = (math.prod(sorted(sizes)[:2]) for sizes in zip(image[2:], kernel[2:], output[2:], strict=True))
-    return Work(output[0] * output[1] * kernel[1] * math.prod(taps))
+    return ProductWork(output[0] * output[1] * kernel[1] * math.prod(taps))
 
 
-def _fused_attention(equation: Any) -> Work | None:
+def _fused_attention(equation: Any) -> ProductWork | None:
     """Masked scores count too, as they do in unfused attention, so that fusing leaves model FLOPs alone."""
     name = equation.primitive.name
     if "fp8" not in name and equation.invars[8].aval.size:
@@ -95,10 +97,10 @@ def _fused_attention(equation: Any) -> Work | None:
     keys = key[-2] if getattr(layout, "value", layout) else key[-3]  # BNTH or BTNH.
     scores = math.prod(query[:-1]) * keys
     forward = scores * (query[-1] + value[-1])
-    return Work(2 * forward, recomputed=scores * query[-1]) if "bwd" in name else Work(forward)
+    return ProductWork(2 * forward, recomputed=scores * query[-1]) if "bwd" in name else ProductWork(forward)
 
 
-def _tensor_core_product(equation: Any) -> Work | None:
+def _tensor_core_product(equation: Any) -> ProductWork | None:
     """A Mosaic GPU instruction. Its operands may be views, whose transforms follow the three of them."""
     avals = [variable.aval for variable in equation.invars]
     views, leaves = [], avals[3:]
@@ -111,10 +113,10 @@ def _tensor_core_product(equation: Any) -> Work | None:
             leaves = leaves[tree.num_leaves :]
         views.append(aval.shape)
     accumulator, left = views
-    return Work(math.prod(accumulator) * left[-1])
+    return ProductWork(math.prod(accumulator) * left[-1])
 
 
-_RULES: dict[str, Callable[[Any], Work | None]] = {
+_RULES: dict[str, Callable[[Any], ProductWork | None]] = {
     "dot_general": _product,
     "scaled_dot": _product,
     "scaled_matmul": _scaled_product,

@@ -12,13 +12,13 @@ import numpy.typing as npt
 
 from jaxfront._errors import InputError
 from jaxfront.cost._curve import Curve, fit_curve
-from jaxfront.cost._network import Network
+from jaxfront.cost._network import Network, check_analytical
 from jaxfront.cost._polyline import Polyline
 from jaxfront.cost._prediction import Prediction, payloads
 from jaxfront.cost._profile_file import read_curves, write_curves
 from jaxfront.io._measurement import Group, Measurement, group_of, known_op, listing
 
-MEMO_SIZE = 16_384
+_MEMO_SIZE = 16_384
 
 
 class Profile:
@@ -30,7 +30,7 @@ class Profile:
         self._lines = {group: Polyline(curve) for group, curve in by_group.items()}
         # Not a bound method, which would keep the profile alive until a garbage collection.
         answer = functools.partial(_answer, self._lines)
-        self._memo = functools.lru_cache(MEMO_SIZE, typed=True)(answer)
+        self._memo = functools.lru_cache(_MEMO_SIZE, typed=True)(answer)
 
     @property
     def curves(self) -> tuple[Curve, ...]:
@@ -59,8 +59,7 @@ class Profile:
             devices_per_node: How many of them share a node. Needed only if several layouts were measured.
             analytical: Answers for a group that was not measured, which is otherwise an error.
         """
-        if not isinstance(analytical, Network | None):
-            raise InputError(f"analytical is {analytical!r}; give a cost.Network with the cluster's links.")
+        check_analytical(analytical)
         counts = (int, np.integer, type(None))
         is_key = isinstance(op, str) and isinstance(devices, counts) and isinstance(devices_per_node, counts)
         if is_key and isinstance(nbytes, (int, float, np.number)):

@@ -10,7 +10,7 @@ from jaxfront._errors import InputError
 from jaxfront.cost._curve import Curve, Knots
 from jaxfront.io._document import Format, read_document, write_document
 
-FORMAT = Format("jaxfront.collectives", 1)
+_FORMAT = Format("jaxfront.collectives", 1)
 _SCALARS = ("op", "devices", "devices_per_node", "origin", "interpolation_error", "extrapolation_error")
 
 
@@ -27,7 +27,7 @@ def write_curves(path: str | os.PathLike[str], curves: Iterable[Curve]) -> None:
         if Path(path).is_dir():
             raise InputError(f"{path} is a folder. Give the profile a file name, such as profile.json.")
         Path(path).parent.mkdir(parents=True, exist_ok=True)
-        write_document(Path(path), FORMAT, {"curves": stored})
+        write_document(Path(path), _FORMAT, {"curves": stored})
     except (FileExistsError, FileNotFoundError, NotADirectoryError, PermissionError) as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Check the path.") from error
 
@@ -39,7 +39,7 @@ def read_curves(path: str | os.PathLike[str]) -> list[Curve]:
             **_tuples(curve["points"]),
             _knots=Knots(**_tuples(curve["knots"])),
         )
-        for curve in read_document(Path(path), FORMAT)["curves"]
+        for curve in read_document(Path(path), _FORMAT)["curves"]
     ]
 
 

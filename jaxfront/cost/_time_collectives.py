@@ -21,7 +21,8 @@ _ITEM_NBYTES = 4
 _SAMPLE_SECONDS = 0.005
 _MOST_CALLS = 1000
 
-PRIMITIVES = {
+# How each operation is written. JAX has no broadcast or reduce that every backend runs.
+_PRIMITIVES = {
     "all_reduce": "psum",
     "all_gather": "all_gather",
     "reduce_scatter": "psum_scatter",
@@ -30,10 +31,9 @@ PRIMITIVES = {
     "reduce": "psum that only the root keeps",
     "send_recv": "ppermute round a ring",
 }
-"""How each operation is written. JAX has no broadcast or reduce that every backend runs."""
 
 
-def collective(op: str, x: jax.Array) -> jax.Array:
+def _collective(op: str, x: jax.Array) -> jax.Array:
     """One device's part in `op`, inside a `shard_map`."""
     count, is_root = lax.axis_size(_AXIS), lax.axis_index(_AXIS) == 0
     ways: dict[str, Callable[[], jax.Array]] = {
@@ -54,12 +54,12 @@ def repeated(op: str, mesh: Mesh) -> Any:
     def call(_: jax.Array, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         x, y = state
         x = lax.dynamic_update_slice(x, y[:1], (0,))
-        return x, collective(op, x)
+        return x, _collective(op, x)
 
     def program(x: jax.Array, calls: jax.Array) -> jax.Array:
-        y = collective(op, x)
+        y = _collective(op, x)
         if y.shape == x.shape:
-            return lax.fori_loop(0, calls, lambda _, y: collective(op, y), y)
+            return lax.fori_loop(0, calls, lambda _, y: _collective(op, y), y)
         return lax.fori_loop(0, calls, call, (x, y))[1]
 
     split = PartitionSpec(_AXIS)
@@ -82,7 +82,9 @@ def measure_collectives(
     `jax.distributed`, every process calls this alike with all devices, and gets the slowest one's times. A
     process counts as a node.
     """
-    group = list(jax.devices() if devices is None else devices)
+    if not isinstance(nbytes, Iterable) or isinstance(nbytes, str):
+        raise InputError(f"nbytes is {nbytes!r}; give a list of sizes, such as [1024, 2048].")
+    group = jax.devices() if devices is None else _checked_devices(devices)
     if len(group) < 2:
         raise InputError(
             f"A collective needs 2 devices or more, and there is {len(group)}. To try it on a CPU, simulate "
@@ -102,12 +104,21 @@ def measure_collectives(
     require_memory(buffers * max(sizes, default=0), "The largest payload", "give a smaller nbytes")
     measurements = []
     for op in names:
-        program, origin = repeated(op, mesh), f"{PRIMITIVES[op]}, JAX {jax.__version__}, {kind}"
+        program, origin = repeated(op, mesh), f"{_PRIMITIVES[op]}, JAX {jax.__version__}, {kind}"
         for size in sizes:
             elements = size // _ITEM_NBYTES * (1 if op == "all_gather" else len(group))
             seconds = _seconds(program, _zeros(elements, mesh), repeats)
             measurements.append(Measurement(op, size, len(group), per_node, seconds, "float32", origin))
     return measurements
+
+
+def _checked_devices(devices: object) -> list[jax.Device]:
+    group = list(devices) if isinstance(devices, Iterable) else [devices]
+    if not all(isinstance(device, jax.Device) for device in group) or len(set(group)) < len(group):
+        raise InputError(
+            f"devices is {devices!r:.60}; give a list of distinct ones, as in jax.devices()[:4]."
+        )
+    return group
 
 
 def _zeros(elements: int, mesh: Mesh) -> jax.Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxfront._errors import InputError
 from jaxfront.determinism._leaves import is_key, leaf_name
-from jaxfront.determinism._probe import same_bits, to_host
+from jaxfront.determinism._outputs import host_copy, named_outputs, same_bits
 from jaxfront.determinism._tracing import is_array, take_call
 
 
@@ -38,7 +38,7 @@ class BatchedFunction:
         self._arrays, call = take_call(fn, args)
         in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
         self.axes, self.rows = _batch_axes(args, in_axes)
-        self._host = {index: to_host(self._arrays[index]) for index in self.axes}
+        self._host = {index: host_copy(self._arrays[index]) for index in self.axes}
         self._arrays = [x if index in self.axes else jnp.asarray(x) for index, x in enumerate(self._arrays)]
         self._program = jax.jit(call)
         self.traced = functools.cache(self._trace)
@@ -62,7 +62,7 @@ class BatchedFunction:
     def run(self, rows: Sequence[int]) -> list[np.ndarray]:
         """The leaves of the output for a batch of `rows`."""
         self.traced(len(rows))
-        return [to_host(x) for x in jax.tree.leaves(self._program(*self.arguments(rows)))]
+        return [host_copy(x) for x in jax.tree.leaves(self._program(*self.arguments(rows)))]
 
     def stand_ins(self, row: int) -> list[dict[int, Any]]:
         """Other values for `row`: far ones, which change most, and near ones, which take its branches."""
@@ -81,7 +81,7 @@ class BatchedFunction:
     def layouts(self, sizes: Sequence[int], out_axes: Any) -> list[tuple[str, list[Layout]]]:
         """The name of each output and the layouts that it may have, of which an unbatched one has none."""
         first = self.traced(sizes[0]).out_info
-        names = [leaf_name(path) if path else "output" for path, _ in jax.tree.leaves_with_path(first)]
+        names = [name for name, _ in named_outputs(first)]
         shapes = [x.shape for x in jax.tree.leaves(first)]
         if isinstance(out_axes, str) and out_axes == "infer":
             other = sizes[1] if len(sizes) > 1 else 2 * sizes[0]

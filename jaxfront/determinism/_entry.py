@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfront._errors import InputError
+from jaxfront._mesh import is_spread
 from jaxfront.determinism._fingerprint import Fingerprint, summarise
 from jaxfront.determinism._format import Line, figure, figure_json, to_json
 from jaxfront.determinism._hash import Array, on_device
@@ -157,7 +158,7 @@ def _as_float32(name: str, tensor: Any) -> Array:
     if not on_device(tensor):
         with np.errstate(over="ignore"):
             return tensor.astype(np.float32)
-    if not (tensor.is_fully_addressable or tensor.is_fully_replicated):
+    if is_spread(tensor):
         raise InputError(f"{name!r} is split over processes, and md5=True needs all its bytes; replicate it.")
     return start_transfer(name, jnp.array(tensor, np.float32, copy=True))
 

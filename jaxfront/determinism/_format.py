@@ -9,15 +9,15 @@ from typing import Any, BinaryIO, TypeAlias
 
 from jaxfront._errors import InputError
 
-FORMAT = "jaxfront.determinism"
-VERSION = 1
+_FORMAT = "jaxfront.determinism"
+_VERSION = 1
 
 Line: TypeAlias = dict[str, Any]
 
 _ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
 _DECODE = json.JSONDecoder().raw_decode
 _TEXT, _ID, _PLACE = (str, type(None)), (str, int, type(None)), (int, type(None))
-_HEADER_START = f'{{"format":"{FORMAT}"'.encode()
+_HEADER_START = f'{{"format":"{_FORMAT}"'.encode()
 # Keeps a large file that is not a log from being read whole in search of a newline.
 _MAX_HEADER_NBYTES = 2**20
 
@@ -50,7 +50,7 @@ def figure_json(value: float) -> str:
 
 def header(process: int, processes: int, environment: Line) -> Line:
     """The first line of a log."""
-    identity = {"format": FORMAT, "version": VERSION, "kind": "header"}
+    identity = {"format": _FORMAT, "version": _VERSION, "kind": "header"}
     return {**identity, "process": process, "processes": processes, "environment": environment}
 
 
@@ -159,12 +159,12 @@ class LogReader:
             return None
         line = parse(data) or {}
         version = line.get("version")
-        if line.get("format") == FORMAT and isinstance(version, int) and version > VERSION:
+        if line.get("format") == _FORMAT and isinstance(version, int) and version > _VERSION:
             raise InputError(
-                f"{path} has log format version {version}, and this jaxfront reads up to {VERSION}; "
+                f"{path} has log format version {version}, and this jaxfront reads up to {_VERSION}; "
                 "upgrade jaxfront."
             )
-        if (line.get("format"), version) != (FORMAT, VERSION) or type(line.get("environment")) is not dict:
+        if (line.get("format"), version) != (_FORMAT, _VERSION) or type(line.get("environment")) is not dict:
             raise InputError(
                 f"{path} is not a fingerprint log; give the JSON Lines as the logger wrote them."
             )
@@ -189,9 +189,9 @@ def _is_sound(line: Line) -> bool:
             type(get("step")) is int
             and type(get("tensor")) is str
             and type(get("digest")) is str
-            and isinstance(get("stage"), _TEXT)
-            and isinstance(get("request"), _ID)
-            and isinstance(get("position"), _PLACE)
+            and type(get("stage")) in _TEXT
+            and type(get("request")) in _ID
+            and type(get("position")) in _PLACE
         )
     kind = line["kind"]
     if kind == "end":

@@ -18,7 +18,7 @@ Place: TypeAlias = tuple[int, ...]
 Turns: TypeAlias = dict[int, Any]
 
 # What is seen in a longer scan is combined into one entry, since each entry is an output of the program.
-MAX_SEPARATE_TURNS = 256
+_MAX_SEPARATE_TURNS = 256
 _CALLS = {
     "jit": "jaxpr",
     "remat2": "jaxpr",
@@ -45,8 +45,8 @@ class Moment(NamedTuple):
         return tuple(steps)
 
 
-Seen: TypeAlias = dict[Moment, Any]
-_Outcome: TypeAlias = tuple[list[Any], Seen]
+_Seen: TypeAlias = dict[Moment, Any]
+_Outcome: TypeAlias = tuple[list[Any], _Seen]
 
 
 def opened(jaxpr: Jaxpr) -> Jaxpr:
@@ -82,7 +82,7 @@ def _bind(eqn: core.JaxprEqn, args: Sequence[Any]) -> list[Any]:
     return list(result) if eqn.primitive.multiple_results else [result]
 
 
-def _blank(fn: Callable[[], _Outcome]) -> Seen:
+def _blank(fn: Callable[[], _Outcome]) -> _Seen:
     return jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: fn()[1]))
 
 
@@ -116,13 +116,13 @@ class Interpreter:
         def read(atoms: Sequence[Any]) -> list[Any]:
             return [atom.val if isinstance(atom, core.Literal) else values[atom] for atom in atoms]
 
-        seen: Seen = {}
+        seen: _Seen = {}
         for index, eqn in enumerate(program.eqns):
             place = (*prefix, index)
             if bodies(eqn) and self.enters(place, eqn):
-                rule = getattr(self, f"_{eqn.primitive.name}", self._call)
+                rule = _RULES.get(eqn.primitive.name, Interpreter._call)
                 with eqn.ctx.manager:
-                    results, inside = rule(eqn, read(eqn.invars), place, turns)
+                    results, inside = rule(self, eqn, read(eqn.invars), place, turns)
                 seen |= inside
             else:
                 results = _bind(eqn, read(eqn.invars))
@@ -187,7 +187,7 @@ class Interpreter:
         if eqn.params.get("branches_platforms"):
             # The branches for other platforms may not compile on this one.
             return _bind(eqn, args), {}
-        blanks: Seen = {}
+        blanks: _Seen = {}
         for branch in branches if self.collects else ():
             blanks |= _blank(branch)
 
@@ -209,7 +209,7 @@ class Interpreter:
 
         start, xs = (np.int32(0), args[constants : constants + carries]), args[constants + carries :]
         (_, carry), (ys, stacked) = jax.lax.scan(body, start, xs, length, reverse, eqn.params["unroll"])
-        if stacked and length > MAX_SEPARATE_TURNS:
+        if stacked and length > _MAX_SEPARATE_TURNS:
             blank = jax.tree.map(lambda x: jnp.zeros_like(x[0]), stacked)
             seen, _ = jax.lax.scan(lambda a, b: (self._combined(a, b), None), blank, stacked, reverse=reverse)
             return [*carry, *ys], seen
@@ -228,10 +228,10 @@ class Interpreter:
             inputs = [*(args[first:second] if number else args[:first]), *carry]
             return self.run(bodies(eqn)[number], inputs, (*place, number), turns | {len(place): turn})
 
-        def goes_on(state: tuple[Any, list[Any], Seen]) -> Any:
+        def goes_on(state: tuple[Any, list[Any], _Seen]) -> Any:
             return jnp.any(part(0, *state[:2])[0][0])
 
-        def body(state: tuple[Any, list[Any], Seen]) -> tuple[Any, list[Any], Seen]:
+        def body(state: tuple[Any, list[Any], _Seen]) -> tuple[Any, list[Any], _Seen]:
             turn, carry, earlier = state
             results, seen = part(1, turn, carry)
             if bodies(eqn)[0].out_avals[0].ndim:
@@ -246,5 +246,16 @@ class Interpreter:
         blank = _blank(lambda: part(1, np.int32(0), args[second:])) if self.collects else {}
         return jax.lax.while_loop(goes_on, body, (np.int32(0), args[second:], blank))[1:]
 
-    def _combined(self, earlier: Seen, later: Seen) -> Seen:
+    def _combined(self, earlier: _Seen, later: _Seen) -> _Seen:
         return {moment: self.combine(earlier[moment], kept) for moment, kept in later.items()}
+
+
+# How an equation with `bodies` is entered, if not as a plain call.
+_RULES = {
+    "jit": Interpreter._jit,
+    "remat2": Interpreter._remat2,
+    "shard_map": Interpreter._shard_map,
+    "cond": Interpreter._cond,
+    "scan": Interpreter._scan,
+    "while": Interpreter._while,
+}

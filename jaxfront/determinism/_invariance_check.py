@@ -8,7 +8,7 @@ import numpy as np
 from jaxfront._errors import InputError, whole_number
 from jaxfront.determinism._batched_function import BatchedFunction, Layout
 from jaxfront.determinism._locate import Case, locate
-from jaxfront.determinism._probe import describe_gap, is_all_nan, same_bits
+from jaxfront.determinism._outputs import describe_gap, refuse_all_nan, same_bits
 from jaxfront.determinism._verdict import Operation, Verdict, blame
 
 # At each size, so many batches of consecutive rows are run at most, and so many shuffled ones.
@@ -123,10 +123,7 @@ class _Trials:
         varies, constant = False, []
         for output, (name, layouts) in enumerate(self._outputs):
             rows = [reference[output, layouts[0]] for reference in self._references.values() if layouts]
-            if rows and all(map(is_all_nan, rows)):
-                raise InputError(
-                    f"{name!r} is all NaN, which hides any difference; give realistic arguments."
-                )
+            refuse_all_nan(name, rows)
             if any(not same_bits(row, rows[0]) for row in rows):
                 varies = True
             elif rows:

@@ -30,8 +30,8 @@ def leaf_name(path: tuple[Any, ...]) -> str:
 
 
 def is_key(x: Array) -> bool:
-    """Whether `x` holds typed PRNG keys."""
-    return on_device(x) and jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
+    """Whether `x` holds or describes typed PRNG keys."""
+    return isinstance(x, (jax.Array, jax.ShapeDtypeStruct)) and jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
 
 
 def as_array(leaf: object, name: str) -> Array:

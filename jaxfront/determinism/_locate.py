@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxfront.determinism._interpreter import Jaxpr, Moment, Place
-from jaxfront.determinism._probe import START, Probe, describe_operation, same_bits
+from jaxfront.determinism._outputs import same_bits
+from jaxfront.determinism._probe import START, Probe
 from jaxfront.determinism._sites import Graph, Site
 from jaxfront.determinism._verdict import Operation
 
@@ -111,7 +112,7 @@ def _last(side: _Side) -> Operation | None:
     sources = list(_outputs(side))
     if len(sources) != 1:
         return None
-    return describe_operation(sources[0], Moment(sources[0].place), fused=True, confirmed=True)
+    return sources[0].operation(Moment(sources[0].place), fused=True, confirmed=True)
 
 
 def _match(sides: Sequence[_Side]) -> None:
@@ -160,7 +161,7 @@ def _search(sides: Sequence[_Side], keys: set[Hashable]) -> _Suspect | None:
         site = side.sites[moment.place]
         unwatched = any(s not in watched[number] for s in site.sources & set(side.sites.values()))
         confirmed = all(survey.faithful for survey in surveys)
-        operation = describe_operation(site, moment, fused=unwatched, confirmed=confirmed)
+        operation = site.operation(moment, fused=unwatched, confirmed=confirmed)
         end = Moment(site.place).order()
         suspect = _Suspect(operation, {k for place, k in side.keys.items() if Moment(place).order() <= end})
         # A stand-in that takes another branch shows nothing inside the row's branch.

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from jaxfront.determinism._rows import Record, Row, record_of, value_of
+from jaxfront.determinism._rows import ARGMAX, DIGEST, REQUEST, STEP, TENSOR, Record, Row, record_of, value_of
 from jaxfront.determinism._source import Keyed, role
 
 # From this many repeats of a key, a deque's constant-time removal is worth its size.
@@ -88,11 +88,11 @@ class Pairing:
                 waiting_b.add(*b)
         for side, waiting in enumerate((waiting_a, waiting_b)):
             for number, row in waiting.drain():
-                is_effect = bool(row[4]) or (probs_are_optional and self._role(row[2]) == "probs")
-                if (rank := (is_effect, int(row[0]), number)) < self._rank:
+                is_effect = bool(row[REQUEST]) or (probs_are_optional and self._role(row[TENSOR]) == "probs")
+                if (rank := (is_effect, int(row[STEP]), number)) < self._rank:
                     self._rank, self._first = rank, (row, None, side)
-                if row[4]:
-                    self.request(row[4]).identical = False
+                if row[REQUEST]:
+                    self.request(row[REQUEST]).identical = False
 
     def request(self, text: str) -> RequestComparison:
         found = self.requests.get(text)
@@ -120,7 +120,7 @@ class Pairing:
     def _compare(self, number: int, a: Row, b: Row) -> None:
         step, _, tensor, _, owner, place, digest, _, argmax = a
         self.compared += 1
-        differs, kind = digest != b[6], self._roles.get(tensor) or self._role(tensor)
+        differs, kind = digest != b[DIGEST], self._roles.get(tensor) or self._role(tensor)
         if differs and (rank := (False, int(step), number)) < self._rank:
             self._rank, self._first = rank, (a, b, 0)
         if kind == "inputs":
@@ -145,7 +145,7 @@ class Pairing:
             return
         if request.first_position is None or position < request.first_position:
             request.first_position = position
-        if argmax != b[8] and (kind == "logits" or not self._has_logits):
+        if argmax != b[ARGMAX] and (kind == "logits" or not self._has_logits):
             known = request.first_argmax_position
             request.first_argmax_position = position if known is None else min(known, position)
 

@@ -10,15 +10,8 @@ import numpy as np
 
 from jaxfront._errors import InputError, whole_number
 from jaxfront.determinism._interpreter import Jaxpr, Moment
-from jaxfront.determinism._leaves import leaf_name
-from jaxfront.determinism._probe import (
-    Probe,
-    describe_gap,
-    describe_operation,
-    is_all_nan,
-    same_bits,
-    to_host,
-)
+from jaxfront.determinism._outputs import describe_gap, host_copy, named_outputs, refuse_all_nan, same_bits
+from jaxfront.determinism._probe import Probe
 from jaxfront.determinism._sites import Graph
 from jaxfront.determinism._tracing import separate_traces, take_call
 from jaxfront.determinism._verdict import Operation, Verdict, blame
@@ -53,8 +46,7 @@ def check_repeatability(
         traced = _trace_anew(call, arrays)
         program = traced.lower().compile()
         for run in range(runs):
-            leaves = jax.tree.leaves_with_path(program(*arrays))
-            outputs = {leaf_name(path) if path else "output": to_host(x) for path, x in leaves}
+            outputs = {name: host_copy(x) for name, x in named_outputs(program(*arrays))}
             if expected is None:
                 first_jaxpr, expected = traced.jaxpr, outputs
             elif difference := _difference(expected, outputs):
@@ -64,8 +56,8 @@ def check_repeatability(
     assert expected is not None
     if not any(x.size for x in expected.values()):
         raise InputError("fn returns no elements, so there is nothing to compare; return its results.")
-    for name in (name for name, x in expected.items() if is_all_nan(x)):
-        raise InputError(f"{name!r} is all NaN, which hides any difference; give realistic arguments.")
+    for name, x in expected.items():
+        refuse_all_nan(name, [x])
     return Verdict(
         passed=True, reason=f"{runs} runs of each of {compilations} compilations gave the same bits."
     )
@@ -122,4 +114,4 @@ def _locate(jaxprs: Sequence[Jaxpr], arrays: Sequence[Any], runs: int) -> Operat
     if not differing:
         return None
     moment = min(differing, key=Moment.order)
-    return describe_operation(sites[-1][moment.place], moment, fused=False, confirmed=confirmed)
+    return sites[-1][moment.place].operation(moment, fused=False, confirmed=confirmed)

@@ -14,8 +14,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 from jaxfront.determinism._format import Line, LogReader, figure, is_record, parse, to_json
 
-# Step, stage, tensor, type and shape, request, position, digest, sum and maximum, argmax. "" if absent.
+# A record's fields, each "" if absent. LAYOUT is the type and the shape, and FIGURES the sum and the maximum.
 Row: TypeAlias = Sequence[str]
+STEP, STAGE, TENSOR, LAYOUT, REQUEST, POSITION, DIGEST, FIGURES, ARGMAX = range(9)
 # The request, start, stop and digest of a range of input tokens.
 Fed: TypeAlias = tuple[str, ...]
 
@@ -80,10 +81,9 @@ def row_of(line: Line) -> Row:
     def fields(*names: str) -> str:
         return to_json({name: _finite(line.get(name)) for name in names})[1:-1]
 
-    position = "" if line.get("position") is None else str(int(line["position"]))
     argmax = text("argmax") if type(line.get("argmax")) is int else ""
-    place = text("step"), text("stage"), text("tensor"), fields("dtype", "shape"), text("request"), position
-    return *place, text("digest"), fields("sum", "max"), argmax
+    tensor = text("step"), text("stage"), text("tensor"), fields("dtype", "shape")
+    return *tensor, text("request"), text("position"), text("digest"), fields("sum", "max"), argmax
 
 
 def record_of(row: Row) -> Record:

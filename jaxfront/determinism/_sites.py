@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 
 from jax.extend import core
 
-from jaxfront.determinism._interpreter import Jaxpr, Place, bodies, opened, scan_layout
+from jaxfront.determinism._interpreter import Jaxpr, Moment, Place, bodies, opened, scan_layout
+from jaxfront.determinism._verdict import Operation
 
 _CONTROL_FLOW = ("scan", "while", "cond")
 _FRAMEWORKS = ("jax", "flax", "optax", "jaxfront.determinism")
 
 
-class Frame(NamedTuple):
+class _Frame(NamedTuple):
     file: str
     line: int
     function: str
@@ -36,7 +37,7 @@ class Site:
 
     place: Place
     eqn: core.JaxprEqn
-    frames: tuple[Frame, ...]
+    frames: tuple[_Frame, ...]
     scope: str
     sources: set["Site | int"] = dataclasses.field(default_factory=set, repr=False)
 
@@ -48,7 +49,21 @@ class Site:
     def is_control_flow(self) -> bool:
         return self.primitive in _CONTROL_FLOW
 
-    def user_frame(self) -> Frame | None:
+    def operation(self, moment: Moment, *, fused: bool, confirmed: bool) -> Operation:
+        """What a verdict says of this site's execution at `moment`."""
+        file, line, function = self._user_frame() or (None, None, None)
+        return Operation(
+            primitive=self.primitive,
+            file=file,
+            line=line,
+            function=function,
+            scope=self.scope,
+            turns=tuple(turn for _, turn in moment.turns),
+            fused=fused,
+            confirmed=confirmed,
+        )
+
+    def _user_frame(self) -> _Frame | None:
         """The innermost frame of the user's own code, or else of the library that is nearest to that."""
         frames = (frame for frame in self.frames if _remoteness(frame.file) < 3)
         return min(frames, key=lambda frame: _remoteness(frame.file), default=None)
@@ -147,7 +162,7 @@ def _reach(start: Iterable[Any], step: Callable[[Any], Iterable[Any]]) -> set[An
     return found
 
 
-def _own_frames(eqn: core.JaxprEqn) -> tuple[Frame, ...]:
+def _own_frames(eqn: core.JaxprEqn) -> tuple[_Frame, ...]:
     """Only those inside the traced function: JAX caches traces, so outer ones may be of an earlier call."""
     frames: list[Any] = eqn.source_info.traceback.frames if eqn.source_info.traceback else []
 
@@ -155,7 +170,7 @@ def _own_frames(eqn: core.JaxprEqn) -> tuple[Frame, ...]:
         return not (_is_in("jax", frame.file_name) and "trace_to_jaxpr" in frame.function_name)
 
     inside = (f for f in itertools.takewhile(is_inside, frames) if not _is_in("jax", f.file_name))
-    return tuple(Frame(f.file_name, f.line_num, f.function_name) for f in inside)
+    return tuple(_Frame(f.file_name, f.line_num, f.function_name) for f in inside)
 
 
 @cache

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfront._errors import InputError
+from jaxfront._mesh import is_spread
 from jaxfront.determinism._hash import Array, on_device
 
 
@@ -46,7 +47,7 @@ class Slots:
         """
         is_live = np.ones(self.shape, bool)
         for array in (*self.arrays, *arrays):
-            if _is_split(array):
+            if is_spread(array):
                 is_live &= _held(array, self.shape)
         positions = None
         if self.positions is not None:
@@ -67,7 +68,7 @@ def start_transfer(name: str, array: Array) -> Array:
             f"{name!r} cannot be recorded inside jit, grad or vmap; return its fingerprint from the function "
             "and record that."
         )
-    if on_device(array) and not _is_split(array):
+    if on_device(array) and not is_spread(array):
         array.copy_to_host_async()
     return array
 
@@ -93,16 +94,12 @@ def are_ready(arrays: list[Array]) -> bool:
 
 def to_host(array: Array) -> np.ndarray:
     """`array` in NumPy, with zeros for the parts that only other processes hold."""
-    if not _is_split(array):
+    if not is_spread(array):
         return np.asarray(array)
     whole = np.zeros(array.shape, array.dtype)
     for shard in array.addressable_shards:
         whole[shard.index] = shard.data
     return whole
-
-
-def _is_split(array: Array) -> bool:
-    return on_device(array) and not (array.is_fully_addressable or array.is_fully_replicated)
 
 
 def _held(array: Array, slots: tuple[int, ...]) -> np.ndarray:

@@ -13,7 +13,7 @@ from jaxfront._errors import InputError
 from jaxfront.determinism._fastdeploy import FastDeployReader, fastdeploy_basis
 from jaxfront.determinism._format import Line, LogReader, log_name
 from jaxfront.determinism._inputs import Inputs
-from jaxfront.determinism._rows import Row, blocks, row_of
+from jaxfront.determinism._rows import POSITION, REQUEST, STAGE, STEP, TENSOR, Row, blocks, row_of
 from jaxfront.determinism._size import as_float32
 
 # What decides whether two records agree.
@@ -70,7 +70,9 @@ class Source(contextlib.ExitStack):
         if all(reader.header and reader.header.get("processes") == self.files for reader in self._readers):
             parts += [self._stand_in(process) for process in range(self.files, other_files)]
         streams = list(map(itertools.chain.from_iterable, parts))
-        return streams[0] if len(streams) == 1 else heapq.merge(*streams, key=lambda keyed: int(keyed[2][0]))
+        return (
+            streams[0] if len(streams) == 1 else heapq.merge(*streams, key=lambda keyed: int(keyed[2][STEP]))
+        )
 
     def process_of(self, number: int) -> int:
         """The process whose record has this number."""
@@ -117,7 +119,7 @@ class Source(contextlib.ExitStack):
     def _stand_in(self, process: int) -> Iterator[list[Keyed]]:
         path = self._paths[process % self.files]
         for rows, _, _ in blocks(LogReader(self.enter_context(path.open("rb")), path)):
-            yield self._keyed([row for row in rows if not row[4]], process)
+            yield self._keyed([row for row in rows if not row[REQUEST]], process)
 
     def _keyed(self, rows: list[Row], process: int) -> list[Keyed]:
         start = self.count
@@ -125,8 +127,10 @@ class Source(contextlib.ExitStack):
         self._block_starts.append((start, process))
         # A request's step, stage and process depend on its batch, so they are no part of its key.
         return [
-            (f"{r[4]} {r[5]} {r[2]}" if r[4] else f"@{process} {r[0]} {r[1]} {r[2]}", number, r)
-            for number, r in enumerate(rows, start)
+            (f"{row[REQUEST]} {row[POSITION]} {row[TENSOR]}", number, row)
+            if row[REQUEST]
+            else (f"@{process} {row[STEP]} {row[STAGE]} {row[TENSOR]}", number, row)
+            for number, row in enumerate(rows, start)
         ]
 
     def _batches(self, basis: Basis) -> Iterator[Keyed]:

@@ -36,7 +36,7 @@ class LayerCache(NamedTuple):
     values: jax.Array
 
 
-class Projection(nn.Module):
+class _Projection(nn.Module):
     """A dense layer with a float32 result, whose kernel is `[outputs, inputs]`, as in a checkpoint."""
 
     ops: DefaultOps
@@ -52,7 +52,7 @@ class Projection(nn.Module):
         return y + self.param("bias", nn.initializers.zeros, (self.outputs,), x.dtype).astype(y.dtype)[None]
 
 
-class Norm(nn.Module):
+class _Norm(nn.Module):
     ops: DefaultOps
     epsilon: float
 
@@ -74,19 +74,19 @@ class Layer(nn.Module):
         config, ops, dtype = self.config, self.ops, x.dtype
         all_heads = config.heads + 2 * config.kv_heads
 
-        normed = Norm(ops, config.epsilon, name="attention_norm")(x)
-        qkv = Projection(ops, all_heads * config.head_dim, config.qkv_bias, name="qkv")(normed)
+        normed = _Norm(ops, config.epsilon, name="attention_norm")(x)
+        qkv = _Projection(ops, all_heads * config.head_dim, config.qkv_bias, name="qkv")(normed)
         heads = ops.rowwise(lambda *rows: _rotated_heads(config, dtype, *rows), qkv, places.rotations)
         query, key, value = (part.reshape(*places.positions.shape, -1, config.head_dim) for part in heads)
         cache = LayerCache(self._store(cache.keys, key, places), self._store(cache.values, value, places))
         keys, values = cache if places.slots is None else (_take(part, places.slots) for part in cache)
         mixed = ops.attention(query, keys, values, places.positions, self.window).reshape(len(x), -1)
-        x = _add(x, Projection(ops, config.hidden_size, config.output_bias, name="output")(mixed))
+        x = _add(x, _Projection(ops, config.hidden_size, config.output_bias, name="output")(mixed))
 
-        normed = Norm(ops, config.epsilon, name="mlp_norm")(x)
-        gate_up = Projection(ops, 2 * config.mlp_size, config.mlp_bias, name="gate_up")(normed)
+        normed = _Norm(ops, config.epsilon, name="mlp_norm")(x)
+        gate_up = _Projection(ops, 2 * config.mlp_size, config.mlp_bias, name="gate_up")(normed)
         gated = ops.rowwise(lambda rows: _gated(rows).astype(dtype), gate_up)
-        x = _add(x, Projection(ops, config.hidden_size, config.mlp_bias, name="down")(gated))
+        x = _add(x, _Projection(ops, config.hidden_size, config.mlp_bias, name="down")(gated))
         return x, cache
 
     @nn.nowrap
@@ -105,8 +105,8 @@ class Head(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        normed = Norm(self.ops, self.config.epsilon, name="norm")(x)
-        return Projection(self.ops, self.config.vocab_size, False, name="logits")(normed)
+        normed = _Norm(self.ops, self.config.epsilon, name="norm")(x)
+        return _Projection(self.ops, self.config.vocab_size, False, name="logits")(normed)
 
 
 def _take(stored: jax.Array, slots: jax.Array) -> jax.Array:

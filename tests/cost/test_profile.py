@@ -199,7 +199,7 @@ def test_a_fit_needs_measurements(measurements):
 
 
 def test_the_memo_is_bounded_and_right_under_threads(profile, monkeypatch):
-    monkeypatch.setattr(_profile, "MEMO_SIZE", 32)
+    monkeypatch.setattr(_profile, "_MEMO_SIZE", 32)
     small = pickle.loads(pickle.dumps(profile))
     asked = np.random.default_rng(0).integers(1, 64, 1000) * 100_003
     with concurrent.futures.ThreadPoolExecutor(8) as threads:

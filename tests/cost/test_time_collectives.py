@@ -22,3 +22,21 @@ def test_compilation_and_dispatch_stay_out_of_the_time(monkeypatch):
 def test_one_device_is_refused():
     with pytest.raises(InputError, match="2 devices or more"):
         cost.measure_collectives([1024], devices=jax.devices()[:1])
+
+
+@pytest.mark.parametrize(
+    ("nbytes", "devices", "cause"),
+    [
+        (1024, None, "nbytes is 1024; give a list"),
+        ([1024], 4, "devices is 4; give a list"),
+        ([1024], [0, 1], "devices is"),
+    ],
+)
+def test_a_number_in_place_of_a_list_or_a_device_is_refused(nbytes, devices, cause):
+    with pytest.raises(InputError, match=cause):
+        cost.measure_collectives(nbytes, devices=devices)
+
+
+def test_a_device_given_twice_is_refused():
+    with pytest.raises(InputError, match="distinct"):
+        cost.measure_collectives([1024], devices=jax.devices()[:1] * 2)

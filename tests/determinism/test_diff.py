@@ -132,6 +132,7 @@ def test_a_log_without_records_is_not_even_identical_to_itself(b):
         (lambda data: data[:-150], "torn"),
         (lambda data: data.replace(b'{"step":1', b"\xff", 1), "line 4 cannot be read"),
         (lambda data: data.replace(b'"step":1', b'"step":[]', 1), "line 4 cannot be read"),
+        (lambda data: data.replace(b'"step":1', b'"step":1,"request":true', 1), "line 4 cannot be read"),
         (lambda data: data.replace(b'"argmax":', b'"argmax":1', 1), "checksum"),
         (lambda data: data + data, "after its end record"),
     ],

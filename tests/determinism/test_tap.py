@@ -167,7 +167,7 @@ def test_a_custom_derivative_is_kept():
 
 
 def test_a_while_loop_and_a_long_scan_give_one_entry_for_all_turns(monkeypatch):
-    monkeypatch.setattr(_interpreter, "MAX_SEPARATE_TURNS", 1)
+    monkeypatch.setattr(_interpreter, "_MAX_SEPARATE_TURNS", 1)
 
     @jax.jit
     @tap

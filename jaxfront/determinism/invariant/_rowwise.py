@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxfront._errors import InputError, whole_number
+from jaxfront.determinism._leaves import is_key
 from jaxfront.determinism.invariant._devices import on_each_device
 from jaxfront.determinism.invariant._tiles import (
     Arrays,
@@ -44,7 +45,7 @@ def rowwise(fn: Callable[..., Any], *rows: Any, tile: int = TILE) -> Any:
 
 def _rowwise(fn: Callable[..., Any], tile: int, *rows: Any) -> Any:
     leaves, structure = jax.tree.flatten(rows)
-    key_kinds = tuple(jax.random.key_impl(x) if _is_key(x) else None for x in leaves)
+    key_kinds = tuple(jax.random.key_impl(x) if is_key(x) else None for x in leaves)
     leaves = [_key_data(x) for x in leaves]
     examples = _wrap_keys([example_tile(x, tile) for x in leaves], key_kinds)
     # Tracing turns what `fn` closes over into arguments, which the rules for `grad` and `vmap` can see.
@@ -60,7 +61,7 @@ def _rowwise(fn: Callable[..., Any], tile: int, *rows: Any) -> Any:
         jaxpr = jax.make_jaxpr(evaluate)(shared, *examples).jaxpr
     results = map_rows(_Traced(jaxpr, key_kinds), tile, leaves, shared)
     results = [
-        jax.random.wrap_key_data(x, dtype=y.dtype) if _is_key(y) else x
+        jax.random.wrap_key_data(x, dtype=y.dtype) if is_key(y) else x
         for x, y in zip(results, outputs, strict=True)
     ]
     return jax.tree.unflatten(output_structure, results)
@@ -82,13 +83,9 @@ class _Traced:
         ]
 
 
-def _is_key(x: Any) -> bool:
-    return jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
-
-
 def _key_data(x: Any) -> jax.Array:
     x = jnp.asarray(x)
-    return jax.random.key_data(x) if _is_key(x) else x
+    return jax.random.key_data(x) if is_key(x) else x
 
 
 def _wrap_keys(arrays: Arrays, kinds: tuple) -> Arrays:
