@@ -1,5 +1,6 @@
 """The facts about a process that can change the bits of its results."""
 
+import functools
 import importlib.metadata
 import os
 import platform
@@ -47,6 +48,7 @@ def describe_environment() -> dict[str, Any]:
     }
 
 
+@functools.cache
 def _installed_version(package: str) -> str | None:
     try:
         return importlib.metadata.version(package)

@@ -39,16 +39,24 @@ def test_on_a_gpu_it_names_the_op_whose_kernels_failed(jaxfront, monkeypatch):
     assert not outcome.err
 
 
-@pytest.mark.parametrize("platform", ["cuda", "abacus"])
-def test_a_backend_that_cannot_start_gets_one_line(platform):
+# JAX raises another error for each. A start that fails leaves it free to try again.
+WITHOUT_A_BACKEND = """
+import jax
+from jaxfront.cli._main import main
+for platform in "abacus", "cuda":
+    jax.config.update("jax_platforms", platform)
+    assert main(["doctor"]) == 2
+"""
+
+
+def test_a_backend_that_cannot_start_gets_one_line():
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     outcome = subprocess.run(
-        [sys.executable, "-m", "jaxfront", "doctor"],
-        env=os.environ | {"JAX_PLATFORMS": platform, "CUDA_VISIBLE_DEVICES": ""},
-        capture_output=True,
-        text=True,
+        [sys.executable, "-c", WITHOUT_A_BACKEND], env=environment, capture_output=True, text=True
     )
-    assert outcome.returncode == 2
+    assert outcome.returncode == 0, outcome.stderr
     assert "cannot start" in outcome.stderr.splitlines()[-1]
+    assert outcome.stderr.count("cannot start") == 2
 
 
 @pytest.fixture
@@ -97,7 +105,21 @@ def test_a_type_that_cannot_be_checked_is_refused(jaxfront, dtypes):
 
 
 @pytest.mark.slow
-def test_every_invariant_op_passes_its_check(jaxfront):
+def test_every_invariant_op_passes_its_check(jaxfront, monkeypatch):
+    """In float32, which shows the order of a sum best. The plain forms, which may fail, are only traced."""
+    for name, op in _self_check._OPS.items():
+        shapes = [*((2, *shape) for shape in op.row_shapes), *op.weight_shapes]
+        arguments = [jax.ShapeDtypeStruct(shape, "float32") for shape in shapes]
+        assert jax.eval_shape(op.plain, *arguments).shape[0] == 2
+        monkeypatch.setitem(_self_check._OPS, name, op._replace(plain=lambda x, *_: x))
+    outcome = jaxfront("doctor", "--dtypes=float32", "--json")
+    assert outcome.status == 0
+    ops = outcome.results["invariance"]["ops"]
+    assert [name for name, op in ops.items() if op["invariant"]["passed"]] == list(_self_check._OPS)
+
+
+@pytest.mark.large
+def test_the_whole_survey_passes(jaxfront):
     outcome = jaxfront("doctor", "--json")
     assert outcome.status == 0
     for dtype in ("float32", "bfloat16"):

@@ -94,13 +94,13 @@ def test_logging_more_changes_no_bit(generate, first, tmp_path):
 def test_invariant_runs_line_up_whatever_the_batch_and_the_file_s_order(generate, jaxfront, tmp_path):
     (tmp_path / "other.txt").write_text("\n".join(PROMPTS[::-1]), encoding="utf-8")
     flags = ["--invariant", "--temperature=1.5", "--top_k=50", "--top_p=0.95", "--tap_layers", "--json"]
-    a = generate(tmp_path / "a", *flags, "--batch_size=1", "--prefill_chunk=1").results
-    flags += ["--batch_size=4", f"--prompts={tmp_path / 'other.txt'}", "--order=shuffled"]
-    b = generate(tmp_path / "b", *flags).results
+    alone = [*flags, "--batch_size=1", "--prefill_chunk=1"]
+    batched = [*flags, "--batch_size=4", f"--prompts={tmp_path / 'other.txt'}", "--order=shuffled"]
+    a, b = generate(tmp_path / "a", *alone).results, generate(tmp_path / "b", *batched).results
     assert jaxfront("diff", tmp_path / "a", tmp_path / "b").status == 0
     assert (a["digest"], a["texts"][1:3]) == (b["digest"], b["texts"][2:0:-1])
     assert a["texts"][0] != a["texts"][3], "A repeated prompt gets another sample."
-    assert generate(tmp_path / "c", *flags, "--seed=1", "--order=given").results["digest"] != b["digest"]
+    assert generate(tmp_path / "c", *batched, "--seed=1").results["digest"] != b["digest"]
     assert jaxfront("diff", tmp_path / "a", tmp_path / "c", "--json").results["first"]["tensor"] == "token"
 
 

@@ -1,4 +1,4 @@
-"""Run twice at once by test_requests.py: each process records a batch that is sharded over both."""
+"""Run twice at once by test_sharding.py: each process records a batch that is sharded over both."""
 
 import sys
 
@@ -8,14 +8,13 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxfront import determinism
 
-process, address, folder = sys.argv[1:]
-jax.distributed.initialize(address, 2, int(process), coordinator_bind_address=address)
+jax.config.update("jax_disable_most_optimizations", True)
 sharding = NamedSharding(Mesh(np.array(jax.devices()), ("d",)), PartitionSpec("d"))
 logits, tokens = (
     jax.make_array_from_callback(x.shape, sharding, x.__getitem__)
     for x in (np.eye(4, dtype=np.float32), np.arange(4, dtype=np.int32))
 )
-with determinism.Recorder(f"{folder}/") as log:
+with determinism.Recorder(f"{sys.argv[1]}/") as log:
     slots = {"requests": list("abcd"), "positions": [0] * 4, "stage": "prefill"}
     log.record_batch(0, tokens, **slots)
     log.record(0, {"logits": logits}, **slots)

@@ -76,6 +76,7 @@ NARROW = "bool int4 int8 uint16 int32 float4_e2m1fn float8_e4m3fn float8_e5m2 bf
 
 
 @pytest.mark.parametrize("dtype", NARROW.split())
+@pytest.mark.usefixtures("unoptimised")
 def test_every_type_follows_the_definition_on_host_and_device(dtype):
     x = sample(dtype)
     assert digest(x).tolist() == jax.jit(digest)(x).tolist() == defined(x)
@@ -83,6 +84,7 @@ def test_every_type_follows_the_definition_on_host_and_device(dtype):
 
 
 @pytest.mark.parametrize("dtype", ["int64", "uint64", "float64", "complex128"])
+@pytest.mark.usefixtures("unoptimised")
 def test_wide_types_are_hashed_whole_with_and_without_x64(dtype):
     x = sample(dtype)
     with jax.enable_x64(False):
@@ -104,6 +106,7 @@ def test_any_shape_layout_and_byte_order_follows_the_definition(x):
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (0, 3), (3, 0), (2, 3, 4)])
+@pytest.mark.usefixtures("unoptimised")
 def test_odd_shapes_follow_the_definition_under_jit(shape):
     x = sample("float32", shape)
     assert jax.jit(digest)(x).tolist() == defined(x)
@@ -115,6 +118,7 @@ def test_arrays_of_several_host_tiles_agree_with_the_device(shape):
     assert digest(x).tolist() == jax.jit(digest)(x).tolist()
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_positions_do_not_wrap_around_in_an_axis_longer_than_a_word(monkeypatch):
     monkeypatch.setattr(_hash, "_SPAN", 8)
     monkeypatch.setattr(_hash, "_HOST_TILE", 4)
@@ -124,12 +128,14 @@ def test_positions_do_not_wrap_around_in_an_axis_longer_than_a_word(monkeypatch)
     assert [int(lane) for lane in jax.jit(lambda x: _hash.fold([x], may_be_sharded=False))(x)] == expected
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_keys_are_hashed_by_their_data_and_kind():
     keys = jax.random.split(jax.random.key(7, impl="threefry2x32"), 3)
     expected = seal(fold(jax.random.key_data(keys).tolist()), "key<fry>[3]")
     assert digest(keys).tolist() == jax.jit(fingerprint)(keys).digest.tolist() == expected
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_trees_follow_the_definition_wherever_their_leaves_are():
     class Layer(NamedTuple):
         bias: np.ndarray

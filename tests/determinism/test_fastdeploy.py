@@ -8,6 +8,8 @@ import pytest
 from jaxfront._errors import InputError
 from jaxfront.determinism import Recorder, diff, fingerprint
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 LOGITS = np.random.default_rng(0).normal(size=(3, 2, 300)).astype(np.float32)
 FILES = pytest.mark.parametrize("basis", ["md5", "figures"])
 

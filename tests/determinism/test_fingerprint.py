@@ -1,8 +1,3 @@
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,6 +13,7 @@ PLACES = pytest.mark.parametrize("run", [fingerprint, jax.jit(fingerprint)], ids
 
 @PLACES
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int32", "bool", "complex64"])
+@pytest.mark.usefixtures("unoptimised")
 def test_figures_match_float64_numpy(run, dtype):
     x = (LOGITS * 10).reshape(2, 3, 33).astype(jnp.dtype(dtype))
     exact = abs(x).astype(np.float64) if dtype == "complex64" else x.astype(np.float64)
@@ -65,6 +61,7 @@ def test_long_rows_which_are_scanned_in_blocks_go_as_in_numpy(length):
 
 
 @PLACES
+@pytest.mark.usefixtures("unoptimised")
 def test_a_scalar_is_one_row_and_a_row_may_be_empty(run):
     loss = run(np.float32(2.5))
     assert (loss.shape, loss.sum, loss.max, loss.argmax) == ((), 2.5, 2.5, 0)
@@ -73,23 +70,27 @@ def test_a_scalar_is_one_row_and_a_row_may_be_empty(run):
 
 
 @pytest.mark.parametrize("batch", [[4], [5, 4], [4, 4, 0, 1, 2, 3, 5]])
+@pytest.mark.usefixtures("unoptimised")
 def test_a_row_has_its_own_digest_in_any_batch(batch):
     assert jax.jit(fingerprint)(LOGITS[batch]).digest.tolist() == [digest(LOGITS[i]).tolist() for i in batch]
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_stacked_and_sliced_fingerprints_know_their_shape():
-    for stacked in jax.vmap(fingerprint)(LOGITS), jax.lax.map(fingerprint, LOGITS):
+    for stacked in jax.jit(lambda x: (jax.vmap(fingerprint)(x), jax.lax.map(fingerprint, x)))(LOGITS):
         assert stacked.shape == LOGITS.shape
         assert stacked.digest.tolist() == fingerprint(LOGITS).digest.tolist()
-        assert jax.tree.map(lambda leaf: leaf[:2], stacked).shape == (2, 33)
+        assert jax.tree.map(lambda leaf: np.asarray(leaf)[:2], stacked).shape == (2, 33)
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_it_can_be_an_auxiliary_output_of_grad():
-    gradient, result = jax.grad(lambda x: ((x * x).sum(), fingerprint(x)), has_aux=True)(LOGITS)
+    gradient, result = jax.jit(jax.grad(lambda x: ((x * x).sum(), fingerprint(x)), has_aux=True))(LOGITS)
     np.testing.assert_array_equal(gradient, 2 * LOGITS)
     assert result.digest.tolist() == fingerprint(LOGITS).digest.tolist()
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_x64_changes_nothing():
     expected = jax.jit(fingerprint)(LOGITS)
     with jax.enable_x64(True):
@@ -100,11 +101,3 @@ def test_x64_changes_nothing():
 def test_a_row_too_long_for_its_argmax_is_refused():
     with pytest.raises(InputError, match="too long"):
         jax.eval_shape(fingerprint, jax.ShapeDtypeStruct((2**31,), np.int8))
-
-
-@pytest.mark.slow
-def test_sharding_changes_no_digest_and_sharded_rows_are_not_gathered(tmp_path):
-    script = Path(__file__).with_name("on_four_devices.py")
-    environment = {**os.environ, "JAX_PLATFORMS": "cpu", "PYTHONPATH": str(script.parents[2])}
-    done = subprocess.run([sys.executable, script, tmp_path], env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr

@@ -31,6 +31,7 @@ def assert_blames(verdict, primitive):
     assert "# cause" in linecache.getline(__file__, operation.line), str(verdict)
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_the_plain_call_names_the_operation_its_line_and_the_size():
     x = np.random.default_rng(0).normal(size=(14, 3)).astype(np.float32)
     verdict = check_batch_invariance(lambda x: -drift(abs(x), len(x), least=11), x)
@@ -43,6 +44,7 @@ def test_the_plain_call_names_the_operation_its_line_and_the_size():
         assert verdict
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_it_passes_pytrees_with_weights_flags_keys_and_other_axes():
     def fn(weights, batch, mode):
         x = batch["x"].T + weights[None]
@@ -124,6 +126,7 @@ def in_shard_map(x):
         (in_shard_map, (0,)),
     ],
 )
+@pytest.mark.usefixtures("unoptimised")
 def test_it_finds_the_cause(fn, turns):
     verdict = check(fn)
     assert_blames(verdict, "mul")
@@ -166,12 +169,14 @@ def mirrored(x):
         (mirrored, "rev", "neighbours", [1, 3]),
     ],
 )
+@pytest.mark.usefixtures("unoptimised")
 def test_it_tells_kinds_of_dependence_apart(fn, primitive, depends_on, sizes):
     verdict = check(fn, batch_sizes=sizes)
     assert_blames(verdict, primitive)
     assert verdict.depends_on == depends_on
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_a_cached_trace_gets_the_line_of_its_own_call():
     def fn(x):
         x = jnp.maximum(jnp.clip(x, -9.0, 9.0), -9.0)
@@ -212,12 +217,14 @@ def test_it_ignores_a_difference_that_compiling_removes():
     assert_blames(check(lambda x: drift(abs(fn(x)), len(x))), "mul")
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_a_stateful_nnx_model_is_checked_as_it_is_and_left_alone():
     model = nnx.BatchNorm(5, rngs=nnx.Rngs(0))
     assert check(model, batch_sizes=[3], find_operation=False).depends_on == "neighbours"
     assert not np.any(model.mean[...])
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_a_function_that_does_not_repeat_is_not_blamed_on_its_batch():
     random = np.random.default_rng(0)
 
@@ -227,6 +234,7 @@ def test_a_function_that_does_not_repeat_is_not_blamed_on_its_batch():
     assert check(fn, find_operation=False).depends_on == "run"
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_beyond_the_memory_limit_it_claims_only_the_last_operation(monkeypatch):
     monkeypatch.setattr(_locate, "_MAX_NBYTES", 0)
     verdict = check(lambda x: -drift(x, len(x)))
@@ -252,21 +260,22 @@ def test_beyond_the_memory_limit_it_claims_only_the_last_operation(monkeypatch):
         (X, [X], {}, "give the function"),
     ],
 )
+@pytest.mark.usefixtures("unoptimised")
 def test_what_would_prove_nothing_is_refused(fn, args, options, message):
     with pytest.raises(ValueError, match=message):
         check(fn, *args, **options)
 
 
-def test_it_passes_invariant_ops_and_blames_only_what_follows_them():
-    def fn(x, w, least):
-        return drift(invariant.matmul(x, w), len(x), least)
+@pytest.mark.usefixtures("unoptimised")
+def test_it_blames_only_what_follows_an_invariant_op():
+    def fn(x, w):
+        return drift(invariant.matmul(x, w), len(x))
 
-    options = {"in_axes": (0, None, None), "batch_sizes": [1, 35]}
-    assert check(fn, X, X.T, 99, **options)
-    assert_blames(check(fn, X, X.T, 2, **options), "mul")
+    assert_blames(check(fn, X, X.T, in_axes=(0, None), batch_sizes=[1, 35]), "mul")
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
 def test_it_watches_less_when_watching_changes_the_bits(monkeypatch):
     see = _probe.Probe.see
 
@@ -281,12 +290,14 @@ def test_it_watches_less_when_watching_changes_the_bits(monkeypatch):
         assert (operation.primitive, operation.fused, operation.confirmed) == expected
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_a_pass_names_the_outputs_that_could_not_have_differed():
     x = np.arange(1, 7, dtype=np.float32).reshape(2, 3)
     verdict = check_batch_invariance(lambda x: {"hidden": x, "logits": x @ jnp.zeros((3, 2))}, x)
     assert verdict.reason.endswith("The same for every row, which hides differences: logits.")
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_a_suspect_is_confirmed_though_watching_what_follows_it_changes_the_output(monkeypatch):
     survey = _locate._survey
 

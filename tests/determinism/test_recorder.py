@@ -14,6 +14,8 @@ from jaxfront.determinism._digest import hex_digest
 from jaxfront.determinism._environment import describe_environment
 from jaxfront.determinism._log_file import LogFile
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 X = np.random.default_rng(0).normal(size=(2, 3, 5)).astype(np.float32)
 
 
@@ -153,16 +155,22 @@ def test_what_was_recorded_may_be_changed_or_donated(path):
 def test_recording_does_not_wait_for_the_device(path, monkeypatch):
     monkeypatch.setattr("jaxfront.determinism._recorder._BURST_RECORDS", 1)
     # A callback could hold the step exactly, but on CPU it makes the call itself wait.
-    long_step = jax.jit(lambda x: fingerprint(jax.lax.fori_loop(0, 2000, lambda _, y: y @ x, x)))
-    x = jnp.eye(256)
+    long_step = jax.jit(lambda x, turns: fingerprint(jax.lax.fori_loop(0, turns, lambda _, y: y @ x, x)))
+    x = np.eye(256, dtype=np.float32)
+
+    def outlasts_its_records(turns):
+        result = long_step(x, turns)
+        for _ in range(3):
+            log.record(0, result)
+        return not result.digest.is_ready()
+
     with Recorder(path) as log:
-        log.record(0, fingerprint(x))
+        log.record(0, long_step(x, 0))
         log.flush()
-        result = long_step(x)
-        for step in 1, 2, 3:
-            log.record(step, result)
-        assert not result.digest.is_ready()
-    assert [record["digest"] for record in records(path)] == [hex_digest(digest(x))] * 4
+        # A recorder that waited would fail at any length. The longer steps are for a busy machine.
+        assert any(map(outlasts_its_records, [100, 1000, 10_000]))
+    assert {record["digest"] for record in records(path)} == {hex_digest(digest(x))}
+    assert len(records(path)) in (4, 7, 10)
 
 
 def test_flush_syncs_all_that_was_recorded(path, monkeypatch):

@@ -9,6 +9,8 @@ import pytest
 
 from jaxfront.determinism import check_repeatability
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 
 

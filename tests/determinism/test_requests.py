@@ -1,10 +1,6 @@
 """Logs of a serving loop: batch lines, input digests, and what the diff makes of them."""
 
 import json
-import os
-import socket
-import subprocess
-import sys
 from pathlib import Path
 
 import jax
@@ -201,21 +197,3 @@ def test_batch_and_md5_lines_are_still_read_and_written(tmp_path):
     path = write_pinned_run(tmp_path / "log")
     assert diff(PINNED, path).identical
     assert path.read_text().splitlines()[1:-1] == PINNED.read_text().splitlines()[1:-1]
-
-
-@pytest.mark.slow
-def test_two_processes_each_log_the_requests_that_they_hold(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
-    script = Path(__file__).with_name("in_two_processes.py")
-    environment = {**os.environ, "JAX_PLATFORMS": "cpu", "PYTHONPATH": str(script.parents[2])}
-    commands = [[sys.executable, script, process, address, tmp_path / "two"] for process in "01"]
-    running = [subprocess.Popen(command, env=environment) for command in commands]
-    assert [process.wait() for process in running] == [0, 0]
-    assert [r["request"] for r in lines(tmp_path / "two" / "fingerprints.process-1.jsonl")] == ["c", "d"]
-    with Recorder(tmp_path / "one") as log:
-        slots = {"requests": list("abcd"), "positions": [0] * 4, "stage": "prefill"}
-        log.record_batch(0, np.arange(4), **slots)
-        log.record(0, {"logits": np.eye(4, dtype=np.float32)}, **slots)
-    result = diff(tmp_path / "one", tmp_path / "two")
-    assert (result.identical, [request.inputs_differ for request in result.requests]) == (True, [False] * 4)

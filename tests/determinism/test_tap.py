@@ -139,6 +139,7 @@ def test_nnx_layers_keep_their_paths_through_transforms():
     assert names(lambda state: tap(nnx.merge(graph, state, copy=True))(X)[0], state) == NET
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_nnx_fingerprints_are_the_layers_outputs_and_state_is_updated():
     model, method = Net(), Net.__call__
     graph = nnx.graphdef(model)
@@ -153,11 +154,13 @@ def test_nnx_fingerprints_are_the_layers_outputs_and_state_is_updated():
     assert (nnx.graphdef(model), Net.__call__) == (graph, method)
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_rows_of_a_vmap_come_first():
     _, layers = tap(jax.vmap(Double(), in_axes=1))(X.T)
     assert bits(layers["Double"].digest[1]) == bits(digest(X[1] + X[1]))
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_a_custom_derivative_is_kept():
     double = jax.custom_vjp(lambda x: Double()(x))
     double.defvjp(lambda x: (x + x, None), lambda _, g: (-g,))
@@ -166,6 +169,7 @@ def test_a_custom_derivative_is_kept():
     assert list(layers) == ["Double"]
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_a_while_loop_and_a_long_scan_give_one_entry_for_all_turns(monkeypatch):
     monkeypatch.setattr(_interpreter, "_MAX_SEPARATE_TURNS", 1)
 

@@ -7,9 +7,10 @@ from jaxfront import determinism
 from jaxfront._errors import InputError
 from jaxfront.models._decoder import Decoder
 from jaxfront.models._decoder_config import decoder_config
-from jaxfront.models._decoder_ops import InvariantOps
 from jaxfront.models._decoder_weights import decoder_weights
 from tests.tiny_model import CONFIG, random_tensors, reference_logits
+
+pytestmark = pytest.mark.usefixtures("unoptimised")
 
 QWEN2 = {"model_type": "qwen2", "use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1}
 LLAMA3 = {"factor": 8, "low_freq_factor": 1, "high_freq_factor": 4, "original_max_position_embeddings": 8192}
@@ -32,12 +33,6 @@ def test_logits_are_those_of_the_formulas(changes, biases, windows):
     logits = [decoder.logits(*decoder.feed(*piece, None)) for piece in zip(tokens, positions, strict=True)]
     expected = reference_logits(stored, tensors, tokens.ravel(), windows=windows)
     np.testing.assert_allclose(np.concatenate(logits), expected, atol=1e-4)
-
-
-def test_the_invariant_window_counts_the_query_itself():
-    values = np.arange(128, dtype=np.float32).reshape(1, 128, 1, 1)
-    mean = InvariantOps().attention(np.zeros((1, 1, 1, 1), "f"), values, values, np.array([[10]]), 5)
-    assert mean.item() == pytest.approx(np.mean([6, 7, 8, 9, 10]))
 
 
 def test_old_and_new_spellings_give_one_model():
@@ -122,9 +117,9 @@ def test_a_tied_matrix_is_held_once_under_either_name(names):
     np.testing.assert_array_equal(weights.embeddings, matrix)
 
 
-@pytest.mark.slow
-def test_taps_name_the_changed_layer_between_runs_that_were_batched_differently(tmp_path):
-    config, tensors = decoder_config(CONFIG), random_tensors(CONFIG)
+def test_the_invariant_decoder_keeps_its_window_and_its_taps_name_a_changed_layer(tmp_path):
+    config = decoder_config(CONFIG | {"model_type": "mistral", "sliding_window": 3})
+    tensors = random_tensors(CONFIG)
     tokens = np.random.default_rng(0).integers(259, size=(2, 4), dtype=np.int32)
     positions = np.tile(np.arange(4, dtype=np.int32), (2, 1))
 
@@ -138,7 +133,10 @@ def test_taps_name_the_changed_layer_between_runs_that_were_batched_differently(
     for path, order, scale in ("a", [0, 1], 1), ("b", [1, 0], 1), ("c", [1, 0], 1.01):
         weights = decoder_weights(config, tensors | {name: tensors[name] * scale}, jnp.float32)
         with determinism.Recorder(tmp_path / path) as log:
-            layers = tapped(weights, tokens[order])[1]
+            logits, layers = tapped(weights, tokens[order])
             log.record(0, layers, requests=np.repeat(order, 4), positions=positions.ravel())
+        if scale == 1:
+            expected = [reference_logits(CONFIG, tensors, row, windows=(3, 3)) for row in tokens[order]]
+            np.testing.assert_allclose(logits, np.concatenate(expected), atol=1e-4)
     same, changed = (determinism.diff(tmp_path / "a", tmp_path / path) for path in "bc")
     assert (same.identical, same.records, changed.first.tensor) == (True, 40, "down#2")

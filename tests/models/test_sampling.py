@@ -4,6 +4,8 @@ import pytest
 from jaxfront.models._decoder_ops import DefaultOps
 from jaxfront.models._sampling import Sampling, next_tokens
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 PROBABILITIES = np.array([0.05, 0.4, 0.1, 0.3, 0.15])
 DRAWS = 20_000
 

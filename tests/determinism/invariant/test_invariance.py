@@ -2,10 +2,6 @@
 
 import functools
 import itertools
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -62,25 +58,12 @@ def test_a_row_is_accurate_and_keeps_its_bits(name, dtype, settings):
 @pytest.mark.parametrize(
     ("dtype", "settings"),
     [
-        (jnp.float32, ["decode", "vmap"]),
-        pytest.param(jnp.bfloat16, ["chunked"], marks=pytest.mark.slow),
+        (jnp.float32, ["decode"]),
+        pytest.param(jnp.bfloat16, ["vmap"], marks=pytest.mark.slow),  # Which feeds chunks.
     ],
 )
 def test_a_query_is_accurate_and_keeps_its_bits(dtype, settings):
     check_attention(dtype, 0, settings)
-
-
-@pytest.mark.slow
-def test_sharding_changes_no_bit():
-    script = Path(__file__).with_name("on_two_devices.py")
-    environment = {
-        **os.environ,
-        "JAX_PLATFORMS": "cpu",
-        "XLA_FLAGS": "--xla_backend_optimization_level=0",
-        "PYTHONPATH": str(script.parents[3]),
-    }
-    done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """The ops' options, gradients and refusals, against NumPy and JAX's own ops."""
 
 import functools
+import gc
 
 import jax
 import jax.numpy as jnp
@@ -13,15 +14,12 @@ from jaxfront.determinism import invariant
 from tests.determinism.invariant import cases
 from tests.determinism.invariant.cases import IMPLEMENTATIONS, assert_close, same_bits
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 def normals(*shapes, dtype=np.float32):
     rng = np.random.default_rng(0)
     return [cases.normal(rng, shape, dtype) for shape in shapes]
-
-
-def quickly(fn, *arguments):
-    """Runs `fn` as one program, which compiles in half the time without LLVM's optimiser."""
-    return jax.jit(fn, compiler_options={"xla_backend_optimization_level": 0})(*arguments)
 
 
 def value_and_gradients(fn, *arguments):
@@ -29,7 +27,7 @@ def value_and_gradients(fn, *arguments):
         y, pull = jax.vjp(fn, *arguments)
         return y, *pull(*normals(y.shape, dtype=y.dtype))
 
-    return quickly(run, *arguments)
+    return jax.jit(run)(*arguments)
 
 
 def assert_same_function(ours, theirs, *arguments):
@@ -53,7 +51,7 @@ def assert_same_function(ours, theirs, *arguments):
 )
 def test_matmul_takes_numpy_s_shapes(left, right):
     x, w = normals(left, right)
-    y = quickly(invariant.matmul, x, w)
+    y = jax.jit(invariant.matmul)(x, w)
     assert y.shape == (x @ w).shape
     assert_close(y, cases.in_float64(np.matmul, x, w))
 
@@ -76,14 +74,14 @@ def test_gradients_of_rows_and_weights_are_right(name):
 
 def test_padding_does_not_spoil_the_gradient_of_a_scale():
     x, scale = normals((3, 6), (6,))
-    gradient = quickly(jax.grad(lambda scale: invariant.rms_norm(x, scale, epsilon=0).sum()), scale)
+    gradient = jax.jit(jax.grad(lambda scale: invariant.rms_norm(x, scale, epsilon=0).sum()))(scale)
     np.testing.assert_allclose(gradient, (x / np.sqrt((x * x).mean(1, keepdims=True))).sum(0), atol=1e-5)
 
 
 def test_layer_norm_survives_a_large_mean():
     x = normals((2, 64))[0] + 1000
     exact = cases.in_float64(IMPLEMENTATIONS["layer_norm"][2], x, np.ones(64)) - 1
-    np.testing.assert_allclose(quickly(invariant.layer_norm, x), exact, atol=1e-3)
+    np.testing.assert_allclose(jax.jit(invariant.layer_norm)(x), exact, atol=1e-3)
 
 
 @pytest.mark.parametrize(("name", "axis", "hidden"), [("softmax", (0, 2), 0), ("log_softmax", 1, -np.inf)])
@@ -92,15 +90,17 @@ def test_softmax_takes_axes_and_ignores_what_where_hides(name, axis, hidden):
     where = np.arange(20).reshape(4, 5) % 3 > 0
     where[1], where[:, 2] = False, False
 
-    def shown(softmax, x):
-        return jnp.where(where[None], softmax(x, axis, where[None]), 0)
+    def value_and_gradient(softmax, x):
+        y, pull = jax.vjp(lambda x: softmax(x, axis, where), x)
+        return y, *pull(np.where(where, *normals(x.shape), 0))
 
-    spoilt = np.where(where, x, np.nan)
-    ours = value_and_gradients(functools.partial(shown, getattr(invariant, name)), spoilt)
-    theirs = value_and_gradients(functools.partial(shown, getattr(jax.nn, name)), x)
-    np.testing.assert_allclose(ours, np.nan_to_num(theirs), atol=1e-4, equal_nan=False)
-    y = quickly(lambda x: getattr(invariant, name)(x, axis, where), spoilt)
-    assert (np.asarray(y)[:, ~where] == hidden).all()
+    with jax.numpy_rank_promotion("allow"):
+        theirs = jax.jit(functools.partial(value_and_gradient, getattr(jax.nn, name)))(x)
+    ours = jax.jit(functools.partial(value_and_gradient, getattr(invariant, name)))(
+        np.where(where, x, np.nan)
+    )
+    np.testing.assert_allclose(ours[0], np.where(where, theirs[0], hidden), atol=1e-4, equal_nan=False)
+    np.testing.assert_allclose(ours[1], np.nan_to_num(theirs[1]), atol=1e-4, equal_nan=False)
 
 
 def test_rowwise_takes_pytrees_integers_and_keys():
@@ -109,20 +109,23 @@ def test_rowwise_takes_pytrees_integers_and_keys():
 
     batch, keys = {"x": normals((5, 3))[0]}, jax.random.split(jax.random.key(0), 5)
     ours, theirs = (
-        quickly(fn, batch, keys) for fn in (functools.partial(invariant.rowwise, step, tile=2), step)
+        jax.jit(fn)(batch, keys) for fn in (functools.partial(invariant.rowwise, step, tile=2), step)
     )
     assert all(same_bits(ours[name], theirs[name]) for name in ("bits", "best"))
     assert ours["keys"].dtype == keys.dtype
     assert same_bits(jax.random.key_data(ours["keys"]), jax.random.key_data(keys))
 
 
-@pytest.mark.slow
 def test_rowwise_keeps_no_tracer_of_what_fn_closes_over():
     def loss(w):
         return invariant.rowwise(lambda x: x @ w, X).sum()
 
-    with jax.checking_leaks():
-        assert jax.eval_shape(jax.grad(loss), X.T).shape == (3, 2)
+    gc.freeze()  # Or each of the check's collections would walk all that other tests have left.
+    try:
+        with jax.checking_leaks():
+            assert jax.eval_shape(jax.grad(loss), X.T).shape == (3, 2)
+    finally:
+        gc.unfreeze()
 
 
 def test_attention_agrees_with_jax_on_every_option_at_once():
@@ -141,24 +144,31 @@ def test_attention_agrees_with_jax_on_every_option_at_once():
     assert_same_function(ours, theirs, q, k, v, bias)
 
 
+causal_in_runs_of_four = jax.jit(functools.partial(invariant.attention, is_causal=True, tile=(2, 4, 4)))
+
+
+def with_leading_axes():
+    return normals((2, 3, 5, 2, 8), (2, 3, 7, 1, 8), (2, 3, 7, 1, 4), (3, 1, 1, 7))
+
+
 def test_attention_takes_any_leading_axes_and_narrower_values():
-    q, k, v, bias = normals((2, 3, 5, 2, 8), (2, 3, 7, 1, 8), (2, 3, 7, 1, 4), (3, 1, 1, 7))
+    q, k, v, bias = with_leading_axes()
     bias[..., 0] = -np.inf
     visible = np.tri(5, 7, dtype=bool) & (np.arange(7) > 0)
     exact = cases.in_float64(functools.partial(cases.exact_attention, visible=visible), q, k, v, bias)
     k[:, :, 0] = v[:, :, 0] = np.nan
-    y = np.asarray(quickly(functools.partial(invariant.attention, is_causal=True), q, k, v, bias))
+    y = np.asarray(causal_in_runs_of_four(q, k, v, bias))
     assert_close(y, exact)
     assert not y[:, :, 0].any()
 
 
 def test_a_nan_value_spoils_only_those_queries_of_a_run_that_see_it():
-    q, k, v = normals(*[(8, 1, 4)] * 3)
-    clean = np.asarray(invariant.attention(q, k, v, is_causal=True, tile=(1, 4, 4)))
-    v[6] = np.nan
-    y = np.asarray(invariant.attention(q, k, v, is_causal=True, tile=(1, 4, 4)))
-    assert same_bits(y[:6], clean[:6])
-    assert np.isnan(y[6:]).all()
+    q, k, v, bias = with_leading_axes()
+    clean = np.asarray(causal_in_runs_of_four(q, k, v, bias))
+    v[:, :, 2] = np.nan
+    y = np.asarray(causal_in_runs_of_four(q, k, v, bias))
+    assert same_bits(y[:, :, :2], clean[:, :, :2])
+    assert np.isnan(y[:, :, 2:]).all()
 
 
 def test_ops_and_gradients_trace_inside_shard_map():

@@ -1,0 +1,1 @@
+from tests.unoptimised import unoptimised  # noqa: F401
