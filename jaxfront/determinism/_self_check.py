@@ -28,15 +28,18 @@ def _rms_norm(x: jax.Array) -> jax.Array:
     return x * jax.lax.rsqrt(jnp.mean(x * x, axis=-1, keepdims=True) + 1e-6)
 
 
+def _attention(q: jax.Array, k: jax.Array, v: jax.Array) -> jax.Array:
+    with jax.numpy_dtype_promotion("standard"):  # JAX's own fails in 16 bits under strict promotion.
+        return jax.nn.dot_product_attention(q, k, v)
+
+
 _OPS = {
     "matmul": _Op(jnp.matmul, invariant.matmul, [(_WIDTH,)], [(_WIDTH, 200)]),
     "rms_norm": _Op(_rms_norm, invariant.rms_norm, [(_WIDTH,)], []),
     "layer_norm": _Op(jax.nn.standardize, invariant.layer_norm, [(_WIDTH,)], []),
     "softmax": _Op(jax.nn.softmax, invariant.softmax, [(_WIDTH,)], []),
     "log_softmax": _Op(jax.nn.log_softmax, invariant.log_softmax, [(_WIDTH,)], []),
-    "attention": _Op(
-        jax.nn.dot_product_attention, invariant.attention, [(1, 4, 32), (40, 2, 32), (40, 2, 32)], []
-    ),
+    "attention": _Op(_attention, invariant.attention, [(1, 4, 32), (40, 2, 32), (40, 2, 32)], []),
 }
 
 

@@ -109,7 +109,7 @@ def test_every_invariant_op_passes_its_check(jaxfront, monkeypatch):
     """In float32, which shows the order of a sum best. The plain forms, which may fail, are only traced."""
     for name, op in _self_check._OPS.items():
         shapes = [*((2, *shape) for shape in op.row_shapes), *op.weight_shapes]
-        arguments = [jax.ShapeDtypeStruct(shape, "float32") for shape in shapes]
+        arguments = [jax.ShapeDtypeStruct(shape, "bfloat16") for shape in shapes]
         assert jax.eval_shape(op.plain, *arguments).shape[0] == 2
         monkeypatch.setitem(_self_check._OPS, name, op._replace(plain=lambda x, *_: x))
     outcome = jaxfront("doctor", "--dtypes=float32", "--json")

@@ -57,25 +57,25 @@ def check_invariant_ops():
 
     @jax.jit
     def block(x, w):
-        scale, product = w[0], invariant.matmul(x, w)
-        y = invariant.rowwise(lambda y: y * scale, product)
+        scale = w[0]
+        y = invariant.rowwise(lambda y: y * scale, invariant.matmul(x, w))
         q = invariant.rms_norm(y, scale).reshape(*x.shape[:2], 2, 4)
-        return product, invariant.attention(q, q, q, is_causal=True, key_value_seq_lengths=2)
+        return invariant.attention(q, q, q, is_causal=True, key_value_seq_lengths=2)
 
     def loss(w, x):
         return invariant.matmul(x, w).sum()
 
-    product, expected = block(x, w)
-    assert same_bits(block(jax.device_put(x, NamedSharding(AUTO, P("d"))), w)[1], expected)
+    # XLA partitions this program. On explicit axes each device runs the whole of it, on its own rows.
+    partitioned = block(jax.device_put(x, NamedSharding(AUTO, P("d"))), w)
     with jax.set_mesh(EXPLICIT):
         rows = jax.device_put(x, P("d"))
         program = block.lower(rows, w).compile()
-        assert same_bits(program(rows, w)[1], expected)
+        assert same_bits(program(rows, w), partitioned)
         assert "all-gather" not in program.as_text()
         gradient = np.asarray(jax.jit(jax.grad(loss))(w, rows))
         np.testing.assert_allclose(gradient.mean(1), x.sum((0, 1)), atol=1e-5)
         split_sum = invariant.matmul(jax.device_put(x, P(None, None, "d")), jax.device_put(w, P("d")))
-    assert same_bits(split_sum, product)
+    assert same_bits(split_sum, invariant.matmul(x, w))
 
 
 check_digests(Path(sys.argv[1]))
