@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxfront._errors import InputError
-from jaxfront.determinism._rows import Row, value_of
-from jaxfront.determinism._source import Source, role
+from jaxfront.determinism._rows import Row, record_of, value_of
+from jaxfront.determinism._source import Source
 from jaxfront.figures._labels import differing, grouped
 from jaxfront.figures._run import Run
 from jaxfront.runs._cluster_options import ClusterOptions
@@ -24,6 +24,7 @@ _INCIDENTAL = {
     "train": ("devices", *with_role(TrainOptions, Role.TUNING)),
     "cluster": tuple(with_role(ClusterOptions, Role.TUNING)),
 }
+_DIGEST = 6  # Its place in a row.
 
 
 class State(enum.IntEnum):
@@ -62,41 +63,45 @@ def spans(first: Run, second: Run) -> list[Span]:
     """By request and position for `generate`, and else by tensor and step."""
     by_request = first.command == "generate"
     cells: dict[str, array.array[int]] = collections.defaultdict(lambda: array.array("q"))
-    parted: dict[str, dict[str, int]] = {"token": {}, "logits": {}}
-    is_sampled = False
-    for row, partner in _partners(first, second):
-        step, _, tensor, _, request, position, digest, _, argmax = row
+    tokens: list[dict[tuple[str, int], float]] = [{}, {}]
+    for rows in _partners(first, second):
+        step, _, tensor, _, request, position, *_ = next(filter(None, rows))
         name, place = (request, position) if by_request else (tensor, step)
         if not name or not place:
             continue
-        state = (
-            State.ONE_RUN if partner is None else State.BITS_DIFFER if digest != partner[6] else State.SAME
-        )
+        digests = {row[_DIGEST] for row in rows if row}
+        state = State.ONE_RUN if None in rows else State.BITS_DIFFER if len(digests) > 1 else State.SAME
         cells[name].append(len(State) * int(place) + state)
-        if by_request and (kind := role(value_of(tensor))) in parted:
-            is_sampled |= kind == "token" and partner is not None
-            if partner and state and (kind == "token" or argmax != partner[8]):
-                parted[kind][name] = min(int(place), parted[kind].get(name, int(place)))
-    # A greedy token is the argmax of its logits, and a sampled one has a record of its own.
-    forks = parted["token" if is_sampled else "logits"]
+        for row, picked in zip(rows, tokens, strict=True):
+            # A greedy token is the argmax of its logits, and a sampled one has a record of its own.
+            if by_request and row and value_of(tensor) == "token":
+                picked[name, int(place)] = record_of(row).max
+            elif by_request and row and value_of(tensor) == "logits":
+                picked.setdefault((name, int(place)), record_of(row).argmax)
+    forks: dict[str, int] = {}
+    for (name, at), token in sorted(tokens[0].items()):
+        if tokens[1].get((name, at), token) != token:
+            forks.setdefault(name, at)
     return [Span(value_of(name), *span) for name in cells for span in _merged(cells[name], forks.get(name))]
 
 
-def _partners(*runs: Run) -> Iterator[tuple[Row, Row | None]]:
-    """Each record with its partner in the other log. Only those whose partners are yet to come are held."""
+def _partners(*runs: Run) -> Iterator[tuple[Row | None, Row | None]]:
+    """Each record as the two logs have it. Only those whose partners are yet to come are held."""
     waiting: tuple[dict[str, Row], ...] = ({}, {})
     with Source(runs[0].workdir.path) as a, Source(runs[1].workdir.path) as b:
         for both in itertools.zip_longest(a.records("digest", b.files), b.records("digest", a.files)):
-            for side, keyed in enumerate(both):
-                if keyed and (partner := waiting[1 - side].pop(keyed[0], None)):
-                    yield keyed[2], partner
-                elif keyed:
-                    waiting[side][keyed[0]] = keyed[2]
+            for held, keyed in zip(waiting, both, strict=True):
+                if keyed:
+                    key, _, row = keyed
+                    held[key] = row
+                    if all(key in each for each in waiting):
+                        yield waiting[0].pop(key), waiting[1].pop(key)
         for run, source in zip(runs, (a, b), strict=True):
             flaw = source.flaw()
             if flaw and (run.results is not None or not flaw.startswith("is unfinished")):
                 raise InputError(f"the log of {run.workdir.path} {flaw}. Use an intact, finished run.")
-    yield from ((row, None) for held in waiting for row in held.values())
+    yield from ((row, None) for row in waiting[0].values())
+    yield from ((None, row) for row in waiting[1].values())
 
 
 def _merged(cells: "array.array[int]", fork: int | None) -> Iterator[tuple[int, int, State]]:

@@ -50,7 +50,7 @@ def numbers(runs: Sequence[Run], omissions: Omissions) -> Iterator[list[Row]]:
             names |= {each: named[each[0]] for each in rivals}
         panels = [
             [row for run, curve in same_op for row in _rows(names[run, curve], profiles[run], curve)]
-            for same_op in grouped(chosen, lambda each: each[1].op)
+            for same_op in grouped(chosen, lambda each: _identity(each[1])[:2])
         ]
         yield from pages(panels, 8)
 
@@ -90,14 +90,14 @@ def draw(page: Page, rows: list[Row]) -> None:
 
     def name(row: Row) -> str:
         nodes = "" if row.devices_per_node == row.devices else f", {row.devices_per_node} a node"
-        source = f" [{origins.index(row.origin) + 1}]" if len(origins) > 1 else ""
-        group = f"{row.devices} {SIMULATED if is_simulated else 'devices'}{nodes}{source}"
+        group = f"{row.devices} {SIMULATED if is_simulated else 'devices'}{nodes}"
         return f"{group}, {row.run}" if row.run else group
 
-    panels, names = grouped(rows, lambda row: row.op), list(dict.fromkeys(map(name, rows)))
+    panels, names = grouped(rows, lambda row: (row.origin, row.op)), list(dict.fromkeys(map(name, rows)))
     columns = min(len(panels), 2)
     for index, panel in enumerate(panels):
-        axes = page.panel(panel[0].op, height=115 if columns == 1 else 75, columns=columns)
+        origin = panel[0].origin if len(origins) > 1 else ""
+        axes = page.panel(origin, panel[0].op, height=115 if columns == 1 else 75, columns=columns)
         for curve in grouped(panel, name):
             look = _style.series(names.index(name(curve[0])))
             _draw_curve(axes, curve, look["color"], look["marker"], _MOST_MARKERS // columns)
@@ -117,12 +117,8 @@ def draw(page: Page, rows: list[Row]) -> None:
     page.note("Markers are measured; the grey range is beyond them.")
     if is_simulated:
         page.note("The devices are simulated, so these are not the times of an interconnect.")
-    else:
-        marks = [f"[{number}] " if len(origins) > 1 else "" for number in range(1, len(origins) + 1)]
-        sources = (
-            mark + (origin or "an unnamed source") for mark, origin in zip(marks, origins, strict=True)
-        )
-        page.note(f"From {'; '.join(sources)}.")
+    elif len(origins) == 1 and origins[0]:
+        page.note(f"From {origins[0]}.")
 
 
 def _draw_curve(axes: Any, curve: list[Row], colour: str, marker: str, most_markers: int) -> None:

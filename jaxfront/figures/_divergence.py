@@ -75,7 +75,7 @@ def draw(page: Page, rows: list[Row]) -> None:
         names = list(dict.fromkeys(row.name for row in panel))
         if by_request:
             names = list(
-                dict.fromkeys(row.name for row in sorted(panel, key=lambda r: (r.first, str(r.name))))
+                dict.fromkeys(row.name for row in sorted(panel, key=lambda r: (r.first, _order(r.name))))
             )
         height = 8 * len(names) + 2 if len(names) <= _MOST_NAMES else 110
         axes = page.panel(_title(panel), _verdict(panel), height=height)
@@ -91,6 +91,10 @@ def draw(page: Page, rows: list[Row]) -> None:
     page.note(f"Run on {'; '.join(dict.fromkeys(row.hardware for row in rows))}.")
 
 
+def _order(name: str | int) -> tuple[bool, str | int]:
+    return isinstance(name, str), name
+
+
 def _title(panel: list[Row]) -> str:
     first = panel[0]
     context = ", ".join(filter(None, [first.command, first.shared_flags]))
@@ -100,7 +104,7 @@ def _title(panel: list[Row]) -> str:
 def _verdict(panel: list[Row]) -> str:
     if not (apart := [row for row in panel if State[row.state.upper()] >= State.BITS_DIFFER]):
         is_whole = panel[0].finished and all(row.state == "same" for row in panel)
-        return "Identical in every bit" if is_whole else "The same in all that both hold"
+        return "Identical in every logged bit" if is_whole else "The same in all that both hold"
     if panel[0].command != "generate":
         earliest = min(apart, key=lambda row: row.first)
         return f"First difference: {earliest.name}, at step {earliest.first:,}"

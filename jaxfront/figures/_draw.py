@@ -85,6 +85,13 @@ def draw_figures(paths: Sequence[str], out: Path, *, inches: float = COLUMN_INCH
     return report
 
 
+def _encodable(column: Sequence[Any]) -> Sequence[Any]:
+    """The name of a file or a folder may hold bytes that are not UTF-8."""
+    texts = {cell for cell in set(column) if isinstance(cell, str) and not cell.isascii()}
+    escaped = {text: text.encode(errors="backslashreplace").decode() for text in texts}
+    return [escaped.get(cell, cell) for cell in column] if escaped else column
+
+
 def _contents(kind: Kind, name: str, rows: list[Any], inches: float) -> dict[str, bytes]:
     with styled():
         page = Page(inches)
@@ -92,5 +99,6 @@ def _contents(kind: Kind, name: str, rows: list[Any], inches: float) -> dict[str
         contents = encoded(page.laid_out(), name)
     with tempfile.TemporaryDirectory() as folder:
         table = Path(folder, name)
-        write_csv(table, dict(zip(rows[0]._fields, zip(*rows, strict=True), strict=True)))
+        columns = zip(rows[0]._fields, zip(*rows, strict=True), strict=True)
+        write_csv(table, {heading: _encodable(column) for heading, column in columns})
         return contents | {"csv": table.read_bytes()}

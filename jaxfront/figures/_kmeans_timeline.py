@@ -134,8 +134,9 @@ def draw(page: Page, rows: list[Row]) -> None:
             first.run,
             f"on {first.hardware}" if is_mixed else "",
         ]
-        title = f"{', '.join(filter(None, name))}: {_ticks.seconds(first.pass_seconds)} a pass"
-        axes = page.panel(title + (f", {idle:.0%} of it waiting" if waits else ", all in memory"), height=36)
+        title, how = ", ".join(filter(None, name)), f"{idle:.0%} of it waiting" if waits else "all in memory"
+        time = f"{_ticks.seconds(first.pass_seconds)} a pass, {how}"
+        axes = page.panel(*([title, time] if any(name[1:]) else [f"{title}: {time}"]), height=36)
         _draw_lanes(axes, panel, span, scale)
         _ticks.linear(axes.xaxis, most=7)
         axes.set(xlim=(0, 1.01 * span * scale), ylim=(2.6, -0.55))

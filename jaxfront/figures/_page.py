@@ -77,6 +77,7 @@ class Page:
     def laid_out(self) -> "Figure":
         """Call it once, when all is drawn."""
         spans = self._spans()
+        self._align_labels()
         legend, depth = self._legend(), _EDGE
         if legend:
             depth += self._height(legend) + _GAP
@@ -128,6 +129,15 @@ class Page:
         for panel in panels:
             self._place(panel, *edges[panel.column], 0)
         return {panel.axes: edges[panel.column] for panel in panels}
+
+    def _align_labels(self) -> None:
+        """Moves the labels of the first column's vertical axes as far out as the farthest."""
+        labelled = [row[0].axes for row in self._rows if row[0].axes.get_ylabel()]
+        for axes in labelled:
+            axes.yaxis.get_tightbbox(self._renderer)  # Puts its label in place.
+        farthest = min((axes.yaxis.label.get_position()[0] for axes in labelled), default=0)
+        for axes in labelled:
+            axes.yaxis.set_label_coords((farthest - axes.bbox.x0) / axes.bbox.width, 0.5)
 
     def _place(self, panel: _Panel, left: float, right: float, bottom: float) -> None:
         width, height = self.width, self._figure.get_figheight() * _INCH

@@ -81,7 +81,6 @@ def draw(page: Page, rows: list[Row]) -> None:
     if not fastest:
         rates.set_yticks([])
         rates.text(0.5, 0.5, "No step was timed: the first compiles", ha="center", transform=rates.transAxes)
-    losses.get_figure(root=True).align_ylabels()  # type: ignore[union-attr]
 
 
 def _plot(axes: Any, points: Sequence[tuple[int, float]], look: dict[str, Any], phase: float) -> None:

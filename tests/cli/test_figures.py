@@ -22,7 +22,7 @@ def files(folder):
 @pytest.fixture(scope="module")
 def sweep(jaxfront, tmp_path_factory):
     root = tmp_path_factory.mktemp("figures")
-    made.replay(root / "runs" / "replay", trace="=cmd|' $x$")
+    made.replay(root / "runs" / "replay", trace="=cmd|' $x$ \udcff")
     for size in (1, 8):
         made.generate(root / "runs" / "sweep" / str(size), requests="abc"[: size + 1], batch_size=size)
     (made.train(root / "runs" / "damaged") / "results.json").write_text("{")
@@ -52,7 +52,7 @@ def test_the_csv_has_the_numbers_and_runs_no_formula(sweep):
     with (sweep.out / "hit_rate.csv").open(newline="") as file:
         header, first, *rest = csv.reader(file)
     assert header[:4] == ["trace", "batch_size", "policy", "cache_rows"]
-    assert (first, len(rest)) == (["'=cmd|' $x$", "1", "decay", "128", "0.128", "0.16", "0.9"], 5)
+    assert (first, len(rest)) == (["'=cmd|' $x$ \\udcff", "1", "decay", "128", "0.128", "0.16", "0.9"], 5)
 
 
 def test_a_users_settings_change_no_byte_and_stay_theirs(jaxfront, sweep, tmp_path):

@@ -66,7 +66,7 @@ def test_tuning_flags_and_the_file_s_format_change_no_bit(jaxfront, finished, da
     pyarrow.parquet.write_table(pyarrow.csv.read_csv(data), tmp_path / "clicks.parquet")
     tuning = ["--cache_rows=512", "--policy=lru", "--chunk_rows=7", "--checkpoint_every=0", "--host_rows=50"]
     flags = [f"--flagfile={finished.workdir / 'flags.txt'}", f"--data={tmp_path / 'clicks.parquet'}", *tuning]
-    tuned = jaxfront("train", f"--workdir={tmp_path}", *flags, "--json")
+    tuned = jaxfront("train", f"--workdir={tmp_path}", *flags, "--nofigures", "--json")
     assert tuned.results["hit_rate"] > finished.results["hit_rate"]
     assert jaxfront("diff", finished.workdir, tmp_path).status == 0
 
@@ -209,7 +209,7 @@ def test_a_stranger_s_files_are_not_overwritten(jaxfront, small, tmp_path):
 
 def test_a_file_too_small_to_hold_anything_out_still_trains(jaxfront, tmp_path):
     (tmp_path / "one.tsv").write_text("user\titem\n007\t=x\n")
-    flags = [f"--data={tmp_path / 'one.tsv'}", "--delimiter=\t", "--steps=2", "--dim=8"]
+    flags = [f"--data={tmp_path / 'one.tsv'}", "--delimiter=\t", "--steps=2", "--dim=8", "--nofigures"]
     outcome = jaxfront("train", f"--workdir={tmp_path}", *flags)
     assert outcome.status == 0
     assert "not measured" in outcome.out

@@ -230,6 +230,12 @@ def test_sampled_tokens_part_where_the_tokens_do_and_not_the_argmax(tmp_path):
     assert spans_of(rows) == [("a", 4, 4, "bits_differ"), ("a", 5, 6, "same"), ("a", 7, 9, "tokens_differ")]
 
 
+def test_a_sampled_token_is_held_against_a_greedy_one(tmp_path):
+    sampled = made.generate(tmp_path / "a", requests="a", tokens={("a", 7): 0})
+    (rows,), _ = numbers(_divergence.REQUESTS, sampled, made.generate(tmp_path / "b", requests="a"))
+    assert spans_of(rows) == [("a", 4, 6, "one_run"), ("a", 7, 9, "tokens_differ")]
+
+
 def test_runs_are_paired_across_the_flags_that_should_not_matter(tmp_path):
     paths = [
         made.generate(tmp_path / f"{size}{invariant}", requests="a", batch_size=size, invariant=invariant)
@@ -247,7 +253,7 @@ def test_runs_are_paired_across_the_flags_that_should_not_matter(tmp_path):
 @pytest.mark.parametrize(
     ("keywords", "verdict"),
     [
-        ({}, "Identical in every bit"),
+        ({}, "Identical in every logged bit"),
         ({"parts_at": 5}, "First difference: loss, at step 5"),
         ({"logged": 4}, "The same in all that both hold"),
         ({"results": None}, "The same in all that both hold"),
