@@ -4,6 +4,7 @@ PYTHON ?=
 WORKDIR ?= runs/train
 FLAGS ?=
 JAX ?= newest
+DATA ?= $(or $(JAXFRONT_TEST_DATA),data)
 
 BIN := $(VENV)/bin
 PIP_INSTALL := pip install --quiet --disable-pip-version-check --constraint constraints.txt
@@ -14,11 +15,14 @@ PYTEST := $(FOR_TESTS) $(BIN)/python -m pytest --numprocesses=auto --maxprocesse
 KERNELS_VENV := $(VENV)-kernels-$(JAX)
 HAS_GPU = $(shell nvidia-smi -L 2>/dev/null | grep '^GPU')
 
-.PHONY: run test test-slow test-install test-kernels test-gpu lint bench bench-embedding bench-gpu clean
+.PHONY: run figures test test-slow test-install test-kernels test-gpu lint bench bench-embedding bench-gpu clean
 
 run: $(VENV)/.run
 	$(BIN)/jaxfront train --workdir="$(WORKDIR)" $(FLAGS)
 	$(BIN)/jaxfront verify "$(WORKDIR)"
+
+figures: $(VENV)/.figures
+	$(BIN)/python -m experiments.figures --data="$(DATA)" $(FLAGS)
 
 test: $(VENV)/.test
 	$(PYTEST) $(FLAGS)
@@ -76,6 +80,12 @@ $(VENV)/.created:
 $(VENV)/.run: setup.cfg constraints.txt $(VENV)/.created
 	@echo "Installing into $(VENV), which takes a minute or two"
 	$(INSTALL) --editable ".$(if $(HAS_GPU),[cuda12])"
+	@touch $@
+
+# Where an extra does not install, the figures that need it are skipped.
+$(VENV)/.figures: $(VENV)/.run
+	-$(INSTALL) --editable ".[llm]"
+	-$(INSTALL) --editable ".[bench]"
 	@touch $@
 
 $(VENV)/.test $(VENV)/.bench: $(VENV)/.%: setup.cfg constraints.txt $(VENV)/.created
