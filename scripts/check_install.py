@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -35,9 +36,7 @@ def run(*command: object, cwd: Path, **variables: str) -> subprocess.CompletedPr
     words = list(map(str, command))
     environment = {name: value for name, value in os.environ.items() if not name.startswith(UNSET)}
     done = subprocess.run(words, cwd=cwd, env=environment | variables, capture_output=True, text=True)
-    require(
-        done.returncode == 0, f"{shlex.join(words)} ended with {done.returncode}\n{done.stdout}{done.stderr}"
-    )
+    require(not done.returncode, f"{shlex.join(words)}: status {done.returncode}\n{done.stdout}{done.stderr}")
     return done
 
 
@@ -66,9 +65,8 @@ def check_contents(wheel: Path, source: Path) -> list[str]:
     wrong = {name for name, _ in shipped.items() ^ package_files(source).items()}
     require(not wrong, f"the wheel and jaxfront/ differ in {sorted(wrong)}")
     require("jaxfront/py.typed" in shipped, "the wheel has no py.typed")
-    require(
-        files.get(f"{info}licenses/LICENSE") == (source / "LICENSE").read_bytes(), "the wheel has no licence"
-    )
+    licence = files.get(f"{info}licenses/LICENSE")
+    require(licence == (source / "LICENSE").read_bytes(), "the wheel has no licence")
     metadata = email.message_from_bytes(files[f"{info}METADATA"])
     require(metadata["License-Expression"] == "Apache-2.0", "the wheel's metadata names no licence")
     return [line for line in metadata.get_all("Requires-Dist", []) if "extra ==" not in line]
@@ -78,24 +76,15 @@ def install(installer: str, python: Path, requirement: str, *options: str) -> No
     """Replaces jaxfront, and keeps the dependencies that are there."""
     where = python.parent
     if installer == "uv":
-        run(
-            *UV,
-            "pip",
-            "install",
-            "--python",
-            python,
-            "--reinstall-package=jaxfront",
-            *options,
-            requirement,
-            cwd=where,
-        )
+        options = (f"--python={python}", "--reinstall-package=jaxfront", *options)
+        run(*UV, "pip", "install", *options, requirement, cwd=where)
     else:
         run(python, "-m", "pip", "uninstall", "--yes", "jaxfront", cwd=where)
         run(python, "-m", "pip", "install", "--no-compile", *options, requirement, cwd=where)
 
 
 @contextlib.contextmanager
-def read_only(package: Path):
+def read_only(package: Path) -> Iterator[None]:
     folders = [package, *(path for path in package.rglob("*") if path.is_dir())]
     try:
         for folder in folders:
