@@ -119,6 +119,8 @@ def check_runs(environment: Path, source: Path, version: str, scratch: Path) -> 
         output_of("jaxfront", f"train --workdir=run --data=clicks.csv {TINY_RUN}")
         verdict = json.loads(output_of("jaxfront", "verify run --json"))
     require(verdict["identical"], "the run did not repeat")
+    drawn = {path.suffix for path in empty.glob("run/figures/*")}
+    require(drawn >= {".csv", ".pdf", ".png"}, "train drew no figures")
     require(any(home.glob(".cache/jaxfront-kernels-*/*")), "no compiled kernel was kept in the user's cache")
     facts = json.loads((empty / "run/environment.json").read_bytes())["environment"]
     return ", ".join(f"{name} {facts[name]}" for name in ("python", "jax", "flax", "numpy", "numba"))
