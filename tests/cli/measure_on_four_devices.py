@@ -9,6 +9,7 @@ from jax.sharding import Mesh
 from jaxfront.cli._main import main
 from jaxfront.cost._time_collectives import repeated
 
+jax.config.update("jax_disable_most_optimizations", True)
 assert main(["collective", "measure", "--simulated_devices=4", *sys.argv[1:]]) == 0
 
 x = np.arange(16, dtype=np.float32).reshape(4, 4)

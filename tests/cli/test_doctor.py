@@ -104,18 +104,22 @@ def test_a_type_that_cannot_be_checked_is_refused(jaxfront, dtypes):
     assert (outcome.status, "--dtypes" in outcome.err) == (2, True)
 
 
-@pytest.mark.slow
-def test_every_invariant_op_passes_its_check(jaxfront, monkeypatch):
-    """In float32, which shows the order of a sum best. The plain forms, which may fail, are only traced."""
-    for name, op in _self_check._OPS.items():
-        shapes = [*((2, *shape) for shape in op.row_shapes), *op.weight_shapes]
-        arguments = [jax.ShapeDtypeStruct(shape, "bfloat16") for shape in shapes]
-        assert jax.eval_shape(op.plain, *arguments).shape[0] == 2
-        monkeypatch.setitem(_self_check._OPS, name, op._replace(plain=lambda x, *_: x))
+@pytest.mark.parametrize("name", _self_check._OPS)
+def test_both_forms_of_an_op_take_its_shapes(name):
+    """tests/determinism/invariant checks the bits of each, and this command checks one's below."""
+    op = _self_check._OPS[name]
+    shapes = [*((2, *shape) for shape in op.row_shapes), *op.weight_shapes]
+    arguments = [jax.ShapeDtypeStruct(shape, "bfloat16") for shape in shapes]
+    plain, ours = (jax.eval_shape(fn, *arguments) for fn in (op.plain, op.invariant))
+    assert (len(ours), ours.shape, ours.dtype) == (2, plain.shape, plain.dtype)
+
+
+def test_a_real_op_and_the_real_program_pass(jaxfront, monkeypatch):
+    monkeypatch.setattr(_self_check, "_OPS", {"matmul": _self_check._OPS["matmul"]})
     outcome = jaxfront("doctor", "--dtypes=float32", "--json")
-    assert outcome.status == 0
-    ops = outcome.results["invariance"]["ops"]
-    assert [name for name, op in ops.items() if op["invariant"]["passed"]] == list(_self_check._OPS)
+    found = outcome.results["invariance"]
+    assert (outcome.status, found["ops"]["matmul"]["invariant"]["passed"]) == (0, True)
+    assert found["repeatable"]["passed"]
 
 
 @pytest.mark.large

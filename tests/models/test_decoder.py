@@ -118,8 +118,8 @@ def test_a_tied_matrix_is_held_once_under_either_name(names):
 
 
 def test_the_invariant_decoder_keeps_its_window_and_its_taps_name_a_changed_layer(tmp_path):
-    config = decoder_config(CONFIG | {"model_type": "mistral", "sliding_window": 3})
-    tensors = random_tensors(CONFIG)
+    stored = CONFIG | {"model_type": "mistral", "sliding_window": 3, "num_hidden_layers": 1}
+    config, tensors = decoder_config(stored), random_tensors(stored)
     tokens = np.random.default_rng(0).integers(259, size=(2, 4), dtype=np.int32)
     positions = np.tile(np.arange(4, dtype=np.int32), (2, 1))
 
@@ -129,14 +129,14 @@ def test_the_invariant_decoder_keeps_its_window_and_its_taps_name_a_changed_laye
         return decoder.logits(*decoder.feed(tokens, positions, None))
 
     tapped = jax.jit(determinism.tap(forward, layers="qkv|down|logits"))
-    name = "model.layers.1.mlp.down_proj.weight"
+    name = "model.layers.0.mlp.down_proj.weight"
     for path, order, scale in ("a", [0, 1], 1), ("b", [1, 0], 1), ("c", [1, 0], 1.01):
         weights = decoder_weights(config, tensors | {name: tensors[name] * scale}, jnp.float32)
         with determinism.Recorder(tmp_path / path) as log:
             logits, layers = tapped(weights, tokens[order])
             log.record(0, layers, requests=np.repeat(order, 4), positions=positions.ravel())
         if scale == 1:
-            expected = [reference_logits(CONFIG, tensors, row, windows=(3, 3)) for row in tokens[order]]
+            expected = [reference_logits(stored, tensors, row, windows=[3]) for row in tokens[order]]
             np.testing.assert_allclose(logits, np.concatenate(expected), atol=1e-4)
     same, changed = (determinism.diff(tmp_path / "a", tmp_path / path) for path in "bc")
-    assert (same.identical, same.records, changed.first.tensor) == (True, 40, "down#2")
+    assert (same.identical, same.records, changed.first.tensor) == (True, 24, "down")

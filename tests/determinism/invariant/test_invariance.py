@@ -44,8 +44,8 @@ def check_attention(dtype, seed, settings, **options):
         ("matmul", jnp.float32, ["alone", "vmap"]),
         ("matmul_transposed", jnp.float32, ["gradient"]),
         ("matmul_transposed", jnp.bfloat16, ["alone", "cast_weights"]),
-        ("rms_norm", jnp.float32, ["fused"]),
-        ("layer_norm", jnp.float16, ["among_junk"]),
+        ("rms_norm", jnp.float16, ["among_junk"]),
+        ("layer_norm", jnp.float32, ["fused"]),
         ("softmax", jnp.float32, ["scan"]),
         ("log_softmax", jnp.bfloat16, ["fused"]),
         ("rowwise", jnp.float32, ["vmap_weights"]),
@@ -55,15 +55,14 @@ def test_a_row_is_accurate_and_keeps_its_bits(name, dtype, settings):
     check_row_op(name, dtype, 0, settings)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "settings"),
-    [
-        (jnp.float32, ["decode"]),
-        pytest.param(jnp.bfloat16, ["vmap"], marks=pytest.mark.slow),  # Which feeds chunks.
-    ],
-)
-def test_a_query_is_accurate_and_keeps_its_bits(dtype, settings):
-    check_attention(dtype, 0, settings)
+def test_a_query_is_accurate_and_keeps_its_bits():
+    check_attention(jnp.float32, 0, ["decode"])
+
+
+@pytest.mark.usefixtures("unoptimised")
+def test_a_query_of_halves_is_accurate_and_keeps_its_bits_in_chunks_under_vmap():
+    """tests/runs/test_batcher.py has the real kernels in this type."""
+    check_attention(jnp.bfloat16, 0, ["vmap"])
 
 
 @pytest.fixture
