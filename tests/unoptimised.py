@@ -4,6 +4,8 @@ XLA's own passes, which fuse and partition, still run. So it suits a test of our
 bits that real kernels give: vectorised sums, fused multiply-adds, NaNs that an instruction drops.
 """
 
+import contextlib
+
 import jax
 import pytest
 
@@ -11,9 +13,19 @@ import pytest
 _UNOPTIMISED = jax.make_user_context(False)
 
 
+@contextlib.contextmanager
+def compiling_unoptimised():
+    """For a fixture that outlasts one test."""
+    before = jax.config.values["jax_disable_most_optimizations"]
+    jax.config.update("jax_disable_most_optimizations", True)
+    try:
+        with _UNOPTIMISED(True):
+            yield
+    finally:
+        jax.config.update("jax_disable_most_optimizations", before)
+
+
 @pytest.fixture
 def unoptimised():
-    jax.config.update("jax_disable_most_optimizations", True)
-    with _UNOPTIMISED(True):
+    with compiling_unoptimised():
         yield
-    jax.config.update("jax_disable_most_optimizations", False)

@@ -12,6 +12,7 @@ from jaxfront.runs._generate_input import read_input
 from jaxfront.runs._generate_options import GenerateOptions
 from jaxfront.runs._workdir import Workdir
 from tests.tiny_model import BEGIN, CONFIG, END, TEMPLATE, random_tensors, reference_logits, save
+from tests.unoptimised import compiling_unoptimised
 
 PROMPTS = ["One", "Twenty-two, and a bit", "Drei é", "One"]
 
@@ -36,7 +37,10 @@ def generate(jaxfront, given):
         files = [f"--workdir={workdir}", f"--model={given.model}", f"--prompts={given.prompts}"]
         return jaxfront("generate", *files, *small, *flags)
 
-    return generate
+    # tests/runs/test_batcher.py runs the real kernels, and tests/models/test_decoder.py shows that the
+    # invariant decoder gives them nothing to reorder.
+    with compiling_unoptimised():
+        yield generate
 
 
 @pytest.fixture(scope="module")

@@ -2,12 +2,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.extend import core
 
 from jaxfront import determinism
 from jaxfront._errors import InputError
 from jaxfront.models._decoder import Decoder
 from jaxfront.models._decoder_config import decoder_config
 from jaxfront.models._decoder_weights import decoder_weights
+from jaxfront.models._sampling import Sampling, next_tokens
 from tests.tiny_model import CONFIG, random_tensors, reference_logits
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
@@ -33,6 +35,65 @@ def test_logits_are_those_of_the_formulas(changes, biases, windows):
     logits = [decoder.logits(*decoder.feed(*piece, None)) for piece in zip(tokens, positions, strict=True)]
     expected = reference_logits(stored, tensors, tokens.ravel(), windows=windows)
     np.testing.assert_allclose(np.concatenate(logits), expected, atol=1e-4)
+
+
+EXACT = {
+    *(
+        "broadcast_in_dim",
+        "reshape",
+        "squeeze",
+        "transpose",
+        "pad",
+        "concatenate",
+        "split",
+        "slice",
+        "gather",
+    ),
+    *(
+        "dynamic_slice",
+        "dynamic_update_slice",
+        "scatter",
+        "select_n",
+        "optimization_barrier",
+        "stop_gradient",
+    ),
+    *("convert_element_type", "bitcast_convert_type", "reduce_precision", "round"),
+    *("reduce_max", "reduce_min", "top_k"),
+}
+
+
+def arithmetic_outside_loops(jaxpr):
+    for equation in jaxpr.eqns:
+        name, bodies = equation.primitive.name, list(core.jaxprs_in_params(equation.params))
+        if name in EXACT or name == "while":
+            continue
+        if bodies and name != "reduce":
+            yield from (inner for body in bodies for inner in arithmetic_outside_loops(body))
+        elif any(jnp.issubdtype(result.aval.dtype, jnp.floating) for result in equation.outvars):
+            yield name
+
+
+@pytest.mark.parametrize("invariant", [True, False])
+def test_only_the_invariant_decoder_leaves_xla_nothing_to_reorder_or_contract(invariant):
+    """The loops of the invariant ops have one shape. What lies between them is compiled for each batch."""
+    stored = CONFIG | {"num_hidden_layers": 1, "attention_bias": True}
+    config, tensors = decoder_config(stored), random_tensors(stored, biases="q k v o")
+    decoder = Decoder(config, decoder_weights(config, tensors, jnp.float32), invariant=invariant)
+    zeros = np.zeros((2, 2), np.int32)
+
+    def forward():
+        decoder.clear(2, 128)
+        return decoder.logits(*decoder.feed(zeros, zeros, zeros[0]))
+
+    def sample(logits):
+        sampling = Sampling(temperature=1.5, top_k=5, top_p=0.9)
+        return next_tokens(sampling, decoder.ops, logits, zeros.astype(np.uint32), zeros[0])
+
+    # Two biases and two residuals.
+    assert (list(arithmetic_outside_loops(jax.make_jaxpr(forward)())) == ["add"] * 4) == invariant
+    # Two products that are at once made integers, and the sums of two fingerprints, which only find NaNs.
+    found = sorted(arithmetic_outside_loops(jax.make_jaxpr(sample)(np.zeros((2, 9), np.float32))))
+    assert (found == ["mul", "mul", "reduce", "reduce"]) == invariant
 
 
 def test_old_and_new_spellings_give_one_model():

@@ -73,7 +73,7 @@ def assert_invariant(requests, batchings, *, dtype, tolerance, **options):
 
 
 def test_invariant_bits_ignore_batch_order_padding_and_chunks():
-    """In bfloat16. The command's tests have float32 and sampling."""
+    """With real kernels, in bfloat16. The command's tests have float32 and sampling."""
     assert_invariant(requests_of((70, 4), (1, 4), (37, 4)), [(3, 256)], dtype="bfloat16", tolerance=0.1)
 
 
