@@ -63,7 +63,7 @@ def draw(page: Page, rows: list[Row]) -> None:
         times = [1e3 * row.seconds_per_pass for row in timed]
         for place, (row, time) in enumerate(zip(timed, times, strict=True)):
             axes.barh(place, time, 0.72, **_LOOKS[row.ours])
-            words = f"  {_ticks.number(time)} ({time / min(times):.1f}×)"
+            words = f"  {_ticks.number(time)} ({time / min(times):.2f}×)"
             axes.text(time, place, words, size=_style.SMALL_POINTS, va="center_baseline")
         axes.set_yticks(range(len(timed)), [fitted(row.name, page.width / 3, 7.5) for row in timed])
         axes.set(xlim=(0, 1.45 * max(times)), ylim=(len(timed) - 0.4, -0.5))

@@ -108,6 +108,7 @@ def _typical_pass(run: Run) -> list[tuple[Any, ...]]:
             "its timeline holds no iteration. Give a run of `cluster` that has fitted centroids."
         )
     timed = [key for key in timed if passes[key].reads] or timed
+    timed = timed[1:-1] or timed[-1:]  # The first compiles, and the last has no next one to read for.
     alike = sorted((passes[key].stop - passes[key].start, key) for key in timed)
     seconds, chosen = alike[(len(alike) - 1) // 2]
     one = passes[chosen]

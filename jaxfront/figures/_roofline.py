@@ -59,7 +59,7 @@ def draw(page: Page, rows: list[Row]) -> None:
         axes = page.panel(f"On {panel[0].hardware}", height=115 if len(panels) == 1 else 95)
         peak, bandwidth = _draw_roof(axes, panel)
         for row in panel:
-            look: dict[str, Any] = _style.series(rows.index(row)) | {"linestyle": "none", "markersize": 4.5}
+            look: dict[str, Any] = _style.series(rows.index(row)) | {"linestyle": "none", "markersize": 5.5}
             axes.plot(row.flops_per_byte, row.flops_per_second / 1e9, markeredgecolor="white", **look)
             share = row.flops_per_second / min(peak, bandwidth * row.flops_per_byte)
             speed = f"{_ticks.rate(row.flops_per_second, 'FLOP')}, {_ticks.number(100 * share)}% of the roof"
@@ -92,7 +92,7 @@ def _draw_roof(axes: Any, rows: list[Row]) -> tuple[float, float]:
     middle = math.sqrt(left * ridge)
     axes.text(
         middle,
-        middle * bandwidth / 1e9 * (top / bottom) ** 0.015,
+        middle * bandwidth / 1e9 * (top / bottom) ** 0.025,
         f"{_ticks.rate(bandwidth, 'B')}, {widest.memory_source}",
         rotation=math.degrees(math.atan(bandwidth / 1e9)),
         rotation_mode="anchor",

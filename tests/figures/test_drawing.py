@@ -86,7 +86,7 @@ def test_a_pass_of_many_chunks_shows_its_start(tmp_path):
 
 def test_speed_beside_peers(tmp_path):
     _, words = drawn("kmeans_speed", made.kmeans_speed(tmp_path / "a", peers=[AWKWARD], absent=["faiss"]))
-    assert "200 (2.0×)" in words
+    assert "200 (2.00×)" in words
     assert "Not run: faiss" in words
 
 

@@ -138,7 +138,10 @@ def test_a_run_without_a_roofline_says_why(tmp_path, results, cause):
 
 
 def test_the_timeline_is_of_the_median_pass(tmp_path):
-    older, serial = made.cluster(tmp_path / "a"), made.cluster(tmp_path / "b", computes=[5], overlap=False)
+    older, serial = (
+        made.cluster(tmp_path / "a", computes=[1, 3, 2, 1, 1]),
+        made.cluster(tmp_path / "b", computes=[5], overlap=False),
+    )
     (rows,), omitted = numbers(_kmeans_timeline.KIND, older, serial)
     assert {(row.overlap, row.run, row.pass_seconds) for row in rows} == {(True, "", 12), (False, "", 24)}
     computing = [row[-2:] for row in rows if row.overlap and row.stage == "compute"]
