@@ -1,9 +1,13 @@
 import numpy as np
 import optax
+import pytest
 
 from experiments.hit_rates import hit_rates, zipf
 from jaxfront import embedding
 from jaxfront.io._trace import Trace
+from tests.quick_compile import quick_compile  # noqa: F401
+
+pytestmark = pytest.mark.usefixtures("quick_compile")
 
 
 def hit_rate(ids, policy, **options):

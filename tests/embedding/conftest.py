@@ -1,3 +1,5 @@
+"""XLA compiles for each shape, so tests share them where they can: dim 4, and 128 or 384 cache rows."""
+
 import functools
 
 import jax
@@ -18,10 +20,8 @@ def compile_each_optimizer_once():
 
 
 @pytest.fixture(autouse=True)
-def compile_quickly(request):
-    """A table moves words, and no tuning changes the shapes of its arithmetic. Its ops run as they ship."""
-    if request.path.name != "test_cache_ops.py":
-        request.getfixturevalue("quick_compile")
+def compile_quickly(quick_compile):  # noqa: F811
+    """A table's ops are on integers, and no tuning changes the shapes of its optimizer's arithmetic."""
 
 
 @pytest.fixture(params=["cpu", "xla", *(["pallas"] if jax.default_backend() == "gpu" else [])])

@@ -57,6 +57,8 @@ class Machine(RuleBasedStateMachine):
 
     def options(self, tiers):
         disk = None if tiers["host_rows"] is None else self.folder
+        if self.implementation == "xla":  # It compiles for each size. test_training.py has larger ones.
+            tiers = {**tiers, "cache_rows": 1}
         return {**tiers, "disk": disk, "optimizer": OPTIMIZER, "implementation": self.implementation}
 
     def row(self, key):

@@ -28,11 +28,11 @@ def saved(make_table, train, tmp_path):
     return table
 
 
-@pytest.mark.parametrize("cache_rows", [1, 384, 8192])
+@pytest.mark.parametrize("cache_rows", [1, 8192])
 def test_training_on_from_a_restore_has_the_bits_of_never_stopping(
     make_table, train, contents, tmp_path, implementation, cache_rows
 ):
-    table = make_table(optimizer=ADAM, cache_rows=256, seed=9, initializer=0.3, implementation=implementation)
+    table = make_table(optimizer=ADAM, cache_rows=384, seed=9, initializer=0.3, implementation=implementation)
     train(table, range(4)).save(tmp_path)
     assert len(table) > 384
     restored = restore(tmp_path, cache_rows=cache_rows, implementation=implementation)

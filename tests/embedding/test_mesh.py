@@ -14,7 +14,6 @@ EVERYWHERE = [
     "a_batch_all_on_one_shard_drops_nothing",
     "bulk_calls_match_one_device",
     "a_checkpoint_restores_on_any_mesh",
-    "a_released_checkpoint_restores_on_a_mesh",
     "a_full_disk_on_one_shard_loses_nothing",
 ]
 
@@ -27,6 +26,7 @@ def passes(folder, checks, **where):
 def test_on_simulated_devices(tmp_path):
     checks = ["training_matches_one_device_and_repeats 2 3 8", "bags_and_masks_match_one_device explicit"]
     checks.append("a_table_outlives_the_mesh_that_was_set_when_it_was_made")
+    checks.append("a_released_checkpoint_restores_on_a_mesh")
     passes(tmp_path, checks + EVERYWHERE, devices=8)
 
 

@@ -51,7 +51,7 @@ def test_training_matches_dense_optax_with_untouched_rows_masked(make_table, imp
         )
 
     with jax.numpy_dtype_promotion("standard"):  # Optax itself mixes types.
-        table = make_table(optimizer=optimizer, cache_rows=256, implementation=implementation)
+        table = make_table(optimizer=optimizer, cache_rows=384, implementation=implementation)
         weights = jnp.asarray(table.read(ids))
         state = optimizer.init(weights)
         for _ in range(10):
@@ -74,7 +74,7 @@ def test_no_size_or_policy_of_any_tier_changes_a_bit(make_table, train, contents
     for options in [
         {"cache_rows": 1},
         {"cache_rows": 384, "policy": "lru"},
-        {"cache_rows": 256, "policy": "lfu", "host_rows": 50, "disk": tmp_path},
+        {"cache_rows": 384, "policy": "lfu", "host_rows": 50, "disk": tmp_path},
     ]:
         found, stats = zip(*(result(implementation=name, **options) for name in names), strict=True)
         assert found == expected

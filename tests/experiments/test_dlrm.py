@@ -32,10 +32,24 @@ def log(tmp_path_factory):
 
 
 @pytest.mark.slow
-def test_the_model_learns_the_planted_signal_from_its_ids(log):
+def test_the_model_learns_the_planted_signal_and_compiles_only_at_first(log, caplog, monkeypatch):
+    """Not for other ids, nor evictions, nor the short last batch. Large batches spare at least the model."""
     path, labels, logits = log
-    options = dlrm.Options(data=[path], cache_rows=8192, dim=8)
-    results = dlrm.run(options)
+    trainers, compiled = [], []
+
+    class Watched(dlrm.Trainer):
+        def train(self, batches):
+            trainers.append(self)
+            with jax.log_compiles(), caplog.at_level(logging.WARNING):
+                for count in super().train(batches):
+                    compiled.append(re.findall(r"Compiling (?:jit\()?(\w+)", caplog.text))
+                    caplog.clear()
+                    yield count
+
+    monkeypatch.setattr(dlrm, "Trainer", Watched)
+    results = dlrm.run(dlrm.Options(data=[path], cache_rows=8192, dim=8))
+    assert "dense_step" in compiled[0]
+    assert compiled[1:] == [[]] * 105
     assert (results["rows"], results["held_out_rows"], results["steps"]) == (27_000, 3000, 106)
     assert 0.7 < results["auc"] < dlrm_metrics.auc(labels[9::10], logits[9::10])
     assert results["log_loss"] < results["constant_log_loss"] - 0.05
@@ -49,27 +63,9 @@ def test_the_model_learns_the_planted_signal_from_its_ids(log):
     assert 0 < results["stalled_seconds"] < results["seconds"]
     assert f"AUC {results['auc']:.4f}" in dlrm.summary(results)
 
-
-def compiled(caplog, work):
-    caplog.clear()
-    with jax.log_compiles(), caplog.at_level(logging.WARNING):
-        work()
-    return re.findall(r"Compiling (?:jit\()?(\w+)", caplog.text)
-
-
-@pytest.mark.slow
-def test_nothing_compiles_after_the_first_step(log, caplog):
-    """Not for other ids, nor evictions, nor the short last batch. Large batches spare at least the model."""
-    blocks = list(criteo.read(log[0]))
-    trainer = dlrm.Trainer(dlrm.Options(data=[], cache_rows=4096, dim=8))
-    steps = trainer.train(criteo.batches([blocks[0].take(slice(5000))], 256))
-    assert "dense_step" in compiled(caplog, lambda: next(steps))
-    assert compiled(caplog, lambda: list(steps)) == []
-    assert (trainer.table.step, trainer.table.stats.evictions > 0) == (20, True)
-
-    large = criteo.batches([blocks[0].take(slice(2100))], 2048)
-    names = compiled(caplog, lambda: list(trainer.train(large)))
-    assert (names.count("_vectors"), names.count("dense_step")) == (2, 1)
+    list(trainers[0].train(criteo.batches([rows.take(slice(2100))], 2048)))
+    counts = [(names.count("_vectors"), names.count("dense_step")) for names in compiled[106:]]
+    assert counts == [(1, 1), (1, 0)]
 
 
 def test_the_files_are_checked_before_training(log, tmp_path, monkeypatch):

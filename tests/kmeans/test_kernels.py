@@ -27,7 +27,8 @@ MASKS = {
 }
 
 FIT = """
-import sys, numpy as np
+import gc, sys, numpy as np
+gc.disable()
 from jaxfront import kmeans
 x = np.load(sys.argv[1])
 result = kmeans.fit(x, 70, init=x[:70], max_iter=5, implementation="cpu")
@@ -36,6 +37,7 @@ print(result.kernel)
 if result.kernel == "vnni":  # The sieve too, at the widest registers.
     kmeans._cpu_engine._LEAST_SIFTED_VALUES = 0
     assert kmeans.fit(x, 70, init=x[:70], max_iter=5, implementation="cpu").inertia == result.inertia
+gc.freeze()
 """
 
 # The AVX-512 VNNI kernel, with its one instruction spelt out in portable code as Intel's manual defines it.

@@ -53,6 +53,7 @@ def test_rows_far_outside_the_centroids_are_exact(label, random, assert_exact):
     assert_exact(x, centroids, *label(x, centroids))
 
 
+@pytest.mark.usefixtures("quick_compile")
 def test_float64_keeps_detail_that_float32_would_round_away(label, random, assert_exact):
     rows = 1e9 + random.standard_normal((N + K, D))
     assert_exact(rows[:N], rows[N:], *label(rows[:N], rows[N:]))
@@ -61,6 +62,7 @@ def test_float64_keeps_detail_that_float32_would_round_away(label, random, asser
 ON_A_GPU = ["pallas"] if jax.default_backend() == "gpu" else []
 
 
+@pytest.mark.usefixtures("quick_compile")
 @pytest.mark.parametrize(
     ("label", "n", "d", "k"),
     [(label, *shape) for label in ("cpu", "xla", *ON_A_GPU) for shape in [(60, 3, 2100), (50, 1030, 5)]]
@@ -111,16 +113,6 @@ def test_no_rows_give_no_labels(label):
     assert labels.shape == distances.shape == (0,)
 
 
-@pytest.mark.usefixtures("quick_compile")
-@pytest.mark.parametrize("x64", [False, True])
-def test_assign_works_under_jit_and_vmap(x64, random, assert_exact):
-    x, centroids = random.standard_normal((2, 40, 4), np.float32), random.standard_normal((6, 4), np.float32)
-    with jax.enable_x64(x64):
-        labels, distances = jax.vmap(jax.jit(kmeans.assign), (0, None))(x + 1e4, centroids + 1e4)
-    assert (labels.dtype, distances.dtype) == (np.int32, np.float32)
-    assert_exact(x[1] + 1e4, centroids + 1e4, np.asarray(labels)[1], np.asarray(distances)[1])
-
-
 @pytest.mark.parametrize("split", [(P("a"), P()), (P(), P("a"))], ids=["rows", "centroids"])
 def test_assign_traces_under_shard_map(split):
     mesh = jax.sharding.AbstractMesh((2,), ("a",), axis_types=(jax.sharding.AxisType.Auto,))
@@ -130,17 +122,27 @@ def test_assign_traces_under_shard_map(split):
 
 
 @pytest.mark.usefixtures("quick_compile")
-def test_assign_has_the_gradient_of_the_distance_to_the_nearest(metric, random, assert_exact):
-    both = random.standard_normal((40, 4), np.float32), random.standard_normal((6, 4), np.float32)
-    loss = jax.jit(lambda x, centroids: kmeans.assign(x, centroids, metric=metric)[1].sum())
-    steps = [1e-6 * random.standard_normal(a.shape) for a in both]
-    found = sum(np.vdot(g, step) for g, step in zip(jax.grad(loss, (0, 1))(*both), steps, strict=True))
-    labels = kmeans.predict(*both, metric=metric)
+@pytest.mark.parametrize(("metric", "x64"), [("euclidean", False), ("cosine", True)])
+def test_assign_works_under_jit_vmap_and_grad(metric, x64, random, assert_exact):
+    """The gradient is that of the distance to the nearest."""
+    offset = np.float32(1e4 if metric == "euclidean" else 0)
+    xs, centroids = (random.standard_normal(shape, np.float32) + offset for shape in [(2, 40, 4), (6, 4)])
+
+    def loss(x, centroids):
+        labels, distances = kmeans.assign(x, centroids, metric=metric)
+        return distances.sum(), (labels, distances)
+
+    with jax.enable_x64(x64):
+        found = jax.vmap(jax.jit(jax.grad(loss, (0, 1), has_aux=True)), (0, None))(xs, centroids)
+    grads, (labels, distances) = jax.tree.map(lambda array: np.asarray(array)[1], found)
+    assert (labels.dtype, distances.dtype) == (np.int32, np.float32)
+    assert_exact(xs[1], centroids, labels, distances, metric)
+    steps = [1e-6 * random.standard_normal(grad.shape) for grad in grads]
     after, before = (
-        assert_exact(both[0] + sign * steps[0], both[1] + sign * steps[1], labels, metric=metric).sum()
+        assert_exact(xs[1] + sign * steps[0], centroids + sign * steps[1], labels, metric=metric).sum()
         for sign in (1, -1)
     )
-    assert found == pytest.approx((after - before) / 2, rel=1e-4)
+    assert sum(map(np.vdot, grads, steps)) == pytest.approx((after - before) / 2, rel=1e-4)
 
 
 def test_assign_marks_bad_rows_with_nan(random):

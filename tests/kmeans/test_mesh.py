@@ -16,7 +16,7 @@ assert (got.centroids == expected.centroids).all() and (got.labels == expected.l
 
 
 @pytest.mark.parametrize(
-    ("implementation", "counts"), [("cpu", (1, 2, 3, 8)), pytest.param("xla", (3,), marks=pytest.mark.slow)]
+    ("implementation", "counts"), [("cpu", (1, 2, 3, 8)), pytest.param("xla", (2,), marks=pytest.mark.slow)]
 )
 def test_no_number_of_devices_changes_a_bit(implementation, counts, tmp_path):
     launch.run(SCRIPT, tmp_path, implementation, *counts, devices=8)

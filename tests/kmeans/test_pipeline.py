@@ -6,6 +6,7 @@ import signal
 import threading
 import tracemalloc
 
+import jax
 import jax.numpy as jnp
 import numba
 import numpy as np
@@ -121,9 +122,10 @@ def test_chunk_size_follows_from_the_budget(blobs, view):
 
 
 def test_data_on_the_device_is_not_copied(implementation, fit, blobs, monkeypatch, bits):
-    expected = bits(fit(blobs))
+    x = np.resize(blobs, (512, D))  # The shape of a copied chunk, so that nothing new compiles.
+    expected = bits(fit(x))
     monkeypatch.setattr(ENGINES[implementation], "put", lambda *_: pytest.fail("a chunk was copied"))
-    result = fit(jnp.asarray(blobs), memory_nbytes=3 * CHUNK_NBYTES)
+    result = fit(jax.device_put(x, jax.devices()[0]), memory_nbytes=3 * CHUNK_NBYTES)
     assert bits(result) == expected
     assert result.timings.read_seconds == result.timings.copy_seconds == result.timings.wait_seconds == 0
 
