@@ -17,6 +17,8 @@ import statistics
 import sys
 import time
 import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -59,7 +61,7 @@ TINY = Sizes(0, 2**16, 64, 128, 8, (64,), ("float32",), buckets=2, keys=16, call
 
 
 class Benchmark:
-    def __init__(self, interpret):
+    def __init__(self, interpret: bool) -> None:
         self.interpret, self.sizes = interpret, TINY if interpret else Sizes()
         self.kernels = "pallas_interpreter" if interpret else "pallas"
         self.random = np.random.default_rng(0)
@@ -70,14 +72,14 @@ class Benchmark:
 
             self.torch = gpu_torch if interpret or gpu_torch.DEVICE == "cuda" else None
 
-    def seconds(self, call, *arguments):
+    def seconds(self, call: Callable[..., Any], *arguments: Any) -> float:
         return seconds_per_call(lambda: call(*arguments), jax.block_until_ready, self.sizes.budget_seconds)
 
-    def target(self, name, value, least):
+    def target(self, name: str, value: float, least: float) -> None:
         verdict = "not judged" if self.interpret else "met" if value >= least else "MISSED"
         self.verdicts.append(f"  {verdict:<10} {name}: {value:.3g}, and the target is {least:.3g}")
 
-    def ceilings(self):
+    def ceilings(self) -> None:
         nbytes, side = self.sizes.copy_nbytes, self.sizes.matrix
         words = jnp.arange(nbytes // 4, dtype=jnp.uint32)
         self.copy_rate = 2 * nbytes / self.seconds(jax.jit(jnp.invert), words)
@@ -93,27 +95,27 @@ class Benchmark:
         self.upload_rate = nbytes / upload
         show("pinned host to device", f"{self.upload_rate / 1e9:,.1f} GB/s")
 
-    def _points(self, n, d):
+    def _points(self, n: int, d: int) -> tuple[np.ndarray, np.ndarray]:
         """Overlapping clusters, and centroids near their centres."""
         centres = self.random.standard_normal((self.sizes.k, d), np.float32)
         noise = self.random.standard_normal((n, d), np.float32)
         return centres[self.random.integers(0, len(centres), n)] + 2 * noise, centres
 
-    def _show_rate(self, name, seconds, flops, remark=""):
+    def _show_rate(self, name: str, seconds: float, flops: int, remark: str = "") -> None:
         share = flops / seconds / self.matrix_rate
         show(name, f"{seconds * 1e3:9.3f} ms {share:6.1%} of the matrix ceiling{remark}")
 
-    def assignment(self, d, dtype):
+    def assignment(self, d: int, dtype: str) -> None:
         n, k = self.sizes.rows, self.sizes.k
         host = self._points(n, d)
         x, centroids = (jnp.asarray(array).astype(dtype) for array in host)
 
-        def plain(x, centroids):
+        def plain(x: jax.Array, centroids: jax.Array) -> tuple[jax.Array, jax.Array]:
             products = jnp.dot(x, centroids.T, preferred_element_type=jnp.float32)
             distances = jnp.square(centroids.astype(jnp.float32)).sum(1)[None] - 2 * products
             return distances.argmin(1), distances.min(1)
 
-        def exact(implementation):
+        def exact(implementation: str) -> Callable[..., Any]:
             return functools.partial(kmeans.assign, implementation=implementation)
 
         results = {}
@@ -135,7 +137,7 @@ class Benchmark:
             self.target(f"{name}, times {peer}", results[peer][0] / seconds, TIMES_XLA)
         self.target(f"{name}, share of ceiling", 2 * n * k * d / seconds / self.matrix_rate, SHARE_OF_CEILING)
 
-    def screening_kernel(self):
+    def screening_kernel(self) -> None:
         from jaxfront.kmeans._pallas import target_of
         from jaxfront.pallas._assign import TILE, shortlist
 
@@ -146,7 +148,7 @@ class Benchmark:
             seconds = self.seconds(kernel, x, jnp.ones(n), factors, jnp.ones(k), jnp.ones(k))
             self._show_rate(f"d = {d}", seconds, 2 * n * k * d)
 
-    def _fresh_keys(self):
+    def _fresh_keys(self) -> Callable[[np.uint32], jax.Array]:
         """Returns a function from a batch's number to keys that no other batch has."""
         count = self.sizes.keys
         return jax.jit(
@@ -155,10 +157,10 @@ class Benchmark:
             )
         )
 
-    def cache(self):
+    def cache(self) -> None:
         from jaxfront.pallas import _cache_evict, _cache_lookup
 
-        def tick(number):
+        def tick(number: np.uint32) -> Tick:
             return Tick(np.uint32(number), np.uint32(number))
 
         lookup = functools.partial(_cache_lookup.lookup, interpret=self.interpret)
@@ -193,7 +195,7 @@ class Benchmark:
         show("lookup's key plane", f"read at {share:.1%} of the copy ceiling")
         self.target("lookup, G ids/s (set for an H100)", count / seconds / 1e9, IDS_PER_SECOND / 1e9)
 
-    def _time_cache_op(self, op, functions, directory, batches):
+    def _time_cache_op(self, op: str, functions: dict[str, Any], directory: jax.Array, batches: Any) -> float:
         """Returns the kernel's seconds a call. Each round starts from a copy of `directory`."""
         answers, seconds = {}, {}
         for name, function in functions.items():
@@ -212,12 +214,12 @@ class Benchmark:
         jax.tree.map(np.testing.assert_array_equal, answers["Pallas"], answers["XLA"])
         return seconds["Pallas"]
 
-    def streaming(self):
+    def streaming(self) -> None:
         """A Lloyd iteration whose rows all cross the bus, beside each of its two halves alone."""
         rows = self.sizes.rows
         x, centroids = self._points(rows * self.sizes.chunks, self.sizes.columns[0])
 
-        def iteration_seconds(memory_nbytes):
+        def iteration_seconds(memory_nbytes: int) -> tuple[float, kmeans.Timings]:
             clock = []
             result = kmeans.fit(
                 x,
@@ -244,7 +246,7 @@ class Benchmark:
         show("rows on the host", f"{streamed * 1e3:9.1f} ms, {nbytes / streamed / 1e9:.1f} GB/s")
         show("overlap", f"{max(resident, copy) / streamed:.0%} of the speed of a perfect one")
 
-    def prefetch(self):
+    def prefetch(self) -> None:
         """Training steps on a table whose cache misses, with and without reading ahead."""
         count, steps = self.sizes.ids, self.sizes.steps
         ids = self.random.zipf(1.1, (3 * steps, count)) % (32 * count)
@@ -261,7 +263,7 @@ class Benchmark:
             seconds = np.median(np.diff(clock)[-steps:])
             show(f"with {name}", f"{seconds * 1e3:9.2f} ms a step, hit rate {table.stats.hit_rate:.2f}")
 
-    def parts(self):
+    def parts(self) -> Iterator[tuple[str, Callable[[], None]]]:
         """Those with targets come first, in case time runs out."""
         sizes = self.sizes
         yield "Ceilings", self.ceilings
@@ -274,11 +276,11 @@ class Benchmark:
         yield f"Training step of {sizes.ids:,} Zipf ids", self.prefetch
 
 
-def show(name, figure):
+def show(name: str, figure: str) -> None:
     print(f"  {name:<30} {figure}", flush=True)
 
 
-def main(arguments=None):
+def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--interpret", action="store_true", help="run a tiny size in the interpreter")
     interpret, start = parser.parse_args(arguments).interpret, time.perf_counter()

@@ -2,18 +2,20 @@
 
 import statistics
 import time
+from collections.abc import Callable
+from typing import Any
 
 ROUNDS, MOST_CALLS = 5, 50
 
 
-def seconds_per_call(call, wait, budget_seconds):
+def seconds_per_call(call: Callable[[], Any], wait: Callable[[Any], Any], budget_seconds: float) -> float:
     """The median over rounds of calls queued back to back, after one that compiles.
 
     `wait` takes the last call's result and returns when the device is done. With no budget it times the
     first call alone.
     """
 
-    def run(calls):
+    def run(calls: int) -> float:
         start = time.perf_counter()
         for _ in range(calls):
             result = call()

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxfront._errors import InputError
+from jaxfront._splitmix import GOLDEN, finalise
 from jaxfront.io._checkpoint import Checkpoint
 from jaxfront.io._document import Format
 
@@ -36,10 +37,8 @@ def shard_of(keys: np.ndarray, shards: int) -> np.ndarray:
 
     The hash is the half of SplitMix64's result that the host index leaves unused.
     """
-    word = keys[:, :2].view(np.uint64)[:, 0] + keys[:, 2] * np.uint64(0x9E3779B97F4A7C15)
-    word = (word ^ word >> 30) * np.uint64(0xBF58476D1CE4E5B9)
-    word = (word ^ word >> 27) * np.uint64(0x94D049BB133111EB)
-    return (((word ^ word >> 31) >> 32) * np.uint64(shards) >> 32).astype(np.min_scalar_type(shards))
+    word = finalise(keys[:, :2].view(np.uint64)[:, 0] + keys[:, 2] * GOLDEN)
+    return ((word >> 32) * np.uint64(shards) >> 32).astype(np.min_scalar_type(shards))
 
 
 def element_dtype(kind: str, dim: int, optimizer: list[dict[str, Any]]) -> np.dtype:

@@ -24,7 +24,7 @@ from jaxfront.kmeans._pipeline import Budget, Pipeline, Share
 from jaxfront.kmeans._source import Source, read_only
 from jaxfront.kmeans._timeline import Timeline
 
-Found = TypeVar("Found")
+_Found = TypeVar("_Found")
 
 
 def processes_of(shards: Shards | None) -> Processes:
@@ -87,14 +87,14 @@ class Lanes:
         with _on(self._shards, 0):
             yield self.engines[0]
 
-    def each(self, work: Callable[[int], Found]) -> list[Found]:
+    def each(self, work: Callable[[int], _Found]) -> list[_Found]:
         """`work(lane)` for every lane at once. Whether it returns or raises, none is still running."""
 
-        def run(lane: int) -> Found:
+        def run(lane: int) -> _Found:
             with _on(self._shards, lane):
                 return work(lane)
 
-        others: list[futures.Future[Found]] = []
+        others: list[futures.Future[_Found]] = []
         try:
             others.extend(self._pool.submit(run, lane) for lane in range(1, len(self.engines)))
             return [run(0), *(other.result() for other in others)]

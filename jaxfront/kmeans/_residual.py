@@ -102,33 +102,51 @@ def fit_residual(
       metric: Under "cosine" the first level is cosine, and the others are Euclidean on what it leaves of the
         rows at length one.
     """
-    if not isinstance(ks, Sequence | np.ndarray) or np.ndim(np.array(ks, object)) != 1 or not len(ks):
-        raise InputError(f"ks is {ks!r}; give the number of clusters at each level, such as [256, 256].")
-    if not isinstance(init, str):
-        raise InputError("init is an array, which cannot serve every level; give 'k-means++' or 'random'.")
     levels: list[Result] = []
     with _open(data, options.get("mesh"), options.get("axis_name")) as (source, own, processes):
         with processes.together():
-            sizes = [whole_number(f"ks[{i}]", k, minimum=1) for i, k in enumerate(ks)]
-            if max(sizes) > source.rows:
+            sizes = _checked_ks(ks, source)
+            folder = None if checkpoint is None else checked_folder(checkpoint)
+            if not isinstance(init, str):
                 raise InputError(
-                    f"ks has {max(sizes)}, but the data has only {source.rows} rows; give fewer clusters."
+                    "init is an array, which cannot serve every level; give 'k-means++' or 'random'."
                 )
         processes.agree({"ks": sizes})
         codes = np.zeros((len(own), len(sizes)), np.int32)
         for level, k in enumerate(sizes):
             earlier = [result.centroids for result in levels]
             first = sum(result.steps for result in levels)
-            if checkpoint is not None:
+            if folder is not None:
                 # A level that takes more steps changes the later ones' data and numbers: they start anew.
                 suffix = f"-{digest(np.append(np.concatenate(earlier), first))[:12]}" if earlier else ""
-                options["checkpoint"] = checked_folder(checkpoint) / f"level-{level}{suffix}"
+                options["checkpoint"] = folder / f"level-{level}{suffix}"
             relay = functools.partial(_relay, callback, level, first) if callable(callback) else callback
             rows, level_metric = _level(source, own, metric, earlier, codes)
             result = fit(rows, k, init=init, metric=level_metric, callback=relay, **options)
             codes[:, level] = result.labels
             levels.append(dataclasses.replace(result, labels=codes[:, level]))
     return ResidualResult(codes=codes, levels=tuple(levels))
+
+
+def _checked_ks(ks: Any, source: Source) -> list[int]:
+    if not isinstance(ks, Sequence | np.ndarray) or np.ndim(np.array(ks, object)) != 1 or not len(ks):
+        raise InputError(f"ks is {ks!r}; give the number of clusters at each level, such as [256, 256].")
+    sizes = [whole_number(f"ks[{i}]", k, minimum=1) for i, k in enumerate(ks)]
+    if max(sizes) > source.rows:
+        raise InputError(
+            f"ks has {max(sizes)}, but the data has only {source.rows} rows; give fewer clusters."
+        )
+    return sizes
+
+
+def _checked_codebooks(centroids: Any, source: Source, cosine: bool) -> list[np.ndarray]:
+    books = [
+        given_centroids(f"centroids[{level}]", values, source.columns, cosine and not level)
+        for level, values in enumerate(centroids if np.iterable(centroids) else ())
+    ]
+    if not books:
+        raise InputError(f"centroids is {centroids!r}; give one array [k, d] for each level.")
+    return books
 
 
 def _relay(callback: Callable[[Step], object], level: int, first: int, step: Step) -> None:
@@ -159,17 +177,11 @@ def predict_residual(
       out: Where to write the codes: an integer array of shape [n, levels], a memory map for instance.
       return_distances: Whether to return (codes, squared distances from the sums of the codes' centroids).
     """
-    cosine = is_cosine(metric)
-    if not np.iterable(centroids) or not len(centroids):
-        raise InputError(f"centroids is {centroids!r}; give one array [k, d] for each level.")
     tuning: dict[str, Any] = {"memory_nbytes": memory_nbytes, "chunk_rows": chunk_rows, "progress": progress}
     tuning |= {"overlap": overlap, "mesh": mesh, "axis_name": axis_name, "implementation": implementation}
     with _open(data, mesh, axis_name) as (source, own, processes):
         with processes.together():
-            books = [
-                given_centroids(f"centroids[{level}]", values, source.columns, cosine and not level)
-                for level, values in enumerate(centroids)
-            ]
+            books = _checked_codebooks(centroids, source, is_cosine(metric))
             out = checked_out(out, (len(own), len(books)), max(map(len, books)))
         processes.agree({"The number of levels": len(books)})
         for level, book in enumerate(books):

@@ -132,6 +132,11 @@ DISAGREEMENTS = {
     "centroids' digest is": lambda: kmeans.predict(x, x[:2] + me, mesh=mesh),
     "chunk_rows is 0": lambda: kmeans.predict(x, x[:2], mesh=mesh, chunk_rows=me),
     r"ks is \[2\] on": lambda: kmeans.fit_residual(x, [2] * (1 + me), mesh=mesh),
+    r"ks is \[\]": lambda: kmeans.fit_residual(x, [2] * me, mesh=mesh),
+    "init is an array": lambda: kmeans.fit_residual(x, [2], init=x[:2] if me else "random", mesh=mesh),
+    "checkpoint is 3": lambda: kmeans.fit_residual(x, [2], checkpoint=3 if me else None, mesh=mesh),
+    r"centroids is \[\]": lambda: kmeans.predict_residual(x, [x[:2]] * me, mesh=mesh),
+    "metric is 'l1'": lambda: kmeans.predict_residual(x, [x[:2]], metric=["cosine", "l1"][me], mesh=mesh),
     "levels is 1 on": lambda: kmeans.predict_residual(x, [x[:2]] * (1 + me), mesh=mesh),
     # It fits the rows of one process, and not the other's.
     "out has shape": lambda: kmeans.predict_residual(x, [x[:2]], mesh=mesh, out=np.empty((4500, 1), int)),

@@ -26,7 +26,7 @@ def test_each_level_is_a_fit_of_what_the_others_leave(implementation, metric, bl
     options = {"metric": metric, "out": out, "chunk_rows": 77, "implementation": implementation}
     assert kmeans.predict_residual(blobs, result.centroids, **options) is out
     np.testing.assert_array_equal(out, result.codes)
-    _, distances = kmeans.predict_residual(blobs, result.centroids, return_distances=True, **options)
+    _, distances = kmeans.predict_residual(blobs, iter(result.centroids), return_distances=True, **options)
     np.testing.assert_allclose(distances, np.square(rest, dtype=float).sum(1), rtol=1e-6)
 
 
