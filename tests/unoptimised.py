@@ -4,7 +4,9 @@ XLA's own passes, which fuse and partition, still run. So it suits a test of our
 bits that real kernels give: vectorised sums, fused multiply-adds, NaNs that an instruction drops.
 """
 
+import atexit
 import contextlib
+import gc
 
 import jax
 import pytest
@@ -17,7 +19,7 @@ _UNOPTIMISED = jax.make_user_context(False)
 def compiling_unoptimised():
     """For a fixture that outlasts one test."""
     before = jax.config.values["jax_disable_most_optimizations"]
-    jax.config.update("jax_disable_most_optimizations", True)
+    jax.config.update("jax_disable_most_optimizations", jax.default_backend() == "cpu")
     try:
         with _UNOPTIMISED(True):
             yield
@@ -29,3 +31,10 @@ def compiling_unoptimised():
 def unoptimised():
     with compiling_unoptimised():
         yield
+
+
+def for_this_process():
+    """For a short script, which need not collect garbage either."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    gc.disable()
+    atexit.register(gc.freeze)

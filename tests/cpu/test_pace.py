@@ -5,9 +5,9 @@ import pytest
 from experiments.hit_rates import hit_rates, zipf
 from jaxfront import embedding
 from jaxfront.io._trace import Trace
-from tests.quick_compile import quick_compile  # noqa: F401
+from tests.unoptimised import unoptimised  # noqa: F401
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
+pytestmark = pytest.mark.usefixtures("unoptimised")
 
 
 def hit_rate(ids, policy, **options):

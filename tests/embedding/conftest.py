@@ -9,7 +9,7 @@ import pytest
 from jaxfront import embedding
 from jaxfront.embedding import _table
 from tests.embedding.optimizers import SGD
-from tests.quick_compile import quick_compile  # noqa: F401
+from tests.unoptimised import unoptimised  # noqa: F401
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -20,7 +20,7 @@ def compile_each_optimizer_once():
 
 
 @pytest.fixture(autouse=True)
-def compile_quickly(quick_compile):  # noqa: F811
+def compile_quickly(unoptimised):  # noqa: F811
     """A table's ops are on integers, and no tuning changes the shapes of its optimizer's arithmetic."""
 
 

@@ -24,11 +24,11 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxfront import _mesh, embedding
 from jaxfront.embedding import _table
 from jaxfront.io._table_file import shard_of
-from tests import quick_compile
+from tests import unoptimised
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
-quick_compile.for_this_process()
+unoptimised.for_this_process()
 _table.RowOptimizer = functools.cache(_table.RowOptimizer)
 
 _mesh._ROUND_NBYTES = 8192  # Long messages take several rounds.

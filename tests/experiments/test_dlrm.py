@@ -11,9 +11,9 @@ import pytest
 from sklearn import metrics
 
 from experiments import criteo, criteo_generated, dlrm, dlrm_metrics
-from tests.quick_compile import quick_compile  # noqa: F401
+from tests.unoptimised import unoptimised  # noqa: F401
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
+pytestmark = pytest.mark.usefixtures("unoptimised")
 
 ROWS = 30_000
 

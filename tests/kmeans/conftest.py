@@ -8,7 +8,7 @@ import pytest
 from sklearn import datasets
 
 from jaxfront import kmeans
-from tests.quick_compile import quick_compile  # noqa: F401
+from tests.unoptimised import unoptimised  # noqa: F401
 
 INTERPRETER = pytest.param("pallas_interpreter", marks=pytest.mark.kernels)
 ON_A_GPU = ["pallas"] if jax.default_backend() == "gpu" else []

@@ -14,9 +14,9 @@ from jax.sharding import PartitionSpec as P
 
 from jaxfront import kmeans
 from jaxfront.kmeans import _lanes
-from tests import quick_compile
+from tests import unoptimised
 
-quick_compile.for_this_process()  # test_fit.py shows that the shapes of chunks change no bit.
+unoptimised.for_this_process()  # test_fit.py shows that the shapes of chunks change no bit.
 
 folder, implementation, counts = Path(sys.argv[1]), sys.argv[2], [int(count) for count in sys.argv[3:]]
 me, alone = jax.process_index(), jax.process_count() == 1

@@ -53,7 +53,7 @@ def test_rows_far_outside_the_centroids_are_exact(label, random, assert_exact):
     assert_exact(x, centroids, *label(x, centroids))
 
 
-@pytest.mark.usefixtures("quick_compile")
+@pytest.mark.usefixtures("unoptimised")
 def test_float64_keeps_detail_that_float32_would_round_away(label, random, assert_exact):
     rows = 1e9 + random.standard_normal((N + K, D))
     assert_exact(rows[:N], rows[N:], *label(rows[:N], rows[N:]))
@@ -62,7 +62,7 @@ def test_float64_keeps_detail_that_float32_would_round_away(label, random, asser
 ON_A_GPU = ["pallas"] if jax.default_backend() == "gpu" else []
 
 
-@pytest.mark.usefixtures("quick_compile")
+@pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize(
     ("label", "n", "d", "k"),
     [(label, *shape) for label in ("cpu", "xla", *ON_A_GPU) for shape in [(60, 3, 2100), (50, 1030, 5)]]
@@ -121,7 +121,7 @@ def test_assign_traces_under_shard_map(split):
     assert labels.shape == ((40,) if split[0] else (80,))
 
 
-@pytest.mark.usefixtures("quick_compile")
+@pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize(("metric", "x64"), [("euclidean", False), ("cosine", True)])
 def test_assign_works_under_jit_vmap_and_grad(metric, x64, random, assert_exact):
     """The gradient is that of the distance to the nearest."""
@@ -160,7 +160,7 @@ def test_assign_refuses_an_implementation_that_it_lacks(name, cause):
         kmeans.assign(np.ones((2, 2)), np.ones((1, 2)), implementation=name)
 
 
-@pytest.mark.usefixtures("quick_compile")
+@pytest.mark.usefixtures("unoptimised")
 def test_assign_holds_no_n_by_k_matrix():
     n, k = 100_000, 1000
     shapes = jax.ShapeDtypeStruct((n, 8), jnp.bfloat16), jax.ShapeDtypeStruct((k, 8), jnp.float32)

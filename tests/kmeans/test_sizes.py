@@ -26,7 +26,7 @@ def test_more_than_2_to_the_24_rows_in_one_cluster(implementation):
     assert result.inertia == pytest.approx(2**24 * (mean - 1) ** 2 + 2**17 * (3 - mean) ** 2, rel=1e-14)
 
 
-@pytest.mark.usefixtures("quick_compile")
+@pytest.mark.usefixtures("unoptimised")
 def test_rows_past_element_2_to_the_31_are_searched_and_summed(implementation):
     # Pages that are never written take no memory. Only the last rows are visited here.
     x = aligned_zeros((ROWS, COLUMNS), np.float32 if implementation == "cpu" else np.uint8)
