@@ -17,16 +17,20 @@ _DTYPES = ("float32", "bfloat16", "float16")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Flags(OutputFlags):
     invariance: bool = option(
-        True,
+        True, Role.INVOCATION, "Check the plain and the invariant ops on this hardware."
+    )
+    strict: bool = option(
+        False,
         Role.INVOCATION,
-        "Check the plain and the invariant ops on this hardware. The exit status is 1 if an invariant op "
-        "depends on its batch, or if a run does not repeat.",
+        "Exit with status 1 if an invariant op depends on its batch, or if a run does not repeat.",
     )
     dtypes: str = option(
         "float32,bfloat16", Role.INVOCATION, f"The types to check them in: any of {','.join(_DTYPES)}."
     )
 
     def __post_init__(self) -> None:
+        if self.strict and not self.invariance:
+            raise InputError("--strict judges the checks that --noinvariance skips. Give only one of them.")
         if not set(self.checked_dtypes) <= set(_DTYPES):
             raise InputError(f"--dtypes is {self.dtypes!r}. Give any of {','.join(_DTYPES)}.")
 
@@ -144,7 +148,8 @@ def _run(flags: _Flags) -> Outcome:
         "xla_flags": environment["xla_flags"],
         "invariance": survey,
     }
-    return Outcome(report, _summary(report), 1 if survey and not survey["passed"] else 0)
+    has_failed = survey is not None and not survey["passed"]
+    return Outcome(report, _summary(report), int(flags.strict and has_failed))
 
 
 COMMAND = Command(

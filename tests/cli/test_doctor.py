@@ -71,7 +71,7 @@ def survey(jaxfront, monkeypatch):
     )
     monkeypatch.setattr(_self_check, "_sum_and_project", lambda x, segments, w: w)
     monkeypatch.setenv("XLA_FLAGS", "")
-    return lambda *flags: jaxfront("doctor", *flags)
+    return lambda *flags: jaxfront("doctor", "--strict", *flags)
 
 
 def test_an_invariant_op_that_fails_in_any_type_is_named_and_gets_status_1(survey):
@@ -96,6 +96,8 @@ def test_a_plain_op_may_fail_but_a_run_must_repeat(survey, monkeypatch):
     monkeypatch.setattr(_self_check, "check_repeatability", lambda *_: unrepeatable)
     outcome = survey("--dtypes=float32")
     assert (outcome.status, "Runs do not repeat" in outcome.out) == (1, True)
+    assert survey("--dtypes=float32", "--nostrict").status == 0
+    assert survey("--noinvariance").status == 2
 
 
 @pytest.mark.parametrize("dtypes", ["", "float32,", "int8"])
@@ -124,7 +126,7 @@ def test_a_real_op_and_the_real_program_pass(jaxfront, monkeypatch):
 
 @pytest.mark.large
 def test_the_whole_survey_passes(jaxfront):
-    outcome = jaxfront("doctor", "--json")
+    outcome = jaxfront("doctor", "--strict", "--json")
     assert outcome.status == 0
     for dtype in ("float32", "bfloat16"):
         ops = outcome.results["invariance"]["ops_by_dtype"][dtype]
