@@ -6,6 +6,7 @@ Run again, it does only what is missing. An experiment whose files or model are 
 on how to get them.
 """
 
+import contextlib
 import dataclasses
 import os
 import platform
@@ -33,6 +34,7 @@ from jaxfront.runs._progress import say
 _HERE = Path(__file__).parent
 _TRACES = ("traces/web12.trace.xz", "traces/scarab-recs.trace.xz")
 _H100_TABLE = "collectives/aiconfigurator/h100_sxm/2.29.2/nccl_perf.parquet"
+_GRACE_SECONDS = 10  # For a sweep, which Ctrl-C reaches too, to write its table.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -139,6 +141,17 @@ def _chosen(every: list[Experiment], only: str | None) -> list[Experiment]:
     return [one for one in every if one.name in names]
 
 
+def _exit_status(arguments: list[str]) -> int:
+    with subprocess.Popen([sys.executable, *arguments], stdout=sys.stderr) as child:
+        try:
+            return child.wait()
+        except KeyboardInterrupt:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.wait(_GRACE_SECONDS)
+            child.terminate()
+            raise
+
+
 def _run(flags: Flags) -> Outcome:
     every = list(experiments(Path(flags.data), Path(flags.workdir, "inputs")))
     notes, status = {}, 0
@@ -151,7 +164,7 @@ def _run(flags: Flags) -> Outcome:
             say(notes[experiment.folder])
             continue
         began, workdir = time.monotonic(), os.path.join(flags.workdir, experiment.folder)
-        ended = subprocess.call([sys.executable, *arguments, f"--workdir={workdir}"], stdout=sys.stderr)
+        ended = _exit_status([*arguments, f"--workdir={workdir}"])
         notes[experiment.folder] = "FAILED; see above" if ended else f"{time.monotonic() - began:.0f} s"
         status = status or abs(ended)
     folders = [Path(flags.workdir, experiment.folder) for experiment in every]

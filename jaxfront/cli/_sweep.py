@@ -102,7 +102,7 @@ def _summary(command: str, rows: Sequence["Row"], flags: Flags) -> str:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     lines = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in table]
     finished, failed = (sum(row.state == state for row in rows) for state in ("finished", "failed"))
-    lines += ["", f"{finished:,} of {len(rows):,} points in {flags.workdir} are finished."]
+    lines += ["", f"{finished:,} of {len(rows):,} points finished, in {flags.workdir}."]
     if failed:
         lines.append(f"{failed:,} failed, for the reasons above. The same command tries them again.")
     if flags.dry_run:
