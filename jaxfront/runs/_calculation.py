@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 
 Results = dict[str, Any]
 
-SUMMARY = "summary.txt"
+_COMMANDS = ("replay", "plan", "collective fit", "collective measure", "kmeans_speed")
+_SUMMARY = "summary.txt"
 # Results that say where a file was, which may have moved since.
 _PLACES = ("trace", "origin")
 
@@ -64,7 +65,7 @@ def calculate(calculation: Calculation, path: str | None) -> Findings:
     from jaxfront.runs._workdir import Workdir
 
     workdir, input = Workdir(path), {"source": calculation.source, "sha256": calculation.sha256()}
-    summary = workdir.path / SUMMARY
+    summary = workdir.path / _SUMMARY
     files = [summary, *(workdir.path / name for name in calculation.files)]
     with workdir.claim(calculation.command, calculation.options, input, files):
         results = workdir.stored_results()
@@ -84,7 +85,11 @@ def calculate(calculation: Calculation, path: str | None) -> Findings:
 
 
 def is_calculation(workdir: "Workdir") -> bool:
-    return workdir.environment.exists() and (workdir.path / SUMMARY).exists()
+    """False also for what is no workdir, or a damaged one."""
+    try:
+        return workdir.description()["command"] in _COMMANDS
+    except InputError:
+        return False
 
 
 def rerun(calculation: Calculation, workdir: "Workdir") -> "Comparison":
@@ -101,7 +106,7 @@ def compare(a: "Workdir", b: "Workdir") -> "Comparison":
         if not is_calculation(other):
             raise InputError(
                 f"{one.path} holds a run of {one.description()['command']}, which logs no fingerprints, and "
-                f"{other.path} holds no such run. Give two finished runs of one command."
+                f"{other.path} holds no such run. Give two runs of one command."
             )
     return _compared(_finished(a), _finished(b))
 

@@ -2,6 +2,7 @@
 
 import json
 import pathlib
+import shutil
 
 import numpy as np
 import pytest
@@ -81,6 +82,12 @@ def test_verify_and_diff_name_the_first_result_that_differs(jaxfront, finished):
     pathlib.Path("loop.txt").rename("moved.txt")
     outcome = jaxfront("verify", "lru", "--data=moved.txt")
     assert (outcome.status, outcome.out) == (1, "The rerun differs: results[0].hits is 7 and 0.\n")
+
+
+def test_a_summary_that_the_user_saved_changes_nothing(jaxfront, finished):
+    shutil.copytree(finished.workdir, "copy")
+    pathlib.Path("copy/summary.txt").write_text("mine")
+    assert jaxfront("diff", finished.workdir, "copy", "--json").results["basis"] == "digest"
 
 
 def test_a_refused_run_leaves_the_folder_free(jaxfront):
