@@ -73,6 +73,22 @@ def test_every_example_on_a_librarys_page_runs(library, tmp_path, monkeypatch, c
             exec(example, names)
 
 
+def test_every_link_leads_to_a_file_and_a_heading():
+    links = [(page, target) for page in PAGES for target in re.findall(r"\]\(([^):]+)\)", prose(page))]
+    broken = [
+        f"{page.name}: {target}"
+        for page, target in links
+        if not resolves(page.parent, page.name + target if target.startswith("#") else target)
+    ]
+    assert links
+    assert broken == []
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"^\| \[.*?\]\((.*?)\)", read(PAGES[0]), re.MULTILINE)
+    assert sorted(ROOT / name for name in listed) == sorted(PAGES[1:])
+
+
 def test_every_page_that_the_code_names_exists():
     folders = [ROOT / name for name in ("jaxfront", "experiments", "scripts", "tests")]
     found = [
