@@ -11,14 +11,18 @@ if ! "$base" -c "import sys; sys.exit(sys.version_info < (3, 12) or sys.platform
     exit 1
 fi
 packages() { "$1" -c "import sysconfig; print(sysconfig.get_path('purelib'))"; }
+jax_of() { "$1" -c "import importlib.metadata as m; print(m.version('jax'))"; }
+wanted="==$version"
 if [ "$version" = newest ]; then
-    version=$("$base" -c "import importlib.metadata as m; print(m.version('jax'))")
+    # A release's CUDA plugin can come out after it, and pip then takes the release before.
+    wanted=">=0.11.2,<=$(jax_of "$base")"
 fi
 
-echo "Installing jax $version and the CUDA compiler into $folder"
+echo "Installing jax$wanted and the CUDA compiler into $folder"
 "$base" -m venv --clear --without-pip "$folder"
 python=$folder/bin/python
 echo "import site; site.addsitedir(r'$(packages "$base")')" > "$(packages "$python")/base.pth"
 install="$python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt"
 # ptxas, nvdisasm, and through them libdevice. The libraries that only a device needs, gigabytes, stay out.
-$install "jax[cuda13-local]==$version" cloudpickle nvidia-cuda-nvcc nvidia-cuda-nvdisasm
+$install "jax[cuda13-local]$wanted" cloudpickle nvidia-cuda-nvcc nvidia-cuda-nvdisasm
+echo "$folder has jax $(jax_of "$python")"
