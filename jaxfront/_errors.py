@@ -19,9 +19,9 @@ def whole_number(name: str, value: object, *, minimum: int, maximum: int | None 
     raise InputError(f"{name} is {value!r}; give a whole number {allowed}.")
 
 
-def finite_number(name: str, value: Any, *, minimum: float = 0) -> float:
+def finite_number(name: str, value: Any, *, minimum: float = 0, allow_bool: bool = False) -> float:
     """Returns `value`, which may be a NumPy or JAX scalar, as a Python number, or refuses it under `name`."""
-    number = _finite(value)
+    number = int(value) if allow_bool and isinstance(value, bool) else _finite(value)
     if number is None or number < minimum:
         raise InputError(f"{name} is {value!r}; give a finite number of at least {minimum}.")
     return number
