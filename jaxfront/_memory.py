@@ -2,8 +2,13 @@
 
 import contextlib
 import functools
+import mmap
 import os
+import re
 import resource
+import shutil
+import sys
+import warnings
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
@@ -11,24 +16,60 @@ from jaxfront._errors import InputError
 from jaxfront._units import format_nbytes
 
 
+class _TooLargeError(InputError, MemoryError):
+    """A program that falls back to a smaller size catches it as it would a failed allocation."""
+
+
 def require_memory(nbytes: int, what: str, remedy: str) -> None:
-    """Refuses `what` if the `nbytes` that it needs at the least cannot fit, even with nothing else running.
+    """Refuses `what` if the `nbytes` that it writes at the least cannot fit, even with nothing else running.
 
     Call it before allocating: Linux grants almost any size, and kills the process when the pages are used.
     """
-    if nbytes > (limit := memory_nbytes()):
-        raise InputError(
-            f"{what} would take at least {format_nbytes(int(nbytes))} of memory, and this process may have "
-            f"{format_nbytes(limit)}; {remedy}."
-        )
+    if nbytes > memory_nbytes():
+        raise _TooLargeError(_shortfall(nbytes, what, remedy))
+
+
+def require_mapping(nbytes: int, what: str, remedy: str) -> None:
+    """Likewise for zeros, which take memory only where they are written, and so may never need it all.
+
+    They are refused if the system would not grant them. If it would, and they cannot all fit, this warns.
+    """
+    if nbytes <= memory_nbytes():
+        return
+    try:
+        mmap.mmap(-1, nbytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS).close()
+    except (OSError, OverflowError):
+        raise _TooLargeError(_shortfall(nbytes, what, remedy)) from None
+    warnings.warn(_shortfall(nbytes, f"{what}, once full,", remedy), stacklevel=2)
+
+
+def _shortfall(nbytes: int, what: str, remedy: str) -> str:
+    return (
+        f"{what} would take at least {format_nbytes(int(nbytes))} of memory, and this process may have "
+        f"{format_nbytes(memory_nbytes())}; {remedy}."
+    )
+
+
+def memory_nbytes() -> int:
+    """The machine's memory, or the limit of a container or a Slurm job, with swap. At most `ulimit -v`."""
+    address_space, _ = resource.getrlimit(resource.RLIMIT_AS)
+    return min(_backed_nbytes(), sys.maxsize if address_space == resource.RLIM_INFINITY else address_space)
 
 
 @functools.cache
-def memory_nbytes() -> int:
-    """The least of the machine's memory, the limit of a container or a Slurm job, and `ulimit -v`."""
-    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *cgroup_limits(Path("/"))]
-    address_space, _ = resource.getrlimit(resource.RLIMIT_AS)
-    return min(limits if address_space == resource.RLIM_INFINITY else [*limits, address_space])
+def _backed_nbytes() -> int:
+    machine = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min([machine, *cgroup_limits(Path("/"))]) + swap_nbytes(Path("/"))
+
+
+def swap_nbytes(root: Path) -> int:
+    """The machine's, of which a container may have less."""
+    if sys.platform == "darwin":  # It adds swap files while the disk has room.
+        return shutil.disk_usage(root).free
+    with contextlib.suppress(OSError):
+        if total := re.search(r"SwapTotal: *(\d+) kB", (root / "proc/meminfo").read_text()):
+            return int(total[1]) << 10
+    return 0
 
 
 def cgroup_limits(root: Path) -> Iterator[int]:

@@ -1,3 +1,5 @@
+import resource
+
 import pytest
 
 from jaxfront import _memory
@@ -21,9 +23,24 @@ def test_a_containers_limit_is_found(tmp_path, membership, files, limits):
     assert list(_memory.cgroup_limits(tmp_path)) == limits
 
 
-def test_the_least_limit_decides(monkeypatch):
-    monkeypatch.setattr(_memory, "cgroup_limits", lambda root: [1 << 60, 1 << 30])
-    monkeypatch.setattr(_memory, "memory_nbytes", _memory.memory_nbytes.__wrapped__)
+def test_swap_is_found(tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.platform", "linux")
+    assert _memory.swap_nbytes(tmp_path) == 0
+    (tmp_path / "proc").mkdir()
+    (tmp_path / "proc/meminfo").write_text("SwapCached:  1 kB\nSwapTotal:   2048 kB\nSwapFree:  3 kB\n")
+    assert _memory.swap_nbytes(tmp_path) == 2 << 20
+
+
+def test_the_address_space_counts_as_it_is_now(monkeypatch):
+    before = _memory.memory_nbytes()
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (before - 1, resource.RLIM_INFINITY))
+    assert _memory.memory_nbytes() == before - 1
+
+
+def test_the_least_limit_decides_and_swap_adds_to_it(monkeypatch):
+    monkeypatch.setattr(_memory, "cgroup_limits", lambda root: [1 << 60, 3 << 28])
+    monkeypatch.setattr(_memory, "swap_nbytes", lambda root: 1 << 28)
+    monkeypatch.setattr(_memory, "_backed_nbytes", _memory._backed_nbytes.__wrapped__)
     _memory.require_memory(1 << 30, "It", "give less")
     with pytest.raises(InputError, match=r"It would take at least 2 GiB .* may have 1 GiB; give less"):
         _memory.require_memory(1 << 31, "It", "give less")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from jaxfront._cache_layout import PLANES, SCORE, WAYS, Tick
-from jaxfront._memory import require_memory
+from jaxfront._memory import require_mapping
 from jaxfront.cpu import _cache as ops
 from jaxfront.cpu._records import gather, in_shares, scatter, swap
 from jaxfront.cpu._team import Team
@@ -24,8 +24,8 @@ class CpuCache:
 
     def __init__(self, buckets: int, width: int, policy: int) -> None:
         rows = buckets * WAYS
-        require_memory(
-            4 * rows * (PLANES + width), f"A cache of {rows:,} rows", "give a smaller cache_rows or dim"
+        require_mapping(
+            4 * rows * max(PLANES, width), f"A cache of {rows:,} rows", "give a smaller cache_rows or dim"
         )
         self._policy, self.team = policy, Team()
         self._directory = _huge_page_zeros(PLANES * buckets, WAYS).reshape(PLANES, buckets, WAYS)

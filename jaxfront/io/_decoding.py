@@ -9,8 +9,6 @@ from jaxfront._errors import InputError
 from jaxfront._memory import require_memory
 
 CHUNK_NBYTES = 1 << 21
-# A whole text is held as its pieces, joined, split into lines, and parsed.
-_COPIES = 4
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -37,7 +35,7 @@ def whole_text(chunks: Iterable[str]) -> str:
     for chunk in chunks:
         kept.append(chunk)
         length += len(chunk)
-        require_memory(_COPIES * length, "its text", "check the path, or split the file")
+        require_memory(2 * length, "its text", "check the path, or split the file")  # In pieces, and joined
     return "".join(kept)
 
 

@@ -20,7 +20,7 @@ _STORED_NAME, _STORED_TITLE = "flags.txt", "# jaxfront "
 _INCLUDE = "flagfile"
 _COMMENTS = ("#", "//")
 _QUOTES = ('""', "''", "\u201c\u201d", "\u201e\u201c", "\u2018\u2019")
-_FLAG = re.compile(r"--?(\w+)(?:(?:\s+=\s*|=|\s+)(.*))?", re.DOTALL)
+_FLAG = re.compile(r"--?(\w[\w.-]*)(?:(?:\s+=\s*|=|\s+)(.*))?", re.DOTALL)
 
 
 class Value(enum.Enum):
@@ -102,7 +102,8 @@ class _Reader(NamedTuple):
             if not row or row.startswith(_COMMENTS):
                 continue
             if flag := _FLAG.fullmatch(row):
-                arguments.append(self._flag(flag[1].lower(), flag[2], here, is_stored))
+                name = flag[1].lower() if self._is_known(flag[1].lower()) else flag[1]
+                arguments.append(self._flag(name, flag[2], here, is_stored))
             elif self.has_positionals or row == "--":
                 arguments.append(here)
             elif arguments or self._resembles_a_flag(row):
@@ -116,10 +117,13 @@ class _Reader(NamedTuple):
         self.notes.extend(f"{title.place}: Skipped the title {shown(title.text)}." for title in titles)
         return arguments
 
+    def _is_known(self, name: str) -> bool:
+        return name in self.takes or name.removeprefix("no") in self.takes
+
     def _resembles_a_flag(self, line: str) -> bool:
         """Such as `steps: 5`, or a flag whose dashes a word processor has joined."""
         setting = re.match(r"\W*(\w+)(\s*[=:]|\s+\S+\Z|\Z)", line)
-        is_known = setting and not self.takes.keys().isdisjoint({setting[1], setting[1].removeprefix("no")})
+        is_known = setting and self._is_known(setting[1])
         return bool(is_known or re.search(r"(^|[\s,;\"])(--|^[-\u2013\u2014])\w|^\w+\s*=", line))
 
     def _flag(self, name: str, value: str | None, here: Argument, is_stored: bool) -> Argument:

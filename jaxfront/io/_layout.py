@@ -185,12 +185,15 @@ def _is_title(rows: Sequence[Record], beneath: Sequence[Record]) -> bool:
     firsts = [row.cells[0].strip() for row in beneath]
     are_words, least = any(" " in cell for cell in firsts), min(map(_digits, firsts))
 
-    def is_unlike(cell: str) -> bool:
-        return any(map(str.isalpha, cell)) and (_digits(cell) < least or (" " in cell and not are_words))
+    def is_title(row: Record) -> bool:
+        cell, width = row.cells[0].strip(), len(beneath[0].cells)
+        is_phrase = " " in cell and not are_words and any(map(str.isalpha, cell))
+        if len(row.cells) >= width and is_blank(row.cells[width:]):  # It could be read, if with gaps.
+            return is_phrase and is_blank(row.cells[1:])
+        is_word = any(map(str.isalpha, cell)) and _digits(cell) < least
+        return is_phrase or is_word or cell.startswith(("#", "sep="))
 
-    return bool(rows) and all(
-        row.cells[0].startswith(("#", "sep=")) or is_unlike(row.cells[0].strip()) for row in rows
-    )
+    return bool(rows) and all(map(is_title, rows))
 
 
 def without_title(head: str, end: int, notes: list[str]) -> str:

@@ -20,7 +20,7 @@ _SAMPLE_ROWS = 200
 _KEY_NAME = re.compile(r"(?i:(.*[\W_])?(id|idx|uid|key|label|class|target|cluster))|.*[a-z]I[dD]")
 # What was meant as a number, if perhaps none: `$1,200`, `(5)`, `12%`, `NA`. To drop it would hide a fault.
 _MEANT_AS_NUMBER = r"(?i)^[^\pL\pN]*(\d[\d.,'’\pZ]*(e[-+]?\d+)?|nan?|n/a|null|none|inf(inity)?)?[^\pL\pN]*$"  # noqa: RUF001
-# No measurement is written like `007`, and a float64 cannot hold every integer of 16 digits or more.
+# Few measurements are written like `007`, and a float64 cannot hold every integer of 16 digits or more.
 _LIKE_AN_ID = r"^\s*(0[0-9]+|-?[1-9][0-9]{16,19}|9[0-9]{15})\s*$"
 _WHOLE = r"^\s*-?[0-9]+\s*$"
 _LIST = r"^\s*\[\s*([-+.\d]|nan|inf)[^\]]*\]\s*$"
@@ -98,7 +98,7 @@ def by_content(table: Tabular, top: dict[int, pa.Array]) -> list[int]:
                 f"{table.label(chosen[0])} counts the rows, so it could be an index or a dimension; give the "
                 f"dimensions with --select, such as '{chosen[1] + 1}:' for all from column {chosen[1] + 1}."
             )
-        _check_for_ids(table, {index: top[index] for index in chosen})
+        _note_ids(table, {index: top[index] for index in chosen})
     if others := sorted(set(range(table.width)) - set(chosen)):
         did, these = ("Took only", chosen) if len(chosen) < len(others) else ("Left out", others)
         table.notes.append(f"{did} these columns: {table.listing(these)}; --select chooses others.")
@@ -141,7 +141,7 @@ def _is_dimension(table: Tabular, index: int, column: pa.Array) -> bool:
     return 2 * pc.sum(pc.match_substring_regex(column, _MEANT_AS_NUMBER)).as_py() >= len(column)
 
 
-def _check_for_ids(table: Tabular, top: dict[int, pa.Array]) -> None:
+def _note_ids(table: Tabular, top: dict[int, pa.Array]) -> None:
     """Looks for a column of ids that no name gives away. As a dimension, it would decide every distance."""
     import pyarrow as pa
     import pyarrow.compute as pc
@@ -152,16 +152,11 @@ def _check_for_ids(table: Tabular, top: dict[int, pa.Array]) -> None:
         if len(top) < 2 or len(cells[index].unique()) < len(cells[index]):
             continue
         odd = cells[index].filter(pc.match_substring_regex(cells[index], _LIKE_AN_ID))
-        is_first = index == next(iter(top))
-        if is_first and len(odd):
-            raise InputError(
-                f"{table.label(index)} holds {shown(odd[0].as_py())}, so it could be ids or a dimension; "
-                f"give the dimensions with --select, such as '{index + 2}:' for all after it."
-            )
-        if len(odd) or (is_first and len(whole) == 1 and len(cells[index]) > 2):
+        if len(odd) or (whole == [next(iter(top))] and len(cells[index]) > 2):
+            example = shown((odd if len(odd) else cells[index])[0].as_py())
             table.notes.append(
-                f"Read {table.label(index)} as a dimension; if its distinct whole numbers are ids, leave it "
-                "out with --select."
+                f"Read {table.label(index)} as a dimension; if its distinct whole numbers, such as "
+                f"{example}, are ids, leave it out with --select."
             )
             return
 

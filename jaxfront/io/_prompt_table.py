@@ -1,6 +1,7 @@
 """Prompts as a spreadsheet or a data frame exports them: a column of them, and perhaps ids and seeds.
 
-A line of plain text may hold any delimiter, so text is a table only by its header, its name or a flag.
+A line of plain text may hold any delimiter and any quote, whatever the file is called. So text is a table
+only by its header or a flag.
 """
 
 import re
@@ -11,7 +12,7 @@ from jaxfront._errors import InputError
 from jaxfront.io._columns import INDEX_NAME, Tabular, name_key, shown
 from jaxfront.io._delimited import open_delimited
 from jaxfront.io._layout import DELIMITERS, choose_delimiter, first_rows, usual_width, without_title
-from jaxfront.io._records import Grammar, Record
+from jaxfront.io._records import Grammar, Record, is_blank
 from jaxfront.io._vocabulary import Vocabulary
 
 _PROMPT_NAMES = {"prompt", "prompts"}
@@ -21,6 +22,7 @@ _SEED = "seed"
 _TITLE_ROWS = 3
 # No text has it, so each row is one cell, with its quotes undone.
 _NO_DELIMITER = "\x1f"
+_COLUMN_NAME = re.compile(r"\s*(\w[\w.-]*( \S+)?(?<![.!?:,]))?\s*")
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,19}")
 
 
@@ -43,39 +45,57 @@ class PromptFormat(NamedTuple):
 
 def as_table(text: str, form: PromptFormat, has_table_name: bool, notes: list[str]) -> Tabular | None:
     """The table in `text`, whose lines end in LF, or None if it is plain text."""
-    is_table = has_table_name or bool(form.table_flags())
-    names = _PROMPT_NAMES | _OTHER_PROMPT_NAMES if is_table else _PROMPT_NAMES
+    is_told = bool(form.table_flags())
+    names = _PROMPT_NAMES | _OTHER_PROMPT_NAMES if is_told or has_table_name else _PROMPT_NAMES
     if form.prompt_column and not form.prompt_column.strip().isdigit():
         names = {name_key(form.prompt_column)}
     delimiter, header, known = form.delimiter, form.header, names | _ID_NAMES | {_SEED}
-    if found := None if header is False else _find_header(text, delimiter, names):
-        delimiter, row = found
-        keys = set(map(name_key, row.cells)) - names
-        if not is_table and not any(delimiter == "\t" or key in known or _is_index(key, row) for key in keys):
-            line = shown(text[row.start : row.end].strip())
-            notes.append(f"Read {line} as a prompt, like every line; --table reads it as a table's header.")
+    found = None if header is False else _find_header(text, delimiter, names)
+    if not is_told:
+        if not found or not _is_surely_header(text, *found, has_table_name):
+            if found or has_table_name:
+                notes.append(
+                    "Read every line as a prompt, with its commas and quotes; if the file is a table, give "
+                    "--table, or --prompt_column and any --id_column."
+                )
             return None
+        line = shown(text[found[1].start : found[1].end].strip())
+        notes.append(f"Read {line} as a table's header; --notable reads every line as a prompt.")
+    if found:
+        delimiter, row = found
         if len(row.cells) == 1:
             text, delimiter = without_title(text, row.start, notes), _NO_DELIMITER
         header, known = True, known | set(row.cells)
-    elif not is_table:
-        return None
-    else:
-        splitting = [d for d in _delimiters(text, delimiter) if _splits_most_rows(text, d)]
-        if splitting and not form.table_flags():
-            raise InputError(
-                f"no column is named prompt, and {splitting[0]!r} could separate cells or be part of the "
-                "prompts; give --prompt_column and any --id_column, or --notable for a prompt on each line."
-            )
-        if not splitting:
-            delimiter, header = _NO_DELIMITER, bool(header)
-            if form.header is None:
-                notes.append("Read the first row as a prompt, not as a name; --header says otherwise.")
-        elif len(splitting) == 1:
-            delimiter = splitting[0]
+    elif not (splitting := [d for d in _delimiters(text, delimiter) if _splits_most_rows(text, d)]):
+        delimiter, header = _NO_DELIMITER, bool(header)
+        if form.header is None:
+            notes.append("Read the first row as a prompt, not as a name; --header says otherwise.")
+    elif len(splitting) == 1:
+        delimiter = splitting[0]
     return open_delimited(
         [text], delimiter=delimiter, header=header, known_names=known, numbers=False, notes=notes
     )
+
+
+def _is_surely_header(text: str, delimiter: str, row: Record, has_table_name: bool) -> bool:
+    """Whether `row`, which has a name for prompts, is no prompt such as `Question:` or `Text, please`."""
+    keys = set(map(name_key, row.cells))
+    are_names = (_COLUMN_NAME.fullmatch(cell) or _is_index(name_key(cell), row) for cell in row.cells)
+    if not all(are_names):
+        return False
+    rows = first_rows(text, Grammar(delimiter, padded=True))
+    above = [other.cells for other in rows if other.start < row.start]
+    beneath = [other.cells for other in rows if other.start > row.start and other.cells != row.cells]
+    if len(row.cells) == 1:
+        return has_table_name and (not above or keys <= _PROMPT_NAMES)
+    if any(len(cells) == len(row.cells) and not is_blank(cells[1:]) for cells in above):
+        return False
+    if any(key in _ID_NAMES | {_SEED} or _is_index(key, row) for key in keys):
+        return True
+    # A header's names are not found beneath it, as the labels in `Question | Why?` would be.
+    is_regular = beneath and all(cells[0] != row.cells[0] for cells in beneath)
+    is_prose = f"{delimiter} " in text[row.start : row.end] and keys.isdisjoint(_PROMPT_NAMES)
+    return bool(is_regular) and not is_prose and (has_table_name or delimiter == "\t")
 
 
 def _is_index(key: str, header: Record) -> bool:

@@ -99,7 +99,7 @@ class Pipeline:
         count = len(self._numbers)
         self._in_place = engine.in_place(source, self._chunk_rows)
         if not self._in_place:
-            nbytes = min(count, self._most_reads) * self._chunk_rows * source.row_nbytes
+            nbytes = min(min(count, self._most_reads) * self._chunk_rows, len(share.rows)) * source.row_nbytes
             require_memory(nbytes, f"Chunks of {self._chunk_rows:,} rows", "give a smaller chunk_rows")
         # Spread evenly, the chunks that stay give the reader time for those between them.
         self._stays = [cyclic and (i + 1) * keep // count > i * keep // count for i in range(count)]

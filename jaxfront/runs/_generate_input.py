@@ -108,7 +108,8 @@ def read_input(options: GenerateOptions, workdir: Workdir | None = None) -> Gene
             requests.append(_request(prompt, options, config, tokenizer))
         except InputError as error:
             raise InputError(f"{origin}, {prompt.place}: {error}") from None
-    _require_room(requests, options, config)
+    if not (workdir and workdir.results.exists()):  # A finished run's results need no weights.
+        _require_room(requests, options, config)
     suggested = model.settings(GENERATION_CONFIG)
     if unused := [
         f"{n} {suggested[n]}" for n, off in _SUGGESTIONS.items() if suggested.get(n) not in (None, off)

@@ -31,7 +31,7 @@ class GenerateOptions:
         "Default: detected.",
     )
     table: bool | None = option(
-        None, Role.INPUT, "Whether the prompts are a column of a table. Default: as its name or header says."
+        None, Role.INPUT, "Whether the prompts are a column of a table. Default: if a header says so."
     )
     prompt_column: str | None = option(
         None, Role.INPUT, "A name, or a position from 1. Default: a usual name."

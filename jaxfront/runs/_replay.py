@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxfront._cache_layout import FEATURE, KEY_WORDS, PLANES, POLICIES, WAYS, feature_tag
-from jaxfront._memory import require_memory
+from jaxfront._memory import require_mapping
 from jaxfront.cpu import _replay as kernels
 from jaxfront.cpu._pace import new_pace
 from jaxfront.cpu._team import Team
@@ -81,7 +81,7 @@ def replay(trace: Trace, sizes: Sequence[int], policies: Sequence[str], batch_si
 
 def _check_memory(sizes: Sequence[int], ids: int) -> None:
     nbytes = sum(4 * ((PLANES + 1) * size + ids) for size in sizes)
-    require_memory(
+    require_mapping(
         nbytes,
         f"Simulating {len(sizes)} cache(s) of up to {max(sizes):,} rows",
         f"give fewer or smaller --cache_rows, as the trace has {ids:,} distinct ids",

@@ -47,7 +47,7 @@ def check_memory(options: TrainOptions, pairs: Pairs, processes: int) -> None:
     uncached = max(rows - cache_rows, 0)
     records = uncached if options.host_rows is None else min(uncached, options.host_rows)
     if is_on_cpu or options.implementation == "cpu":
-        records += cache_rows  # Its buckets fill evenly, so all its pages are used.
+        records += min(rows, cache_rows)  # The pages of slots that stay empty may never be written.
     require_memory(
         (records * record_nbytes + rows * ENTRY.itemsize) // processes + pairs.items.nbytes,
         f"The pairs and a table of about {rows:,} rows, with a cache of {cache_rows:,},",

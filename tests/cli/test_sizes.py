@@ -53,7 +53,7 @@ def folder(tmp_path_factory):
         "x.parquet": parquet(),
         "ids.txt": b"id\n1\n2\n",
         "prompts.txt": b"".join(b"%d\n" % number for number in range(64)),
-        "long.txt": gzip.compress(b"a\n" * 200_000),
+        "long.txt": gzip.compress(b"a\n" * 300_000),
     }
     for name, content in files.items():
         (folder / name).write_bytes(content)
@@ -86,7 +86,7 @@ def one_mebibyte(monkeypatch):
         ("cluster --data=good.npy --init=x.npy", "truncated"),
         ("replay --trace=ids.npy", "claims 1,000,000,000,000 ids"),
         ("cluster --k=600 --data=good.npy", "memory.*smaller k"),
-        ("replay --trace=ids.txt --cache_rows=1000000", "memory.*--cache_rows"),
+        (f"replay --trace=ids.txt --cache_rows={1000 * HUGE}", "memory.*--cache_rows"),
         ("replay --flagfile=long.txt", "memory"),
         ("collective fit --data=long.txt", "memory"),
         ("generate --model=model --prompts=long.txt", "memory"),
@@ -106,9 +106,17 @@ def test_the_command_refuses_it_before_a_workdir_is_made(jaxfront, folder, monke
 
 
 @pytest.mark.usefixtures("one_mebibyte")
+def test_a_cache_that_need_not_fill_gets_only_a_warning():
+    with pytest.warns(UserWarning, match="once full, would take"):
+        table = embedding.Table(64, cache_rows=1 << 14, optimizer=optax.sgd(1.0), implementation="cpu")
+    assert table.cache_rows == 1 << 14
+
+
+@pytest.mark.usefixtures("one_mebibyte")
 def test_the_libraries_refuse_it(tmp_path):
-    with pytest.raises(ValueError, match="smaller cache_rows or dim"):
-        embedding.Table(64, cache_rows=1 << 20, optimizer=optax.sgd(1.0), implementation="cpu")
+    with pytest.raises(ValueError, match="smaller cache_rows or dim") as refusal:
+        embedding.Table(1 << 20, cache_rows=1 << 30, optimizer=optax.sgd(1.0), implementation="cpu")
+    assert isinstance(refusal.value, MemoryError)
     np.save(path := tmp_path / "x.npy", np.zeros((1000, 600), np.float32))
     for k, options, remedy in [
         (1000, {}, "smaller k"),

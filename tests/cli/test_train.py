@@ -191,7 +191,8 @@ def test_a_table_that_cannot_fit_is_refused_before_a_step_and_may_go_to_disk(
     assert re.search(r"table of about 7[12]\d rows.*--host_rows", refused.err)
     assert not (tmp_path / "flags.txt").exists()
     options = TrainOptions(data=str(data), steps=20, dim=200, batch_size=256, negatives=32, cache_rows=128)
-    check_memory(dataclasses.replace(options, host_rows=100), read_data(options).pairs, 1)
+    check_memory(dataclasses.replace(options, host_rows=100), pairs := read_data(options).pairs, 1)
+    check_memory(dataclasses.replace(options, dim=8, cache_rows=1 << 20), pairs, 1)  # Mostly never written
 
 
 def test_two_processes_never_write_one_workdir(jaxfront, small, tmp_path):

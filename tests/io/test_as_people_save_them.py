@@ -1,7 +1,7 @@
 """Every kind of file, in every combination of the ways in which people save one.
 
 Each is read with its command's own flags. It gives the clean file's result, or a message that names a flag,
-with which it then does.
+with which it then does. For plain prompts and for ids among numbers, that message is a note.
 """
 
 import bz2
@@ -81,8 +81,16 @@ def interactions(path, flags):
     return list(zip(users.to_pylist(), items.to_pylist(), strict=True))
 
 
+def heed(notes, doubt):
+    for note in notes:
+        if doubt in note:
+            raise InputError(note)
+
+
 def matrix(path, flags):
-    with open_stored(path, Reading(**given(flags, "select", "delimiter", "header", "decimal")), []) as rows:
+    reading, notes = Reading(**given(flags, "select", "delimiter", "header", "decimal")), []
+    with open_stored(path, reading, notes) as rows:
+        heed(notes, "are ids")
         return rows[:].tolist()
 
 
@@ -96,7 +104,8 @@ def timings(path, flags):
 
 
 def prompts(path, flags):
-    found, _ = read_prompts(str(path), PromptFormat(**given(flags, *PromptFormat._fields)), [])
+    found, _ = read_prompts(str(path), PromptFormat(**given(flags, *PromptFormat._fields)), notes := [])
+    heed(notes, "Read every line")
     return [(prompt.id, prompt.content) for prompt in found]
 
 

@@ -61,7 +61,7 @@ def test_flagfiles_nest_in_place_and_a_circle_is_cut():
 
 def test_what_absl_could_use_keeps_its_meaning():
     Path('"a"').touch()
-    text = 'runs/a\n--data="a"\n--delimiter= |\n--undefok=old\n--old=1\n--system="Hi" = \'you\' # "x"\nruns/b'
+    text = 'runs/a\n--data="a"\n--delimiter= |\n--undefok=O-d\n--O-d=1\n--system="Hi" = \'you\' # "x"\nruns/b'
     with pytest.warns(UserWarning, match="line 6: Kept the quotes as part of --system"):
         found = read(text, has_positionals=True)
     assert found == (Options(data='"a"', delimiter=" |", system='"Hi" = \'you\' # "x"'), ["runs/a", "runs/b"])

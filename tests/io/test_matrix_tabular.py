@@ -135,11 +135,16 @@ DOUBTFUL = [
         {"select": ":X"},
         [[1, 1.5], [2, 0.125], [3, -4], [4, 8]],
     ),
-    ("007,1.5\n7,2\n", "'007', so it could be ids", {"select": "2"}, [[1.5], [2]]),
-    (f"sku,x\n{2**53 + 1},1.5\n", "'sku' holds .* could be ids", {"select": "x"}, [[1.5]]),
     ("x\n1,5\n2,5\n", "line 1 .* delimiter=", {"delimiter": ";"}, [[1.5], [2.5]]),
     ('a,b\n"[1,2]","[3]"\n', "several columns hold vectors", {"select": "b,a"}, [[3, 1, 2]]),
 ]
+
+
+@pytest.mark.parametrize("first", ["007", str(2**53 + 1)])
+def test_numbers_that_look_like_ids_are_a_dimension_with_a_note(read, first):
+    x, notes = read(f"hhmm,x\n{first},1.5\n930,2\n")
+    np.testing.assert_array_equal(x, [[float(first), 1.5], [930, 2]])
+    assert f"such as '{first}', are ids, leave it out with" in notes
 
 
 @pytest.mark.parametrize(("text", "message", "option", "expected"), DOUBTFUL)

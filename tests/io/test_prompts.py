@@ -62,14 +62,20 @@ def test_json_lines_carry_line_breaks_chats_ids_and_seeds(read):
         "Hi, you\nYo, me",
         "a;b\tc\nd;e\tf",
         '"Quoted, whole"\n"Open',
-        "Prompt\nA, b",
-        "Rewrite, prompt\nWell, no",
         "<html> is what?\n[[1]]",
+        '"A, b"\n"""C"""\nD; e',
+        "1,Hi\n2,Yo",
+        "Question:\nAnswer:",
+        "Say hi\nText\nSay bye",
+        "Text, please\nWell, no",
+        "Hi,you\nprompt,id\nYo,me",
+        "Prompt\tWrite a poem.\nPrompt\tSing.",
+        "Question|Why\nQuestion|How",
     ],
 )
 def test_plain_text_is_never_split(read, text):
-    for found in (read(text), read(text, "prompts.csv", table=False)):
-        assert [prompt.content for prompt in found] == text.split("\n")
+    for name in ("prompts.txt", "prompts.csv", "prompts.tsv"):
+        assert [prompt.content for prompt in read(text, name)] == text.split("\n")
 
 
 @pytest.mark.parametrize(
@@ -77,7 +83,7 @@ def test_plain_text_is_never_split(read, text):
     [
         ("p.csv", 'prompt\n"A, b"\n"""C"""\nD; e\n', {}),
         ("p.csv", 'My prompts, May\n\n Prompt \nA, b\n"""C"""\n"D; e"\n', {}),
-        ("p.csv", '"A, b"\n"""C"""\nD; e\n', {}),
+        ("p.csv", '"A, b"\n"""C"""\nD; e\n', {"table": True}),
         ("p.csv", 'Frage\n"A, b"\n"""C"""\nD; e\n', {"header": True}),
         ("p.tsv.gz", 'topic\tquestion\nx\tA, b\ny\t"""C"""\nz\tD; e\n', {}),
         ("p.txt", 'topic\tprompt\nx\tA, b\ny\t"""C"""\nz\tD; e\n', {}),
@@ -89,9 +95,19 @@ def test_a_column_gives_the_prompts_and_ids_of_plain_text(read, name, text, form
     assert [p[::2] for p in read(text, name, **form)] == [p[::2] for p in read('A, b\n"C"\nD; e')]
 
 
-def test_a_header_that_is_taken_for_a_prompt_is_pointed_out(read):
-    assert len(read("topic,prompt\nx,y", notes=(notes := []))) == 2
-    assert "--table" in notes[0]
+@pytest.mark.parametrize(
+    ("text", "name", "count", "flag"),
+    [
+        ("topic,prompt\nx,y", "p.txt", 2, "--table"),
+        ("Prompt\nA, b", "p.txt", 2, "--table"),
+        ("Frage\nA", "p.csv", 2, "--table"),
+        ("Prompt\nA, b", "p.csv", 1, "--notable"),
+    ],
+)
+def test_a_guess_about_a_header_is_pointed_out(read, text, name, count, flag):
+    assert len(read(text, name, notes=(notes := []))) == count
+    assert flag in notes[0]
+    assert len(read(text, name, table=False)) == 2
 
 
 def test_parquet_and_csv_carry_the_ids_and_seeds_of_json(read):
@@ -106,7 +122,7 @@ def test_parquet_and_csv_carry_the_ids_and_seeds_of_json(read):
 @pytest.mark.parametrize(
     ("text", "form", "words"),
     [
-        ("Hi, you\nYo, me", {}, "--prompt_column.*--notable"),
+        ("Hi, you\nYo, me", {"table": True, "header": False}, "set --prompt_column"),
         ("id,prompt\n1,a\n2,\n", {}, "line 3 has no text in 'prompt'"),
         ("id,prompt\n1,a\n1,b\n", {}, "row 1 and row 2 both have the id 1"),
         ("id,prompt\n1,a\n2,b, c\n", {}, "line 3 .* has 3 cell"),

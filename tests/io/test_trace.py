@@ -219,3 +219,10 @@ def test_a_trace_too_long_for_memory_is_refused_and_its_start_is_not(read, monke
     with pytest.raises(InputError, match=r"over 1,000 requests.*--max_requests"):
         read(content)
     assert len(read(content, 1000).requests) == 1000
+
+
+@pytest.mark.parametrize("first", ["home,", "#tag,", "home,5,"])
+def test_a_first_row_with_gaps_is_no_title(tmp_path, first):
+    (tmp_path / "trace").write_text(f"{first}\np1,5\np2,3\np1,4\n")
+    found = _trace.read_trace(tmp_path / "trace", _trace.TraceFormat(id_column="1", header=False))
+    assert len(found.requests) == 4
