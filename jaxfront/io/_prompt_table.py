@@ -90,12 +90,13 @@ def _is_surely_header(text: str, delimiter: str, row: Record, has_table_name: bo
         return has_table_name and (not above or keys <= _PROMPT_NAMES)
     if any(len(cells) == len(row.cells) and not is_blank(cells[1:]) for cells in above):
         return False
-    if any(key in _ID_NAMES | {_SEED} or _is_index(key, row) for key in keys):
+    if not keys.isdisjoint(_ID_NAMES | {_SEED}):
         return True
-    # A header's names are not found beneath it, as the labels in `Question | Why?` would be.
-    is_regular = beneath and all(cells[0] != row.cells[0] for cells in beneath)
+    has_index = _is_index(name_key(row.cells[0]), row)
+    # A header's names are not found beneath it, as the labels in `Question|Why` would be.
+    is_regular = beneath and all(len(c) == len(row.cells) and c[0] != row.cells[0] for c in beneath)
     is_prose = f"{delimiter} " in text[row.start : row.end] and keys.isdisjoint(_PROMPT_NAMES)
-    return bool(is_regular) and not is_prose and (has_table_name or delimiter == "\t")
+    return bool(is_regular) and not is_prose and (has_table_name or has_index or delimiter == "\t")
 
 
 def _is_index(key: str, header: Record) -> bool:

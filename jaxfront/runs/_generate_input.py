@@ -139,8 +139,9 @@ def _read_prompts(
         )
     form = PromptFormat(*(getattr(options, name) for name in PromptFormat._fields))
     stored = workdir.description()["flags"] if workdir and workdir.environment.exists() else None
-    if stored and "table" not in stored and not form.table_flags():
-        form = form._replace(table=False)  # The run is from a release that took every line for a prompt.
+    # A run with no such flag is from a release that took every line for a prompt. Resuming stores --notable.
+    if stored and stored.get("table", False) is False and not form.table_flags():
+        form = form._replace(table=False)
     prompts, is_table = read_prompts(options.prompts, form, notes)
     settled = dataclasses.replace(
         options,

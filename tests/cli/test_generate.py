@@ -114,9 +114,10 @@ def test_a_table_of_prompts_gives_the_same_run_unless_an_older_one_read_its_line
         generate(tmp_path / "new", f"--prompts={path}", "--json").results["digest"] == first.results["digest"]
     )
     older = Workdir(tmp_path / "new")
-    write_document(older.environment, Format("jaxfront.workdir", 1), {"flags": {"prompts": str(path)}})
     options = dataclasses.replace(older.stored_options(GenerateOptions), table=None)
-    assert [prompt.content for prompt in read_input(options, older).prompts][:2] == ["prompt", '"One"']
+    for flags in ({"prompts": str(path)}, {"table": False}):  # As it was written, and once it has resumed
+        write_document(older.environment, Format("jaxfront.workdir", 1), {"flags": flags})
+        assert [prompt.content for prompt in read_input(options, older).prompts][:2] == ["prompt", '"One"']
 
 
 def test_a_request_s_own_seed_decides_its_sample(generate, tmp_path):

@@ -70,6 +70,7 @@ def test_json_lines_carry_line_breaks_chats_ids_and_seeds(read):
         "Text, please\nWell, no",
         "Hi,you\nprompt,id\nYo,me",
         "Prompt\tWrite a poem.\nPrompt\tSing.",
+        "Prompt, response\nA, b\nC",
         "Question|Why\nQuestion|How",
     ],
 )
