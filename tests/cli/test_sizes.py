@@ -7,6 +7,7 @@ import re
 import shutil
 import struct
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import optax
@@ -113,9 +114,10 @@ def test_a_cache_that_need_not_fill_gets_only_a_warning():
 
 
 @pytest.mark.usefixtures("one_mebibyte")
-def test_the_libraries_refuse_it(tmp_path):
+def test_the_libraries_refuse_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(_memory, "mmap", mock.MagicMock(**{"mmap.side_effect": OSError}))  # Not granted
     with pytest.raises(ValueError, match="smaller cache_rows or dim") as refusal:
-        embedding.Table(1 << 20, cache_rows=1 << 30, optimizer=optax.sgd(1.0), implementation="cpu")
+        embedding.Table(64, cache_rows=1 << 20, optimizer=optax.sgd(1.0), implementation="cpu")
     assert isinstance(refusal.value, MemoryError)
     np.save(path := tmp_path / "x.npy", np.zeros((1000, 600), np.float32))
     for k, options, remedy in [
