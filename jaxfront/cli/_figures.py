@@ -19,13 +19,14 @@ _NARROWEST, _WIDEST = 3, 12
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Flags(OutputFlags):
     out: str = option(
-        "figures", Role.INVOCATION, "The folder to draw into. Figures drawn there before are replaced."
+        "figures", Role.INVOCATION, "The folder to draw into. A figure replaces the one of its name."
     )
     width: float = option(COLUMN_INCHES, Role.INVOCATION, "In inches: that of your paper's column.")
 
 
 def _summary(report: "Report", out: str) -> str:
     count = len(report.workdirs)
+    kept = ", ".join(dict.fromkeys(Path(file).stem for file in report.kept))
     sections = {
         "Read": [f"{count:,} workdir{'' if count == 1 else 's'}"],
         "Unread": list(report.unreadable.values()),
@@ -33,6 +34,7 @@ def _summary(report: "Report", out: str) -> str:
         or ["nothing"],
         "Lacking": [f"{name}: {line}" for name, lines in report.incomplete.items() for line in lines],
         "Skipped": [f"{name}: {line}" for name, lines in report.skipped.items() for line in lines],
+        "Kept": [f"from earlier drawings: {kept}"] if kept else [],
         "Removed": report.removed,
     }
     return "\n".join(

@@ -12,8 +12,9 @@ import numpy as np
 from jaxfront._errors import InputError
 from jaxfront.determinism._rows import Row, record_of, value_of
 from jaxfront.determinism._source import Source
+from jaxfront.figures._kind import Omissions
 from jaxfront.figures._labels import differing, grouped
-from jaxfront.figures._run import Run
+from jaxfront.figures._run import Run, counted
 from jaxfront.runs._cluster_options import ClusterOptions
 from jaxfront.runs._flags import Role, with_role
 from jaxfront.runs._train_options import TrainOptions
@@ -45,17 +46,25 @@ class Span(NamedTuple):
     state: State
 
 
-def pairs(runs: Sequence[Run]) -> Iterator[tuple[Run, Run]]:
+def pairs(runs: Sequence[Run], omissions: Omissions) -> Iterator[tuple[Run, Run]]:
     """Runs on one input that differ only in incidental flags are held against the first of them.
 
-    A run that has no such partner is held against the earlier run whose other flags are the nearest.
+    A run that has no such partner is held against the earlier run whose other flags are the nearest. That is
+    not done in a sweep of `train` or `cluster`, whose runs part at their first step, as they are meant to.
     """
     for group in grouped(runs, lambda run: (run.command, run.input["sha256"])):
         incidental = _INCIDENTAL[group[0].command]
         distances = {pair: len(differing(pair, incidental)) for pair in itertools.permutations(group, 2)}
+        lone = [run for run in group if all(distances[run, other] for other in group if other is not run)]
+        is_sweep = len(group) > 2 and group[0].command != "generate"
+        if lone and is_sweep:
+            omissions.add(
+                f"Did not compare {counted(len(lone), 'run')} of {group[0].command} with no partner of the "
+                f"same --{', --'.join(differing(group, incidental))}. To compare two, give only those."
+            )
         for index, run in enumerate(group[1:], 1):
             nearest = min(group[:index], key=lambda other: distances[other, run])
-            if not distances[nearest, run] or all(distances[run, later] for later in group[index + 1 :]):
+            if not distances[nearest, run] or (run in lone and not is_sweep):
                 yield nearest, run
 
 

@@ -103,18 +103,20 @@ def draw(page: Page, rows: list[Row]) -> None:
             _draw_curve(axes, curve, look["color"], look["marker"], _MOST_MARKERS // columns)
             page.line_key(name(curve[0]), **look | {"linestyle": "none"})
         sizes = [row.nbytes for row in panel]
-        times = [time for row in panel for time in (row.measured_seconds, row.predicted_seconds) if time]
+        alike = [row for row in rows if row.origin == panel[0].origin]  # One machine's panels share a scale.
+        times = [time for row in alike for time in (row.measured_seconds, row.predicted_seconds) if time]
         _ticks.logarithmic(axes.xaxis, min(sizes), max(sizes), _ticks.nbytes, base=2, most=7 // columns)
         _ticks.logarithmic(axes.yaxis, min(times) / 1.3, max(times) * 1.3, _ticks.seconds)
         last = max(row.nbytes for row in panel if row.measured_seconds is not None)
         axes.axvspan(last, axes.get_xlim()[1], color=_BEYOND, linewidth=0, zorder=0)
         axes.set_ylabel("" if index % columns else "Time")
         axes.set_xlabel("Payload" if index >= len(panels) - columns else "")
+    page.note("Markers are measured, lines are fitted to them, and the grey range is beyond them.")
     page.line_key("predicted", color=_style.GREY, linewidth=0.8)
     page.line_key("extrapolated", color=_style.GREY, linewidth=0.8, linestyle=_style.DASHED)
     if any(row.low_seconds is not None for row in rows):
         page.area_key("error band", facecolor=_style.BLUE, alpha=0.2, linewidth=0)
-    page.note("Markers are measured; the grey range is beyond them.")
+        page.note("The band is from held-out sizes, and aims at 90%.")
     if is_simulated:
         page.note("The devices are simulated, so these are not the times of an interconnect.")
     elif len(origins) == 1 and origins[0]:

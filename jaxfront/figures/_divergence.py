@@ -10,7 +10,7 @@ from jaxfront._errors import InputError
 from jaxfront.figures import _style, _ticks
 from jaxfront.figures._agreement import State, pairs, spans
 from jaxfront.figures._kind import Kind, Omissions, pages
-from jaxfront.figures._labels import differing, flag_labels, grouped, labels
+from jaxfront.figures._labels import differing, flag_labels, folders, grouped, labels
 from jaxfront.figures._page import Page
 from jaxfront.figures._run import Run, counted
 from jaxfront.figures._text import fitted
@@ -43,25 +43,31 @@ class Row(NamedTuple):
 
 def numbers(runs: Sequence[Run], omissions: Omissions) -> Iterator[list[Row]]:
     panels = []
-    for pair in pairs(runs):
+    for pair in pairs(runs, omissions):
         with omissions.reading(*pair):
             if not (found := spans(*pair)):
                 raise InputError("their logs hold no record yet. Give their commands again.")
             panels.append((pair, found))
     shown = list(dict.fromkeys(run for pair, _ in panels for run in pair))
+    titles = [_names(pair, shown) for pair, _ in panels]
     tables = []
-    for pair, found in panels:
-        first, second = pair
-        peers = [run for run in shown if run.command == first.command]
-        # What sets this pair apart from the others.
-        apart, context = labels(pair), flag_labels(peers, ignored=differing(pair))[first]
+    for (pair, found), title in zip(panels, titles, strict=True):
+        command, first, second, context = title
+        if titles.count(title) > 1:
+            second += f" ({folders(shown)[pair[1]]})"
         about = (
-            *(first.command, apart[first], apart[second], context),
+            *(command, first, second, context),
             " and ".join(dict.fromkeys(run.hardware for run in pair)),
             all(run.results is not None for run in pair),
         )
         tables.append([Row(*about, *span[:3], span.state.name.lower()) for span in found])
     return pages(tables, 4)
+
+
+def _names(pair: tuple[Run, Run], shown: list[Run]) -> tuple[str, ...]:
+    """The command, what sets each run apart from its partner, and what sets both apart from the others."""
+    peers = [run for run in shown if run.command == pair[0].command]
+    return pair[0].command, *labels(pair).values(), flag_labels(peers, ignored=differing(pair))[pair[0]]
 
 
 def draw(page: Page, rows: list[Row]) -> None:

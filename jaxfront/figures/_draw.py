@@ -45,7 +45,8 @@ class Report(NamedTuple):
         figures: each drawn figure's files, by suffix.
         skipped: the reasons for each kind of figure that was not drawn.
         incomplete: what is missing from each kind that was.
-        removed: the files of an earlier drawing that this one outdates.
+        kept: the files of other figures that were drawn in the folder before.
+        removed: the further pages that a figure had before, and has no longer.
     """
 
     workdirs: list[str]
@@ -53,12 +54,13 @@ class Report(NamedTuple):
     figures: dict[str, dict[str, str]]
     skipped: dict[str, list[str]]
     incomplete: dict[str, list[str]]
+    kept: list[str]
     removed: list[str]
 
 
 def draw_figures(paths: Sequence[str], out: Path, *, inches: float = COLUMN_INCHES) -> Report:
     """Nothing is written until all are drawn."""
-    report, runs = Report([], {}, {}, {}, {}, []), []
+    report, runs = Report([], {}, {}, {}, {}, [], []), []
     files: dict[str, bytes] = {}
     for path in find_workdirs(paths):
         try:
@@ -81,7 +83,9 @@ def draw_figures(paths: Sequence[str], out: Path, *, inches: float = COLUMN_INCH
             report.skipped[kind.name] = omissions.lines or [kind.remedy]
         elif omissions.lines:
             report.incomplete[kind.name] = omissions.lines
-    report.removed.extend(str(out / name) for name in replace_figures(out, files))
+    earlier_files = replace_figures(out, report.figures, files)
+    report.kept.extend(str(out / name) for name in earlier_files.kept)
+    report.removed.extend(str(out / name) for name in earlier_files.removed)
     return report
 
 

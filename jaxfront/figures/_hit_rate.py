@@ -8,7 +8,7 @@ from jaxfront.figures import _style, _ticks
 from jaxfront.figures._kind import Kind, Omissions, pages
 from jaxfront.figures._labels import grouped, labels
 from jaxfront.figures._page import Page
-from jaxfront.figures._run import Run
+from jaxfront.figures._run import Run, counted
 
 _AXES = ("cache_rows", "policy")
 _POINT = ("policy", "cache_rows", "hit_rate", "optimal_hit_rate")
@@ -61,7 +61,10 @@ def _replayed(runs: list[Run]) -> Iterator[list[Row]]:
 def _about(run: Run) -> tuple[str, int]:
     """The trace's name, without the format that follows it, and the batch size."""
     results = run.finished()
-    return results["trace"].rpartition(" (")[0] or results["trace"], results["batch_size"]
+    name = results["trace"].rpartition(" (")[0] or results["trace"]
+    if (most := run.flags.get("max_requests")) and most == results["requests"]:
+        name += f", first {counted(most, 'request')}"
+    return name, results["batch_size"]
 
 
 def _trained(runs: list[Run]) -> Iterator[list[Row]]:
@@ -102,6 +105,8 @@ def draw(page: Page, rows: list[Row]) -> None:
         low, high = axes.get_ylim()
         axes.set_ylim(max(low, -2), min(high + 0.03 * (high - low), 102))
         axes.set(xlabel="Cache size (rows)", ylabel="" if index % columns else "Hit rate (%)")
+    is_batched = any(row.batch_size > 1 for row in rows)
+    page.note("From a cold start" + (", counting each batch's distinct ids." if is_batched else "."))
     if any(row.unlimited_hit_rate is not None for row in rows):
         page.line_key("optimum (Belady)", **_OPTIMUM)
         page.line_key("unlimited cache", **_style.GUIDE)

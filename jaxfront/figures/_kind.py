@@ -50,6 +50,6 @@ class Kind(NamedTuple):
 
 
 def pages(panels: Sequence[Sequence[Row]], most: int) -> Iterator[list[Row]]:
-    """The rows of at most so many panels at a time, so that each figure fits on a page."""
+    """The rows of at most so many panels or series at a time, so that each figure fits on a page."""
     for start in range(0, len(panels), most):
         yield [row for panel in panels[start : start + most] for row in panel]

@@ -45,10 +45,16 @@ def numbers(runs: Sequence[Run], omissions: Omissions) -> Iterator[list[Row]]:
     panels = []
     for run, contenders in found:
         label = labels([other for other, its in found if its[0]["data"] == contenders[0]["data"]])[run]
-        rows = [Row(label, run.cpu, *(one[key] for key in _KEYS)) for one in contenders]
+        rows = [Row(label, _hardware(run), *(one[key] for key in _KEYS)) for one in contenders]
         blank = rows[0]._replace(ours=False, seconds_per_pass=None, inertia=None)
         panels.append(rows + [blank._replace(name=peer["name"]) for peer in run.finished()["absent"]])
     return pages(panels, 5)
+
+
+def _hardware(run: Run) -> str:
+    """XLA takes an accelerator if there is one, and no other contender does."""
+    kind = run.environment["device_kinds"][0]
+    return run.cpu + (f"; but XLA on {kind}" if kind != "cpu" and "xla" in run.flags["ours"] else "")
 
 
 def draw(page: Page, rows: list[Row]) -> None:
@@ -71,10 +77,18 @@ def draw(page: Page, rows: list[Row]) -> None:
         axes.grid(False)
         _ticks.linear(axes.xaxis)
     axes.set_xlabel("Time of a pass (ms); lower is better")
-    page.note("Measured on CPUs." if is_mixed else f"Measured on a CPU ({rows[0].hardware}).")
-    page.note("Ratios are to the fastest.")
+    if not is_mixed:
+        page.note(f"Measured on a CPU ({rows[0].hardware}).")
+    page.note("Times are of each one's best fit, and ratios are to the fastest.")
+    page.note(f"Final inertias differ by up to {_ticks.number(100 * max(map(_inertia_gap, panels)))}%.")
     if absent := dict.fromkeys(row.name for row in rows if row.seconds_per_pass is None):
         page.note(f"Not run: {', '.join(absent)}.")
+
+
+def _inertia_gap(panel: list[Row]) -> float:
+    """As a share of the largest."""
+    inertias = [row.inertia for row in panel if row.inertia is not None]
+    return 1 - min(inertias) / max(inertias) if max(inertias) else 0
 
 
 KIND = Kind(

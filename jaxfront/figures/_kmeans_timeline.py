@@ -2,6 +2,7 @@
 
 import collections
 import math
+import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -29,13 +30,16 @@ _MOST_CHUNKS = 24
 class Row(NamedTuple):
     """An event on the first device, in seconds from the start of the pass, which takes `pass_seconds`.
 
-    `in_pass` is false for the work of the passes before and after.
+    It is the median of so many `passes`. `in_pass` is false for the work of the passes before and after.
     """
 
     run: str
     hardware: str
     overlap: bool
     pass_seconds: float
+    passes: int
+    fastest_pass_seconds: float
+    slowest_pass_seconds: float
     stage: str
     chunk: int
     in_pass: bool
@@ -55,26 +59,21 @@ def numbers(runs: Sequence[Run], omissions: Omissions) -> Iterator[list[Row]]:
     for run in runs:
         with omissions.reading(run):
             events[run] = _typical_pass(run)
-            if all(stage == "compute" for _, stage, *_ in events[run]):
+            if all(row.stage == "compute" for row in events[run]):
                 omissions.add(
                     f"The data of {run.workdir.path} stayed in memory, so its iterations read and copy "
                     "nothing. Give a --memory_mib below the data's size."
                 )
+    names = labels(list(events), ["overlap"], _overlaps)
     for group in grouped(events, lambda run: run.input["sha256"]):
         if len({_overlaps(run) for run in group}) == 1:
             state, flag = ("without", "nooverlap") if _overlaps(group[0]) else ("with", "overlap")
+            flagfile = shlex.quote(str(group[0].workdir.flags))
             omissions.add(
-                f"Has no run {state} overlap. Run: jaxfront cluster --flagfile={group[0].workdir.flags} "
+                f"Has no run {state} overlap. Run: jaxfront cluster --flagfile={flagfile} "
                 f"--{flag} --workdir=DIR"
             )
-        names: dict[Run, str] = {}
-        for alike in grouped(group, _overlaps):
-            names |= labels(alike, ["overlap"])
-        panels = [
-            [Row(names[run], _hardware(run), _overlaps(run), *event) for event in events[run]]
-            for run in group
-        ]
-        yield from pages(panels, 6)
+        yield from pages([[row._replace(run=names[run]) for row in events[run]] for run in group], 6)
 
 
 def _overlaps(run: Run) -> bool:
@@ -93,7 +92,7 @@ def _events(run: Run) -> Iterator[list[Any]]:
     return (line for line in lines(run.workdir.timeline, _FIELDS) if line[5] >= 0 and line[5] % lanes == 0)
 
 
-def _typical_pass(run: Run) -> list[tuple[Any, ...]]:
+def _typical_pass(run: Run) -> list[Row]:
     """The median one of the iterations that read data or, if none did, of all of them."""
     passes: dict[tuple[int, ...], _Pass] = collections.defaultdict(_Pass)
     for *key, stage, phase, _, start, stop in _events(run) if run.workdir.timeline.exists() else ():
@@ -112,8 +111,9 @@ def _typical_pass(run: Run) -> list[tuple[Any, ...]]:
     alike = sorted((passes[key].stop - passes[key].start, key) for key in timed)
     seconds, chosen = alike[(len(alike) - 1) // 2]
     one = passes[chosen]
+    about = "", _hardware(run), _overlaps(run), seconds, len(alike), alike[0][0], alike[-1][0]
     return [
-        (seconds, stage, chunk, tuple(key) == chosen, start - one.start, stop - one.start)
+        Row(*about, stage, chunk, tuple(key) == chosen, start - one.start, stop - one.start)
         for *key, stage, _, chunk, start, stop in _events(run)
         if stage in _LANES
         and tuple(key[:2]) == chosen[:2]
@@ -137,7 +137,8 @@ def draw(page: Page, rows: list[Row]) -> None:
         ]
         title, how = ", ".join(filter(None, name)), f"{idle:.0%} of it waiting" if waits else "all in memory"
         time = f"{_ticks.seconds(first.pass_seconds)} a pass, {how}"
-        axes = page.panel(*([title, time] if any(name[1:]) else [f"{title}: {time}"]), height=36)
+        heading = [title, time] if any(name[1:]) else [f"{title}: {time}"]
+        axes = page.panel(*heading, _spread(first), height=36)
         _draw_lanes(axes, panel, span, scale)
         _ticks.linear(axes.xaxis, most=7)
         axes.set(xlim=(0, 1.01 * span * scale), ylim=(2.6, -0.55))
@@ -152,13 +153,21 @@ def draw(page: Page, rows: list[Row]) -> None:
         page.note(f"Measured on {rows[0].hardware}.")
     if any("CPU" in row.hardware and row.stage == "copy" for row in rows):
         page.note("A CPU's copy crosses no bus.")
-    page.note("Each is its run's median pass, with chunks numbered.")
+    is_ahead = any(not row.in_pass and row.start_seconds < span for row in rows)
+    page.note("Chunks are numbered" + (", and reading runs ahead into the next pass." if is_ahead else "."))
     if any(min(_chunks(panel)[1:], default=1) > 1 for panel in panels):
         page.note("Only the first device is shown.")
     if span < longest:
         page.note(
             f"Shown is the start of a pass of {counted(max(len(_chunks(p)) for p in panels), 'chunk')}."
         )
+
+
+def _spread(row: Row) -> str:
+    if row.passes == 1:
+        return "The only pass that is timed"
+    fastest, slowest = map(_ticks.seconds, (row.fastest_pass_seconds, row.slowest_pass_seconds))
+    return f"The median of {row.passes:,} passes, from {fastest} to {slowest}"
 
 
 def _chunks(panel: list[Row]) -> list[int]:

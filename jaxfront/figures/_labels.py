@@ -1,11 +1,12 @@
 """Names the runs that share a figure, by the flags in which they differ."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import PurePath
 from typing import Any
 
 from jaxfront.figures._run import Run
+from jaxfront.figures._style import COLOURS
 
 
 def differing(runs: Sequence[Run], ignored: Collection[str] = ()) -> list[str]:
@@ -23,15 +24,38 @@ def flag_labels(runs: Sequence[Run], ignored: Collection[str] = ()) -> dict[Run,
     return {run: ", ".join(words[run]) for run in runs}
 
 
-def labels(runs: Sequence[Run], ignored: Collection[str] = ()) -> dict[Run, str]:
-    """A distinct label for each. Where flags do not tell runs apart, their folders do. One alone has ""."""
+def labels(
+    runs: Sequence[Run], ignored: Collection[str] = (), shown: Callable[[Run], Any] = lambda run: None
+) -> dict[Run, str]:
+    """Tells runs apart by their flags, and else by their folders unless what is `shown` of them does.
+
+    One alone has "".
+    """
     named = flag_labels(runs, ignored)
-    for twins in grouped(runs, named.get):
+    for twins in grouped(runs, lambda run: (named[run], shown(run))):
         if len(twins) > 1:
-            folders = _short([os.path.abspath(run.workdir.path) for run in twins])
-            for run, folder in zip(twins, folders, strict=True):
+            for run, folder in folders(twins).items():
                 named[run] = f"{named[run]} ({folder})" if named[run] else folder
     return named
+
+
+def series_labels(runs: Sequence[Run]) -> dict[Run, str]:
+    """Where runs outnumber the colours, those that differ only in their seeds share a label, and a look."""
+    if len(runs) <= len(COLOURS):
+        return labels(runs)
+    seedless = flag_labels(runs, ["seed"])
+    groups = grouped(runs, lambda run: (seedless[run], run.input["sha256"], run.hardware))
+    names = labels([group[0] for group in groups], ["seed"])
+    named: dict[Run, str] = {}
+    for group in groups:
+        noun = "seeds" if len({run.flags.get("seed") for run in group}) == len(group) else "runs"
+        words = [names[group[0]], f"{len(group):,} {noun}" if len(group) > 1 else ""]
+        named |= dict.fromkeys(group, ", ".join(filter(None, words)))
+    return named
+
+
+def folders(runs: Sequence[Run]) -> dict[Run, str]:
+    return dict(zip(runs, _short([os.path.abspath(run.workdir.path) for run in runs]), strict=True))
 
 
 def _flag_text(name: str, value: Any) -> str:

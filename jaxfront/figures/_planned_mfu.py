@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from jaxfront.figures import _style, _ticks
-from jaxfront.figures._kind import Kind, Omissions
+from jaxfront.figures._kind import Kind, Omissions, pages
 from jaxfront.figures._labels import differing, grouped, labels
 from jaxfront.figures._page import Page
 from jaxfront.figures._run import Run
@@ -43,8 +43,7 @@ def numbers(runs: Sequence[Run], omissions: Omissions) -> Iterator[list[Row]]:
         for shape, line in _lines(group):
             series = "; ".join(filter(None, [shape, names[group[0]]]))
             rows += sorted({_row(series, run.finished()) for run in line}, key=lambda row: (row.devices, row))
-    if rows:
-        yield rows
+    return pages(grouped(rows, lambda row: row.series), _style.MOST_SERIES)
 
 
 def _lines(runs: list[Run]) -> list[tuple[str, list[Run]]]:

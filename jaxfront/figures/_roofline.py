@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from jaxfront._errors import InputError
 from jaxfront.figures import _style, _ticks
 from jaxfront.figures._kind import Kind, Omissions, pages
-from jaxfront.figures._labels import grouped, labels
+from jaxfront.figures._labels import grouped, labels, series_labels
 from jaxfront.figures._page import Page
 from jaxfront.figures._run import SIMULATED, Run
 
@@ -18,6 +18,7 @@ class Row(NamedTuple):
     """Rates are those of one device."""
 
     run: str
+    series: str
     hardware: str
     flops_per_byte: float
     flops_per_second: float
@@ -39,9 +40,11 @@ def numbers(runs: Sequence[Run], omissions: Omissions) -> Iterator[list[Row]]:
             if not results["nbytes_per_step"]:
                 raise InputError("XLA counts no bytes on its backend. Run it on a CPU, a GPU or a TPU.")
             usable.append(run)
+    series = series_labels(usable)
     rows = [
         Row(
             label,
+            series[run],
             run.devices_of(results["device"]),
             results["flops_per_step"] / results["nbytes_per_step"],
             results["mfu"] * results["peak_flops"],
@@ -50,20 +53,23 @@ def numbers(runs: Sequence[Run], omissions: Omissions) -> Iterator[list[Row]]:
         for run, label in labels(usable).items()
         for results in [run.finished()]
     ]
-    return pages(grouped(rows, lambda row: row.hardware), 4)
+    for some in pages(grouped(rows, lambda row: row.series), _style.MOST_SERIES):
+        yield from pages(grouped(some, lambda row: row.hardware), 4)
 
 
 def draw(page: Page, rows: list[Row]) -> None:
     panels = grouped(rows, lambda row: row.hardware)
+    names = list(dict.fromkeys(row.series for row in rows))
     for panel in panels:
         axes = page.panel(f"On {panel[0].hardware}", height=115 if len(panels) == 1 else 95)
         peak, bandwidth = _draw_roof(axes, panel)
         for row in panel:
-            look: dict[str, Any] = _style.series(rows.index(row)) | {"linestyle": "none", "markersize": 5.5}
+            look = _style.series(names.index(row.series))
+            look |= {"linestyle": "none", "markersize": 5.5}
             axes.plot(row.flops_per_byte, row.flops_per_second / 1e9, markeredgecolor="white", **look)
             share = row.flops_per_second / min(peak, bandwidth * row.flops_per_byte)
             speed = f"{_ticks.rate(row.flops_per_second, 'FLOP')}, {_ticks.number(100 * share)}% of the roof"
-            page.line_key(row.run or f"training step: {speed}", **look)
+            page.line_key(row.series or f"training step: {speed}", **look)
     page.note("FLOPs are of matrix products, bytes are XLA's count, and the time includes the host's work.")
     if any("measured" in (row.peak_source, row.memory_source) for row in rows):
         page.note("A measured roof lies below the hardware's limit.")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -74,14 +75,18 @@ def lines(path: Path, fields: Mapping[str, Any]) -> Iterator[list[Any]]:
             try:
                 record = _DECODE(line.decode())
                 values = [record[name] for name in fields]
-            except (ValueError, KeyError, TypeError):
+            except (ValueError, KeyError, TypeError, RecursionError):
                 values = None
             if values is None or not all(map(isinstance, values, fields.values())):
                 raise InputError(f"line {number:,} of {path.name} is damaged. Use an intact copy.")
             yield values
 
 
-_DECODE = json.JSONDecoder(parse_constant=str).decode  # So NaN is no number.
+def _finite(text: str) -> float | str:
+    return number if math.isfinite(number := float(text)) else text
+
+
+_DECODE = json.JSONDecoder(parse_constant=str, parse_float=_finite).decode  # So NaN is no number.
 
 
 def find_workdirs(paths: Sequence[str]) -> list[Path]:

@@ -18,10 +18,11 @@ BLACK, GREY, PALE = "#000000", "#555555", "#E4E4E4"
 DASHED, DOTTED = (0, (3.5, 1.5)), (0, (1, 1.5))
 GUIDE: dict[str, Any] = {"color": GREY, "linestyle": DOTTED, "linewidth": 0.7}
 
-# The three lengths have no common factor, so no two of the first 40 series look alike, even in grey.
-_COLOURS = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, BLACK)
-_MARKERS = "os^DvPX<"
+# The three lengths have no common factor, so no two of the first 60 series look alike, even in grey.
+COLOURS = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, BLACK)
+_MARKERS = "os^DvPX<>*dp"
 _DASHES = ("solid", (0, (5, 1.2)), (0, (4, 1, 1, 1)), (0, (2, 1)), (0, (4, 1, 1, 1, 1, 1)))
+MOST_SERIES = len(_MARKERS)  # In one figure, so that points alone tell them apart.
 
 _SETTINGS = {
     "font.family": FONTS,
@@ -62,7 +63,7 @@ _SETTINGS = {
 
 def series(number: int) -> dict[str, Any]:
     """The keywords of a line."""
-    looks = {"color": _COLOURS, "marker": _MARKERS, "linestyle": _DASHES}
+    looks = {"color": COLOURS, "marker": _MARKERS, "linestyle": _DASHES}
     return {name: choices[number % len(choices)] for name, choices in looks.items()}
 
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from jaxfront._errors import InputError
 from jaxfront.figures import _style, _ticks
-from jaxfront.figures._kind import Kind, Omissions
-from jaxfront.figures._labels import grouped, labels
+from jaxfront.figures._kind import Kind, Omissions, pages
+from jaxfront.figures._labels import grouped, labels, series_labels
 from jaxfront.figures._page import Page
 from jaxfront.figures._run import NUMBER, Run, lines
 
@@ -21,6 +21,7 @@ class Row(NamedTuple):
     """`samples_per_second` is None at the first step of each process, which compiles."""
 
     run: str
+    series: str
     hardware: str
     finished: bool
     step: int
@@ -35,32 +36,41 @@ def numbers(runs: Sequence[Run], omissions: Omissions) -> Iterator[list[Row]]:
             has_begun = run.results is not None or run.workdir.metrics.exists()
             if not (logged := list(lines(run.workdir.metrics, _FIELDS)) if has_begun else []):
                 raise InputError("it has logged no step. Give its command again.")
+            if run.results and logged[-1][0] != run.results["steps"] - 1:
+                raise InputError(f"{run.workdir.metrics.name} ends before the last step. Use an intact copy.")
+            if any(line[0] >= following[0] for line, following in itertools.pairwise(logged)):
+                raise InputError(f"{run.workdir.metrics.name} has steps out of order. Use an intact copy.")
             logs[run] = logged
-    rows = []
+    rows, series = [], series_labels(list(logs))
     for run, label in labels(list(logs)).items():
-        about = label, run.hardware, run.results is not None
+        about = label, series[run], run.hardware, run.results is not None
         rows += [Row(*about, *line) for line in logs[run]]
-    if rows:
-        yield rows
+    return pages(grouped(rows, lambda row: row.series), _style.MOST_SERIES)
 
 
 def draw(page: Page, rows: list[Row]) -> None:
     runs = grouped(rows, lambda row: row.run)
+    series = grouped(runs, lambda run: run[0].series)
     losses, rates = page.panel(height=72), page.panel(height=55)
     is_mixed = len({row.hardware for row in rows}) > 1
     if not is_mixed:
         page.note(f"Measured on {rows[0].hardware}.")
     resumes = []
-    for number, run in enumerate(runs):
-        look = _style.series(number) | ({"marker": None} if len(runs) == 1 and len(run) > 20 else {})
-        timed = [(row.step, row.samples_per_second) for row in run if row.samples_per_second is not None]
-        for axes, points in ((losses, [(row.step, row.loss) for row in run]), (rates, timed)):
-            _plot(axes, points, look, number / len(runs))
-        resumes += [row.step for row in run[1:] if row.samples_per_second is None]
-        if len(runs) > 1:
-            label = run[0].run + (f", on {run[0].hardware}" if is_mixed else "")
-            page.line_key(label + ("" if run[0].finished else " (unfinished)"), **look)
-        elif not run[0].finished:
+    for number, alike in enumerate(series):
+        look = _style.series(number) | ({"marker": None} if len(runs) == 1 and len(rows) > 20 else {})
+        if len(alike) > 1:  # The markers must stand out from a bundle of lines of their own colour.
+            look |= {"linewidth": 0.5, "markersize": 5, "markeredgecolor": "white"}
+        for run in alike:
+            timed = [(row.step, row.samples_per_second) for row in run if row.samples_per_second is not None]
+            marked = look if run is alike[-1] else look | {"marker": None}
+            for axes, points in ((losses, [(row.step, row.loss) for row in run]), (rates, timed)):
+                _plot(axes, points, marked, number / len(series))
+            resumes += [row.step for row in run[1:] if row.samples_per_second is None]
+        first, is_finished = alike[0][0], all(run[0].finished for run in alike)
+        if first.series:
+            label = first.series + (f", on {first.hardware}" if is_mixed else "")
+            page.line_key(label + ("" if is_finished else " (unfinished)"), **look)
+        elif not is_finished:
             page.note("The run is unfinished.")
     if resumes:
         rates.vlines(resumes, 0, 1, transform=rates.get_xaxis_transform(), **_style.GUIDE)

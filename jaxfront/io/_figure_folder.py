@@ -1,4 +1,4 @@
-"""A folder of figures, which holds those of the last drawing and never loses a file of someone else's.
+"""A folder of figures, which holds the last drawing of each and never loses a file of someone else's.
 
 A file is ours while it has a checksum that the folder's manifest lists for its name. So one that a user has
 edited is theirs.
@@ -6,8 +6,10 @@ edited is theirs.
 
 import contextlib
 import hashlib
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from jaxfront._errors import InputError
 from jaxfront.io._atomic import atomic_write
@@ -18,13 +20,22 @@ _MANIFEST = ".jaxfront-figures.json"
 _FORMAT = Format("jaxfront.figures", 1)
 
 
-def replace_figures(folder: Path, files: Mapping[str, bytes]) -> list[str]:
-    """Makes `files` our only ones in `folder`, and returns the names of those that it removed."""
-    if not files and not (folder / _MANIFEST).exists():
-        return []
+class Earlier(NamedTuple):
+    """The names of our earlier files that were not written anew."""
+
+    kept: list[str]
+    removed: list[str]
+
+
+def replace_figures(folder: Path, figures: Collection[str], files: Mapping[str, bytes]) -> Earlier:
+    """Makes `files` the only ones of these `figures`, each of which has NAME.*, NAME_2.* and so on."""
+    if not files and not (figures and (folder / _MANIFEST).exists()):
+        return Earlier([], [])
     new = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
     with sole_writer(folder):
         old = _ours(folder)
+        kept = {name: old[name] for name in old if re.sub(r"(_[0-9]+)?\.\w+$", "", name) not in figures}
+        new = kept | new
         for name, checksum in new.items():
             path = folder / name
             if name not in old and (path.is_symlink() or path.exists()) and _checksum(path) != checksum:
@@ -43,7 +54,7 @@ def replace_figures(folder: Path, files: Mapping[str, bytes]) -> list[str]:
                 with atomic_write(folder / name) as file:
                     file.write(content)
         _list(folder, new)
-    return sorted(old.keys() - new.keys())
+    return Earlier(sorted(kept), sorted(old.keys() - new.keys()))
 
 
 def _list(folder: Path, *versions: Mapping[str, str]) -> None:

@@ -156,7 +156,7 @@ class Workdir:
     def _store(self, command: str, options: Any, input: dict[str, str], environment: dict[str, Any]) -> None:
         """The environment stays that of the run's first start."""
         self.results.unlink(missing_ok=True)
-        replace_figures(self.figures, {})
+        replace_figures(self.figures, ("training", "roofline") if command == "train" else (), {})
         if self.environment.exists():
             environment = self.description()["environment"]
         description: dict[str, Any] = {"command": command, "flags": _flags.stored(options), "input": input}

@@ -10,6 +10,7 @@ import types
 import pytest
 
 from jaxfront.figures import _draw
+from jaxfront.io._figure_folder import replace_figures
 from jaxfront.runs._train_options import TrainOptions
 from jaxfront.runs._workdir import Workdir
 from tests.figures import workdirs as made
@@ -58,12 +59,12 @@ def test_the_csv_has_the_numbers_and_runs_no_formula(sweep):
 def test_a_users_settings_change_no_byte_and_stay_theirs(jaxfront, sweep, tmp_path):
     import matplotlib
 
-    out = shutil.copytree(sweep.out, tmp_path / "out")
+    out = shutil.copytree(sweep.out, tmp_path / "out", ignore=shutil.ignore_patterns("hit_rate.*"))
     with matplotlib.rc_context({"savefig.bbox": "tight", "font.weight": "bold", "pdf.fonttype": 3}):
         outcome = jaxfront("figures", sweep.runs / "replay", f"--out={out}")
         assert matplotlib.rcParams["pdf.fonttype"] == 3
-    assert files(out) == {name: data for name, data in files(sweep.out).items() if "hit_rate" in name}
-    assert f"Removed   {out / 'divergence.csv'}" in outcome.out
+    assert files(out) == files(sweep.out)
+    assert "Kept      from earlier drawings: divergence" in outcome.out
 
 
 @pytest.mark.slow
@@ -106,8 +107,9 @@ def test_the_main_job_draws_its_own_figures_and_a_resume_outdates_them(jaxfront,
         (point,) = csv.DictReader(file)
     flops = finished.results["flops_per_step"] * finished.results["samples_per_second"] / 256
     assert float(point["flops_per_second"]) == pytest.approx(flops)
+    replace_figures(workdir / "figures", ["hit_rate"], {"hit_rate.pdf": b"another run's"})
     Workdir(workdir).begin("train", TrainOptions(), {"source": "", "sha256": ""}, {})
-    assert files(workdir / "figures") == {}
+    assert list(files(workdir / "figures")) == ["hit_rate.pdf"]
 
 
 def test_a_failed_drawing_does_not_lose_the_run(jaxfront, finished, small, monkeypatch):

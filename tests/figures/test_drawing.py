@@ -87,6 +87,7 @@ def test_a_pass_of_many_chunks_shows_its_start(tmp_path):
 def test_speed_beside_peers(tmp_path):
     _, words = drawn("kmeans_speed", made.kmeans_speed(tmp_path / "a", peers=[AWKWARD], absent=["faiss"]))
     assert "200 (2.00×)" in words
+    assert "inertias differ by up to 20%" in words
     assert "Not run: faiss" in words
 
 
@@ -122,7 +123,7 @@ def test_one_differing_record_shows_among_many_requests(tmp_path):
 
 
 def test_series_differ_without_their_colours():
-    assert len({(look["marker"], look["linestyle"]) for look in map(_style.series, range(40))}) == 40
+    assert len({(look["marker"], look["linestyle"]) for look in map(_style.series, range(60))}) == 60
 
 
 def test_any_text_fits_any_width():

@@ -68,6 +68,12 @@ def test_two_traces_of_one_name_stay_apart(tmp_path):
     assert column(rows, "trace") == ["web.csv; a", "web.csv; b"]
 
 
+@pytest.mark.parametrize(("most", "name"), [(1000, "web.csv, first 1,000 requests"), (1001, "web.csv")])
+def test_the_start_of_a_trace_is_not_passed_off_as_all_of_it(tmp_path, most, name):
+    (rows,), _ = numbers(_hit_rate.KIND, made.replay(tmp_path / "a", max_requests=most))
+    assert column(rows, "trace") == [name]
+
+
 def test_training_gives_hit_rates_only_if_it_sweeps_the_cache(tmp_path):
     small = made.train(tmp_path / "a", cache_rows=128, batch_size=8)
     large = made.train(
@@ -78,12 +84,21 @@ def test_training_gives_hit_rates_only_if_it_sweeps_the_cache(tmp_path):
     assert [row[2:] for row in rows] == [("decay", size, 0.5, None, None) for size in (128, 256)]
 
 
+@pytest.mark.parametrize("kind", [_training.KIND, _roofline.KIND])
+def test_a_big_sweep_joins_its_seeds_and_goes_on_in_a_second_figure(tmp_path, kind):
+    points = [(dim, 0) for dim in range(13)] + [(0, 1), (0, 2)]
+    paths = [made.train(tmp_path / f"{dim}_{seed}", logged=1, dim=dim, seed=seed) for dim, seed in points]
+    (first, second), _ = numbers(kind, *paths)
+    assert [row[:2] for row in first[:3]] == [(f"dim=0, seed={seed}", "dim=0, 3 seeds") for seed in range(3)]
+    assert (len(first), column(second, "series")) == (14, ["dim=12"])
+
+
 def test_a_killed_run_keeps_its_whole_lines_and_is_marked(tmp_path):
     path = made.train(tmp_path / "a", logged=3, results=None)
     with (path / "metrics.jsonl").open("a") as file:
         file.write('{"step": 3, "lo')
     (rows,), _ = numbers(_training.KIND, path)
-    assert [row[2:] for row in rows] == [
+    assert [row[3:] for row in rows] == [
         (False, 0, 1, None),
         (False, 1, 1 / 2, 100_001),
         (False, 2, 1 / 3, 100_002),
@@ -93,7 +108,10 @@ def test_a_killed_run_keeps_its_whole_lines_and_is_marked(tmp_path):
 
 @pytest.mark.parametrize(
     "line",
-    [b"\0\xff", b"[]", b'{"step": 1}', b'{"step": 1, "loss": NaN, "samples_per_second": 1}', None],
+    [
+        *(b"\0\xff", b"[]", b'{"step": 1}', None, pytest.param(b"[" * 200_000, id="deep")),
+        *(b'{"step": 1, "loss": %s, "samples_per_second": 1}' % loss for loss in (b"NaN", b"1e999")),
+    ],
 )
 def test_a_damaged_log_leaves_out_its_run_alone(tmp_path, line):
     bad, good = made.train(tmp_path / "bad", logged=1), made.train(tmp_path / "good", logged=2)
@@ -103,6 +121,17 @@ def test_a_damaged_log_leaves_out_its_run_alone(tmp_path, line):
     assert len(rows) == 2
     assert str(bad) in reason
     assert ("line 2 of metrics.jsonl" if line else "No such file") in reason
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [(lambda log: log[:-9], "before the last step"), (lambda log: 2 * log, "out of order")],
+)
+def test_a_log_of_sound_lines_that_is_not_the_runs_is_left_out(tmp_path, damage, cause):
+    log = made.train(tmp_path / "a", logged=3) / "metrics.jsonl"
+    log.write_bytes(damage(log.read_bytes()))
+    tables, (reason,) = numbers(_training.KIND, tmp_path / "a")
+    assert (tables, cause in reason) == ([], True)
 
 
 @pytest.mark.parametrize(
@@ -121,7 +150,7 @@ def test_the_hardware_is_named_for_what_it_is(tmp_path, keywords, hardware):
 
 def test_the_roofline_is_of_one_device(tmp_path):
     ([row],), _ = numbers(_roofline.KIND, made.train(tmp_path / "a", devices=4))
-    assert row[2:] == (3, 1e10, 2e11, "measured", 4e10, "measured")
+    assert row[3:] == (3, 1e10, 2e11, "measured", 4e10, "measured")
 
 
 @pytest.mark.parametrize(
@@ -143,9 +172,15 @@ def test_the_timeline_is_of_the_median_pass(tmp_path):
         made.cluster(tmp_path / "b", computes=[5], overlap=False),
     )
     (rows,), omitted = numbers(_kmeans_timeline.KIND, older, serial)
-    assert {(row.overlap, row.run, row.pass_seconds) for row in rows} == {(True, "", 12), (False, "", 24)}
+    assert {(row.run, *row[2:7]) for row in rows} == {("", True, 12, 3, 8, 16), ("", False, 24, 1, 24, 24)}
     computing = [row[-2:] for row in rows if row.overlap and row.stage == "compute"]
     assert (computing, omitted) == ([(1, 3), (4, 6), (7, 9), (10, 12)], [])
+
+
+def test_the_timeline_names_all_that_differs_besides_the_overlap(tmp_path):
+    paths = made.cluster(tmp_path / "a", k=8, overlap=True), made.cluster(tmp_path / "b", k=64, overlap=False)
+    (rows,), _ = numbers(_kmeans_timeline.KIND, *paths)
+    assert column(rows, "run") == ["k=8", "k=64"]
 
 
 def test_the_timeline_says_how_to_get_what_it_lacks(tmp_path):
@@ -170,6 +205,14 @@ def test_an_absent_peer_is_named_with_its_remedy(tmp_path):
         [],
         [reason],
     )
+
+
+@pytest.mark.parametrize(("ours", "more"), [("cpu", ""), ("cpu,xla", "; but XLA on NVIDIA H200")])
+def test_xla_on_an_accelerator_is_not_passed_off_as_a_cpu(tmp_path, ours, more):
+    (rows,), _ = numbers(
+        _kmeans_speed.KIND, made.kmeans_speed(tmp_path / "a", environment=made.GPU, ours=ours)
+    )
+    assert column(rows, "hardware") == [f"Zen, 2 cores{more}"]
 
 
 def test_collectives_are_extrapolated_exactly_beyond_the_measured_sizes(tmp_path):
@@ -251,6 +294,22 @@ def test_runs_are_paired_across_the_flags_that_should_not_matter(tmp_path):
     ]
     (rows,), _ = numbers(_divergence.REQUESTS, *paths[:2])
     assert [row[1:4] for row in rows] == [("noinvariant", "invariant", "")]
+
+
+def test_repeats_of_a_run_keep_their_own_panels(tmp_path):
+    sizes = {"a": 1, "b": 8, "c": 8}
+    paths = [made.generate(tmp_path / name, requests="a", batch_size=size) for name, size in sizes.items()]
+    (rows,), _ = numbers(_divergence.REQUESTS, *paths)
+    assert column(rows, "second_run") == ["batch_size=8 (b)", "batch_size=8 (c)"]
+
+
+def test_a_sweep_compares_only_the_runs_that_should_agree(tmp_path):
+    paths = [made.train(tmp_path / str(n), logged=1, dim=dim) for n, dim in enumerate([8, 16, 32, 32])]
+    (rows,), (reason,) = numbers(_divergence.STEPS, *paths)
+    assert {row[1:3] for row in rows} == {("2", "3")}
+    assert "2 runs of train with no partner of the same --dim" in reason
+    (rows,), _ = numbers(_divergence.STEPS, *paths[:2])
+    assert {row[1:3] for row in rows} == {("dim=8", "dim=16")}
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,7 @@ def train(path, *, logged=30, results=TRAINED, compiles=(0,), parts_at=None, env
         {"step": step, "loss": 1 / (1 + step), "samples_per_second": None if step in compiles else 1e5 + step}
         for step in range(logged)
     ]
+    results = results and {"steps": logged} | results
     workdir(path, "train", results, flags, logs={"metrics.jsonl": metrics}, environment=environment)
     with determinism.Recorder(path / "fingerprints.jsonl") as log:
         for step in range(min(logged, 8)):
@@ -67,13 +68,16 @@ def generate(path, *, requests=("a", "b", "c"), changes=None, tokens=None, **fla
     return path
 
 
-def replay(path, *, trace="web.csv (column 'id')", policies=("decay", "lru"), batch_size=1, sha256="0"):
+def replay(
+    path, *, trace="web.csv (column 'id')", policies=("decay", "lru"), batch_size=1, sha256="0", **flags
+):
     rows = [
         {"cache_rows": size, "policy": policy, "hit_rate": size / 1000, "optimal_hit_rate": size / 800}
         for size, policy in itertools.product([128, 256, 512], policies)
     ]
     results = {"trace": trace, "batch_size": batch_size, "unlimited_hit_rate": 0.9, "results": rows}
-    return workdir(path, "replay", results, {"policy": ",".join(policies)}, sha256=sha256)
+    flags["policy"] = ",".join(policies)
+    return workdir(path, "replay", results | {"requests": 1000}, flags, sha256=sha256)
 
 
 def cluster(path, *, computes=(9, 2, 1, 3, 2), chunks=4, reads=True, **flags):
@@ -93,14 +97,15 @@ def cluster(path, *, computes=(9, 2, 1, 3, 2), chunks=4, reads=True, **flags):
     return path
 
 
-def kmeans_speed(path, *, peers=("faiss 1.16",), absent=(), data="blobs"):
+def kmeans_speed(path, *, peers=("faiss 1.16",), absent=(), data="blobs", environment=CPU, **flags):
     contenders = [
         {"data": data, "rows": 1000, "columns": 8, "k": 16, "name": name, "ours": not number}
-        | {"seconds_per_pass": 0.1 * (1 + number), "inertia": 5.0}
+        | {"seconds_per_pass": 0.1 * (1 + number), "inertia": 4.0 + number}
         for number, name in enumerate(["jaxfront (avx2)", *peers])
     ]
     missing = [{"name": name, "remedy": f"pip install {name}"} for name in absent]
-    return workdir(path, "kmeans_speed", {"contenders": contenders, "absent": missing}, {})
+    results = {"contenders": contenders, "absent": missing}
+    return workdir(path, "kmeans_speed", results, flags, environment=environment)
 
 
 def collectives(path, *, origin="/home/me/nccl.log (A100)", ops=("all_reduce",), powers=range(10, 24)):
