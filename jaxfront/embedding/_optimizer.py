@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfront._errors import InputError
+from jaxfront._memory import require_memory
 from jaxfront.embedding._cache import Field
 from jaxfront.embedding._fusion import FusedStep, Untranslatable
 
@@ -94,6 +95,9 @@ class RowOptimizer:
             if leaf.per_row:
                 self.fields.append(Field(self.record_width, math.prod(leaf.shape), leaf.stored_dtype))
                 self.record_width += math.prod(leaf.shape)
+        # A probe holds its rows, their noise and gradients, and their records.
+        nbytes = 4 * _PROBE_ROWS * (3 * dim + self.record_width)
+        require_memory(nbytes, f"Trying the optimizer on rows of {dim:,} values", "give a smaller dim")
         self.step, self._start = jax.jit(self._step), jax.jit(self._initial)
         with jax.debug_nans(False), jax.debug_infs(False):
             rows = np.random.default_rng(0).standard_normal((_PROBE_ROWS, dim), np.float32)

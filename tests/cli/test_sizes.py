@@ -119,6 +119,8 @@ def test_the_libraries_refuse_it(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="smaller cache_rows or dim") as refusal:
         embedding.Table(64, cache_rows=1 << 20, optimizer=optax.sgd(1.0), implementation="cpu")
     assert isinstance(refusal.value, MemoryError)
+    with pytest.raises(ValueError, match=r"rows of 4,096 values.*smaller dim"):
+        embedding.Table(4096, cache_rows=128, optimizer=optax.sgd(1.0))
     np.save(path := tmp_path / "x.npy", np.zeros((1000, 600), np.float32))
     for k, options, remedy in [
         (1000, {}, "smaller k"),
