@@ -35,7 +35,7 @@ def read_document(path: Path, kind: Format) -> dict[str, Any]:
         document = json.loads(path.read_bytes())
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON ({error}): it is truncated or was altered.") from error
     if not isinstance(document, dict) or document.get("format") != kind.name:
         raise InputError(f"{path} is not a {kind.name} file. Check the path.")

@@ -91,7 +91,7 @@ class Pretrained:
         with self.blame(name):
             try:
                 content = json.loads((self.folder / name).read_bytes())
-            except ValueError as error:
+            except (ValueError, RecursionError) as error:
                 raise InputError(f"this is not valid JSON ({error}); copy it again.") from None
             if not isinstance(content, dict):
                 raise InputError("this is not a JSON object; copy it again.")
