@@ -80,6 +80,8 @@ def _run(flags: OutputFlags, *paths: str) -> Outcome:
     if "" in paths:
         raise InputError("A path is empty. Give a workdir or a log.")
     workdirs = [Workdir(path) for path in paths]
+    for workdir in workdirs:
+        workdir.refuse_sweep("Give one of the workdirs in it.")
     comparison = compare(*workdirs) if any(map(is_calculation, workdirs)) else determinism.diff(*paths)
     outcome = outcome_of(comparison, same="The runs are identical", different="The runs differ")
     results: dict[str, Any] = {**outcome.results, "flags": {}, "data_differs": None}

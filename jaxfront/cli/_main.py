@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import sys
 import traceback
 import warnings
@@ -66,15 +67,23 @@ def _help(command: Command, usage: str) -> str:
     )
 
 
+def _show(text: str) -> None:
+    """A reader that has left, as `head` does, changes no exit status."""
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:  # Python flushes once more as it ends.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def _run(arguments: Sequence[str]) -> int:
     if list(arguments) == ["--version"]:
-        print(f"jaxfront {__version__}")
+        _show(f"jaxfront {__version__}")
         return 0
     family = [name for name in _COMMANDS if arguments and name.startswith(f"{arguments[0]} ")]
     names, words = family or list(_COMMANDS), 2 if family else 1
     if len(arguments) < words or arguments[words - 1] in {*_HELP_FLAGS, "help"}:
         asked = len(arguments) >= words
-        print(_overview(names), file=sys.stdout if asked else sys.stderr)
+        (_show if asked else say)(_overview(names))
         return 0 if asked else BAD_INPUT
     if (name := " ".join(arguments[:words])) not in _COMMANDS:
         raise InputError(f"{name!r} is not a command. Start with one of {', '.join(names)}.")
@@ -84,7 +93,7 @@ def _run(arguments: Sequence[str]) -> int:
 def _execute(command: Command, program: str, arguments: Sequence[str]) -> int:
     usage = " ".join([program, *command.arguments, "[FLAGS]"])
     if _HELP_FLAGS.intersection(arguments):
-        print(_help(command, usage))
+        _show(_help(command, usage))
         return 0
     if command.parse:
         flags, positional = command.parse(arguments)
@@ -97,7 +106,7 @@ def _execute(command: Command, program: str, arguments: Sequence[str]) -> int:
     ask_for_repeatable_gpu_ops()
     outcome = command.run(flags, *positional)
     if not is_quiet():
-        print(json.dumps(outcome.results, allow_nan=False) if flags.json else outcome.summary)
+        _show(json.dumps(outcome.results, allow_nan=False) if flags.json else outcome.summary)
     return outcome.status
 
 

@@ -117,6 +117,8 @@ def _run(flags: Flags, request: _Request) -> Outcome:
     if not flags.workdir:
         raise InputError("--workdir is empty. Give a folder.")
     command, points, order = request
+    if len(points) > 1 and getattr(points[0].options, "out", None):
+        raise InputError("Each point would overwrite --out. Leave it out, since each workdir has a profile.")
     for point in points:
         _check(command, point)
 

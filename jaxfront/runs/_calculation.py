@@ -96,7 +96,8 @@ def rerun(calculation: Calculation, workdir: "Workdir") -> "Comparison":
     """Compares a finished run with its calculation, made anew. Writes nothing."""
     from jaxfront.determinism._environment import describe_environment
 
-    workdir.check_input(calculation.source, calculation.sha256(), "Give the original with --data.")
+    remedy = "Restore it, or give the original data with --data."
+    workdir.check_input(calculation.source, calculation.sha256(), remedy)
     return _compared(_finished(workdir), (calculation.run().results, describe_environment()))
 
 

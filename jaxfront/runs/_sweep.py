@@ -100,7 +100,7 @@ def _written_at(path: Path) -> int | None:
 def _row(index: Index, name: str, point: Point | None, status: int | None = None) -> Row:
     """Without a `point`, the workdir is an earlier sweep's."""
     entry, workdir, results = index.entries[name], index.workdir(name), None
-    if not status and entry.stamp and (point is None or entry.stamp == stamp(point.options)):
+    if not status and entry.stamp and (status == 0 or point is None or entry.stamp == stamp(point.options)):
         with contextlib.suppress(InputError):  # The command says what is wrong with them.
             results = workdir.stored_results()
     row = Row(str(workdir.path), {flag: entry.flags[flag] for flag in index.swept}, "new", status, results)
@@ -122,11 +122,18 @@ def scalars(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def _write_table(index: Index, placed: Mapping[str, Point], statuses: Mapping[str, int]) -> None:
     """Earlier sweeps' workdirs keep their rows."""
-    lines = []
-    for name in index.entries:
-        row = _row(index, name, placed.get(name), statuses.get(name))
-        if name in placed or row.state != "new":
-            about = {"workdir": name, "state": row.state} | scalars(row.flags, "flags.")
-            lines.append(about | scalars(row.results or {}) | about)
+    every = {name: _row(index, name, placed.get(name), statuses.get(name)) for name in index.entries}
+    rows = {name: row for name, row in every.items() if name in placed or row.state != "new"}
+    unswept, lines = index.unswept_differences(list(rows)), []
+    tuning = _flags.with_role(next(iter(placed.values())).options, _flags.Role.TUNING)
+    if telling := [f"--{flag}" for flag in unswept if flag not in tuning]:
+        say(
+            f"Warning: the workdirs in {index.folder} also differ in {', '.join(telling)}, so their results "
+            f"may not be comparable. {TABLE} has each one's value."
+        )
+    for name, row in rows.items():
+        flags = row.flags | {flag: index.entries[name].flags[flag] for flag in unswept}
+        about = {"workdir": name, "state": row.state} | scalars(flags, "flags.")
+        lines.append(about | scalars(row.results or {}) | about)
     columns = dict.fromkeys(column for line in lines for column in line)
     write_csv(index.folder / TABLE, {column: [line.get(column) for line in lines] for column in columns})

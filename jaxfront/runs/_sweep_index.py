@@ -1,24 +1,24 @@
 """What a sweep's folder remembers, in `sweep.json`: which workdir is which point's, and which are done."""
 
-import contextlib
 import dataclasses
+import glob
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from jaxfront._errors import InputError
-from jaxfront.io._document import Format, read_document, write_document
+from jaxfront.io._document import read_document, write_document
 from jaxfront.runs import _flags
 from jaxfront.runs._calculation import sha256_of
 from jaxfront.runs._flags import Role
 from jaxfront.runs._sweep_points import Point
-from jaxfront.runs._workdir import Workdir
+from jaxfront.runs._workdir import SWEEP, Workdir
 
 TABLE = "sweep.csv"
-_INDEX, _FORMAT = "sweep.json", Format("jaxfront.sweep", 1)
+_MARKS = ("delimiter", "decimal")  # Their "." or "*" names no files.
 _LONGEST_VALUE, _LONGEST_NAME = 40, 120
 
 
@@ -40,10 +40,11 @@ class Index:
         self.folder, self._command, self._kind = folder, command, kind
         self.swept: list[str] = []
         self.entries: dict[str, Entry] = {}
+        self._path = Workdir(folder).sweep_index
         if Workdir(folder).environment.exists():
             raise InputError(f"{folder} holds a single run. Give the sweep another --workdir.")
-        if (folder / _INDEX).exists():
-            self._load(read_document(folder / _INDEX, _FORMAT))
+        if self._path.exists():
+            self._load(read_document(self._path, SWEEP))
         elif (folder / TABLE).exists():
             raise InputError(
                 f"{folder / TABLE} would be overwritten, and {folder} holds no sweep. Give another --workdir."
@@ -59,7 +60,7 @@ class Index:
     def save(self) -> None:
         points = [{"name": name, **vars(entry)} for name, entry in self.entries.items()]
         content = {"command": self._command, "swept": self.swept, "points": points}
-        write_document(self.folder / _INDEX, _FORMAT, content)
+        write_document(self._path, SWEEP, content)
 
     def workdir(self, name: str) -> Workdir:
         return Workdir(self.folder / name)
@@ -75,9 +76,16 @@ class Index:
         for point, own in zip(points, flags, strict=True):
             if (name := names.get(self._key(own))) is None:
                 name = _free_name({flag: own[flag] for flag in self.swept}, taken)
+            if name not in self.entries or not self.workdir(name).environment.exists():
                 self.entries[name] = Entry(own)
             placed[name] = point
         return placed
+
+    def unswept_differences(self, names: Sequence[str]) -> list[str]:
+        """The other flags in which these points differ: a later sweep may give more steps or other data."""
+        flags = [self.entries[name].flags for name in names]
+        stored = _flags.stored(self._kind())
+        return [name for name in stored if name not in self.swept and len({one[name] for one in flags}) > 1]
 
     def _key(self, flags: Mapping[str, Any]) -> tuple[Any, ...]:
         return tuple(flags[name] for name in self.swept)
@@ -99,14 +107,19 @@ def stamp(options: Any) -> str:
     """Changes whenever a finished run has to be asked again: with its flags, or with an input file's time."""
     names, kind = _flags.with_role(options, Role.RESULT, Role.INPUT, Role.LENGTH), type(options)
     given = {name: value for name in names if (value := getattr(options, name)) != getattr(kind, name)}
-    files = []
-    for name in _flags.with_role(options, Role.INPUT):
-        if isinstance(value := getattr(options, name), str):
-            for path in filter(re.compile(r"\w").search, [value, *re.split("[,:]", value)]):
-                with contextlib.suppress(OSError, ValueError):
-                    status = os.stat(path)
-                    files.append((status.st_size, status.st_mtime_ns))
-    return sha256_of([given, files])
+    inputs = [name for name in _flags.with_role(options, Role.INPUT) if name not in _MARKS]
+    values = [getattr(options, name) for name in inputs]
+    paths = [path for value in values if isinstance(value, str) for path in _named_paths(value)]
+    files = [os.stat(path) for path in paths if os.path.isfile(path)]
+    return sha256_of([given, [(file.st_size, file.st_mtime_ns) for file in files]])
+
+
+def _named_paths(value: str) -> Iterator[str]:
+    """All that a flag's value may mean: a file, a list, FILE:NAME, a folder's files, or a pattern."""
+    for part in dict.fromkeys([value, *re.split("[,:]", value)]):
+        pattern = glob.escape(part)
+        pattern = os.path.join(pattern, "*") if os.path.isdir(part) else pattern.replace("[*]", "*")
+        yield from sorted(glob.glob(pattern, recursive=True))
 
 
 def _free_name(flags: Mapping[str, Any], taken: set[str]) -> str:

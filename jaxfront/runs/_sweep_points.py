@@ -12,6 +12,7 @@ from jaxfront.runs import _flags
 from jaxfront.runs._flags import Role
 
 _MOST_POINTS = 10_000
+_REPEAT = "For several values, repeat the flag: --seed=0 --seed=1."
 
 
 class Point(NamedTuple):
@@ -35,18 +36,19 @@ def values_by_flag(kind: Any, arguments: Iterable[Argument]) -> dict[str, list[s
 
 def _named(kind: Any, arguments: Iterator[Argument]) -> Iterator[tuple[str, Argument]]:
     """Joins a flag to a value that follows it. Unknown flags are left for the parser to refuse."""
-    takes_value = {field.name: _flags.plain_type(field) is not bool for field in dataclasses.fields(kind)}
+    types = {field.name: _flags.plain_type(field) for field in dataclasses.fields(kind)}
     for argument in arguments:
         name, equals, _ = argument.text.lstrip("-").partition("=")
         if not (name and argument.text.startswith("-")):
-            raise InputError(
-                f"{argument.text!r} is no flag. For several values, repeat the flag: --seed=0 --seed=1."
-            )
-        if takes_value.get(name) and not equals:
+            raise InputError(f"{argument.text!r} is no flag. {_REPEAT}")
+        if types.get(name, bool) is not bool and not equals:
             if (value := next(arguments, None)) is None:
                 raise InputError(f"--{name} has no value. Give one.")
             argument = argument._replace(text=f"--{name}={value.text}")
-        is_negated = name not in takes_value and takes_value.get(name.removeprefix("no")) is False
+        if types.get(name) in (int, float) and "," in argument.text:
+            where = f", in {argument.place}," if argument.file else ""
+            raise InputError(f"{argument.text}{where} is not one number, such as 1000 or 0.5. {_REPEAT}")
+        is_negated = name not in types and types.get(name.removeprefix("no")) is bool
         yield name.removeprefix("no") if is_negated else name, argument
 
 

@@ -24,6 +24,7 @@ from jaxfront.runs._progress import say
 # Its version is also that of the workdir's files that have none of their own.
 _WORKDIR = Format("jaxfront.workdir", 1)
 _RESULTS = Format("jaxfront.results", 1)
+SWEEP = Format("jaxfront.sweep", 1)
 
 
 class Workdir:
@@ -51,6 +52,7 @@ class Workdir:
         self.keyed_labels = self.path / "labels.csv"
         self.results = self.path / "results.json"
         self.figures = self.path / "figures"
+        self.sweep_index = self.path / "sweep.json"  # Only a folder of workdirs has it.
 
     def logs(self, processes: int) -> list[Path]:
         """The fingerprint logs of a run with this many processes."""
@@ -67,9 +69,17 @@ class Workdir:
     def description(self) -> dict[str, Any]:
         """The run's `command`, `flags`, `input` and `processes`, and the `environment` in which it began."""
         if not self.environment.exists():
+            self.refuse_sweep("Give one of the workdirs in it.")
             cause = f"has no {self.environment.name}" if self.path.is_dir() else "is not a folder"
             raise InputError(f"{self.path} is not a workdir: it {cause}. Give a run's --workdir.")
         return {"processes": 1, "seeding_version": 1} | read_document(self.environment, _WORKDIR)
+
+    def refuse_sweep(self, remedy: str) -> None:
+        try:
+            read_document(self.sweep_index, SWEEP)
+        except InputError:  # There is none, or the file of that name is the user's.
+            return
+        raise InputError(f"{self.path} holds a sweep, and not one run. {remedy}")
 
     def stored_options(self, kind: type[Options]) -> Options:
         try:
@@ -193,6 +203,7 @@ class Workdir:
                     path.unlink()
 
     def _check_free(self, files: Sequence[Path]) -> None:
+        self.refuse_sweep("Give another --workdir, or put sweep before the command.")
         logs = [*self.logs(1), *self.path.glob(log_name("*"))]
         for path in (self.flags, self.metrics, *logs, self.checkpoint, self.results, *files):
             # A run that was refused before its first step may have left a folder with only locks in it.

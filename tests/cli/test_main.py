@@ -1,5 +1,9 @@
+import os
+import sys
+
 import pytest
 
+from jaxfront.cli._main import main
 from jaxfront.runs import _train
 
 BAD_COMMANDS = [
@@ -48,3 +52,14 @@ def test_a_fault_of_ours_gets_status_3(jaxfront, monkeypatch):
     outcome = jaxfront("train")
     assert outcome.status == 3
     assert "Traceback" in outcome.err
+
+
+@pytest.mark.parametrize("command", ["--help", "mfu --peak_flops=1 --flops_per_step=1 --step_seconds=1"])
+def test_a_reader_that_has_left_is_no_failure(command, monkeypatch, capsys):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as pipe, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", pipe)
+        patch.setenv("XLA_FLAGS", os.environ.get("XLA_FLAGS", ""))
+        assert main(command.split()) == 0
+    assert capsys.readouterr().err == ""

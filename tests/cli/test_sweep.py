@@ -10,6 +10,8 @@ import pytest
 
 from jaxfront.io._lock import sole_writer
 from jaxfront.runs import _sweep
+from jaxfront.runs._cluster_options import ClusterOptions
+from jaxfront.runs._sweep_index import stamp
 
 REPLAY = ["sweep", "replay", "--workdir=s", "--trace=loop.txt", "--cache_rows=128"]
 
@@ -70,6 +72,8 @@ def test_repeated_flags_make_the_points(jaxfront, flags, names):
         ("--seed=0", "needs a command"),
         ("doctor", "collective fit"),
         ("train --seed=0 1", "repeat the flag"),
+        ("train --seed=0,1", "repeat the flag"),
+        ("collective fit --data=a --data=b --out=p.json", "overwrite --out"),
         ("train --seed", "no value"),
         ("train --sed=0 --sed=1", "sed"),
         ("train --steps=1 --steps=0", "With --steps=0:"),
@@ -158,6 +162,27 @@ def test_a_folder_in_other_use_is_refused(jaxfront, started):
     assert jaxfront(*REPLAY).status == 0
     assert "a sweep of 'replay'" in jaxfront("sweep", "train", "--workdir=s").err
     assert "a single run" in jaxfront("sweep", "train", "--workdir=s/run").err
+    for command in (REPLAY[1:], ["verify", "s"], ["diff", "s/run", "s"]):
+        assert "s holds a sweep" in jaxfront(*command).err
+    assert jaxfront(*REPLAY).status == 0
+
+
+def test_points_that_read_other_data_say_so(jaxfront, started):
+    assert "Warning" not in jaxfront(*REPLAY, "--policy=lru", "--policy=lfu").err
+    assert "also differ in --max_requests" in jaxfront(*REPLAY, "--policy=decay", "--max_requests=9").err
+    assert [row["flags.max_requests"] for row in table().values()] == ["", "", "9"]
+
+
+@pytest.mark.parametrize("data", ["shards", "shards/*.npy", "**/*.npy"])
+def test_a_changed_or_added_shard_is_noticed(data):
+    os.mkdir("shards")
+    stamps = set()
+    for name, content in [("a", "1"), ("a", "12"), ("b", "1")]:
+        pathlib.Path(f"shards/{name}.npy").write_text(content)
+        stamps |= {stamp(ClusterOptions(data=data, decimal="."))}
+        pathlib.Path(f"unrelated {content}").touch()
+        stamps |= {stamp(ClusterOptions(data=data, decimal="."))}
+    assert len(stamps) == 3
 
 
 @pytest.mark.slow
