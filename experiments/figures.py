@@ -77,7 +77,10 @@ def _saved(path: Path, write: Callable[[BinaryIO], object]) -> Path:
 
 def _public(data: Path, name: str) -> Path:
     if not (path := data / name).is_file():
-        raise InputError(f"{path} is absent. Get it as docs/experiments.md says.")
+        repository = "ben-manes/caffeine" if name in _TRACES else "ai-dynamo/aiconfigurator"
+        raise InputError(
+            f"{path} is absent. Get it from github.com/{repository}, as docs/experiments.md says."
+        )
     return path
 
 

@@ -25,7 +25,7 @@ _ERRORS = ("interpolation_error", "extrapolation_error")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class MeasureFlags(WorkdirFlags):
+class _MeasureFlags(WorkdirFlags):
     out: str | None = option(
         None, Role.INVOCATION, f"The profile to write. Default: {_DEFAULT_OUT}, or {_PROFILE} in --workdir."
     )
@@ -77,7 +77,7 @@ class FitFlags(WorkdirFlags, _DataFlags):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PredictFlags(NetworkFlags, _DataFlags):
+class _PredictFlags(NetworkFlags, _DataFlags):
     nbytes: str | None = option(None, Role.RESULT, "The full buffer, such as 4194304, 4MiB or 1.5GB.")
 
 
@@ -168,7 +168,7 @@ def _group_sizes(text: str | None, available: int) -> list[int]:
     return counts
 
 
-def _check_measure(flags: MeasureFlags) -> list[str]:
+def _check_measure(flags: _MeasureFlags) -> list[str]:
     """Returns the operations to time."""
     from jaxfront.io._measurement import OPS, checked_op
 
@@ -180,7 +180,7 @@ def _check_measure(flags: MeasureFlags) -> list[str]:
     return list(OPS if flags.op is None else dict.fromkeys(map(checked_op, flags.op.split(","))))
 
 
-def _measure(flags: MeasureFlags) -> Outcome:
+def _measure(flags: _MeasureFlags) -> Outcome:
     import jax
 
     from jaxfront.cost import fit_profile, measure_collectives
@@ -279,7 +279,7 @@ def _fit(flags: FitFlags) -> Outcome:
     return _report(fit_calculation(flags), flags.workdir, flags.out)
 
 
-def _predict(flags: PredictFlags) -> Outcome:
+def _predict(flags: _PredictFlags) -> Outcome:
     if flags.op is None or flags.nbytes is None or flags.devices is None:
         missing = next(name for name in ("op", "nbytes", "devices") if getattr(flags, name) is None)
         raise InputError(f"--{missing} is missing. Ask as in --op=all_reduce --nbytes=64MiB --devices=8.")
@@ -315,7 +315,7 @@ COMMANDS = (
         (),
         "Time JAX's collectives on the devices at hand, and write a profile.",
         "jaxfront collective measure --out=profile.json --simulated_devices=4",
-        MeasureFlags,
+        _MeasureFlags,
         _measure,
         _check_measure,
     ),
@@ -333,7 +333,7 @@ COMMANDS = (
         (),
         "Give a collective's time at any payload, with its source and error band.",
         "jaxfront collective predict --data=profile.json --op=all_reduce --nbytes=64MiB --devices=8",
-        PredictFlags,
+        _PredictFlags,
         _predict,
     ),
 )

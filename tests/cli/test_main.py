@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from jaxfront.cli._main import main
-from jaxfront.runs import _train
+from jaxfront.runs import _train_input
 
 BAD_COMMANDS = [
     ("train --data=absent.csv", "absent.csv"),
@@ -48,7 +48,7 @@ def test_bad_input_gets_one_line_and_status_2(jaxfront, tmp_path, monkeypatch, c
 
 
 def test_a_fault_of_ours_gets_status_3(jaxfront, monkeypatch):
-    monkeypatch.setattr(_train, "read_data", lambda options: int("a bug"))
+    monkeypatch.setattr(_train_input, "read_data", lambda options: int("a bug"))
     outcome = jaxfront("train")
     assert outcome.status == 3
     assert "Traceback" in outcome.err
