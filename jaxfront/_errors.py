@@ -1,7 +1,7 @@
 """The error that tells bad input from a fault of ours, and the checks of arguments that raise it."""
 
+import math
 import numbers
-import sys
 from typing import Any
 
 
@@ -37,11 +37,15 @@ def positive_number(name: str, value: Any) -> float:
 
 def _finite(value: Any) -> float | None:
     number = value.item() if getattr(value, "shape", None) == () else value
-    is_number = isinstance(number, numbers.Real) and not isinstance(number, bool)
-    # `math.isfinite` would raise for an integer that no float holds.
-    if not (is_number and abs(number) <= sys.float_info.max):
+    try:
+        # Python's own types go first, since `Throughput` checks several a step and `numbers.Real` is slow.
+        if type(number) not in (int, float):
+            if isinstance(number, bool) or not isinstance(number, numbers.Real):
+                return None
+            number = number if isinstance(number, int) else float(number)
+        return number if math.isfinite(number) else None
+    except OverflowError:  # An integer that no float holds.
         return None
-    return number if isinstance(number, int) else float(number)
 
 
 def require_function(name: str, value: object) -> None:
