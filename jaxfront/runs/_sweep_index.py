@@ -84,8 +84,8 @@ class Index:
     def unswept_differences(self, names: Sequence[str]) -> list[str]:
         """The other flags in which these points differ: a later sweep may give more steps or other data."""
         flags = [self.entries[name].flags for name in names]
-        stored = _flags.stored(self._kind())
-        return [name for name in stored if name not in self.swept and len({one[name] for one in flags}) > 1]
+        unswept = (name for name in _flags.stored(self._kind()) if name not in self.swept)
+        return [name for name in unswept if len({_resolved(one[name]) for one in flags}) > 1]
 
     def _key(self, flags: Mapping[str, Any]) -> tuple[Any, ...]:
         return tuple(flags[name] for name in self.swept)
@@ -101,6 +101,11 @@ class Index:
                     f"{self.folder} holds a sweep with other flags: {changes}. Give another --workdir, or "
                     "both values to sweep over them."
                 )
+
+
+def _resolved(value: Any) -> Any:
+    """One spelling for a path, which a run's `flags.txt` has in full."""
+    return os.path.realpath(value) if isinstance(value, str) and os.path.exists(value) else value
 
 
 def stamp(options: Any) -> str:

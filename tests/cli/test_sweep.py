@@ -169,6 +169,8 @@ def test_a_folder_in_other_use_is_refused(jaxfront, started):
 
 def test_points_that_read_other_data_say_so(jaxfront, started):
     assert "Warning" not in jaxfront(*REPLAY, "--policy=lru", "--policy=lfu").err
+    respelled = [flag.replace("loop", "./loop") for flag in REPLAY]
+    assert "Warning" not in jaxfront(*respelled, "--policy=lru").err
     assert "also differ in --max_requests" in jaxfront(*REPLAY, "--policy=decay", "--max_requests=9").err
     assert [row["flags.max_requests"] for row in table().values()] == ["", "", "9"]
 
