@@ -120,7 +120,7 @@ def _peak(
             held[one] = allocate(one.shape, step, is_argument=one.opcode == "parameter")
 
     spare = collections.Counter(donated_nbytes)
-    for buffer in set(_buffers([held[viewed(program.computation.root)]])):
+    for buffer in dict.fromkeys(_buffers([held[viewed(program.computation.root)]])):
         buffer.last = len(order)
         if not buffer.is_argument and (donated_nbytes is None or spare[buffer.nbytes] > 0):
             spare[buffer.nbytes] -= 1

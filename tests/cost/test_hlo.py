@@ -198,3 +198,17 @@ def test_a_loop_fills_its_stack_in_place_and_touches_one_row_a_trip():
     work, footprint = work_of(entry, ("test", test), ("body", body))
     assert traffic(work) == pytest.approx((10 + 10 * 2) * 2 * N, rel=0.01)
     assert footprint.peak_nbytes == pytest.approx(11 * 2 * N, abs=32)
+
+
+@pytest.mark.parametrize(("results", "vectors"), [("%early, %late", 11), ("%late, %early", 12)])
+def test_the_first_result_of_its_size_takes_a_donated_buffer(results, vectors):
+    entry = f"""
+        %x = V parameter(0)
+        %early = V custom-call(%x)
+        %large = bf16[10,1024]{{1,0}} custom-call(%early)
+        %small = f32[] custom-call(%large)
+        %late = V custom-call(%small)
+        %r = (V, V) tuple({results})
+    """
+    _, footprint = work_of(entry, header=", buffer_donor={ (0, {}) }")
+    assert footprint.peak_nbytes == vectors * 2 * N + 4
