@@ -1,13 +1,14 @@
 """The main job: train, evaluate, cluster, measure and fingerprint, in a workdir that resumes."""
 
 import dataclasses
+import shutil
 from typing import Any, cast
 
 import numpy as np
 
 from jaxfront import determinism, embedding
 from jaxfront._dispatch import choose, default_device
-from jaxfront.cost._measure import Bandwidth, Peak, device_bandwidth, device_peak
+from jaxfront.cost._measure import device_bandwidth, device_peak
 from jaxfront.determinism._digest import digest_rows, hex_digest
 from jaxfront.determinism._environment import describe_environment
 from jaxfront.embedding._op import CACHE
@@ -24,6 +25,7 @@ from jaxfront.runs._trainer import Trainer
 from jaxfront.runs._workdir import Workdir
 
 Results = dict[str, Any]
+_ROOF = ("peak_flops", "peak_source", "memory_bytes_per_second", "memory_source")
 
 
 def table_digest(table: embedding.Table, launch: Launch = ALONE) -> np.ndarray:
@@ -40,8 +42,12 @@ def train(
     launch: Launch = ALONE,
     *,
     profile: bool = False,
+    earlier: Results | None = None,
 ) -> Results:
-    """Runs or resumes the job, and returns its results. Every process has all the data."""
+    """Runs or resumes the job, and returns its results. Every process has all the data.
+
+    `earlier` is the results of a run in this very environment, whose peak and bandwidth need no measuring.
+    """
     pairs = data.pairs
     with launch.processes.together():
         for op in (CACHE, ASSIGNMENT):  # Before any work is done.
@@ -53,12 +59,14 @@ def train(
     launch.processes.agree({"--profile": profile})
     input = {"source": data.source, "sha256": data.sha256}
     with workdir.claim("train", options, input, [workdir.clusters]):
+        workdir.on_first(lambda: shutil.rmtree(workdir.trace_scratch, ignore_errors=True))  # A killed run's
         results = workdir.stored_results()
         if results and results["steps"] == options.steps and workdir.on_first(workdir.clusters.exists):
             say(f"The run in {workdir.path} is finished. These are its stored results.")
             results = {"devices": 1, "processes": 1} | results  # Older results do not say.
         else:
             results = _run(options, data, input, workdir, launch)
+            results |= _against_the_roof(results, options, workdir, earlier or {})
             workdir.write_results(results)
         return results | ({"profile": write_trace(options, pairs, workdir, launch)} if profile else {})
 
@@ -110,22 +118,27 @@ def _run(
         "example_clusters": example_clusters(fit.labels, pairs.item_counts, data.item_names),
         "table_digest": hex_digest(digest),
         **speed,
-        **_against_the_roof(speed, options, workdir),
     }
 
 
-def _against_the_roof(speed: Results, options: TrainOptions, workdir: Workdir) -> Results:
+def _against_the_roof(speed: Results, options: TrainOptions, workdir: Workdir, earlier: Results) -> Results:
     device, devices, rate = default_device(), options.devices or 1, speed["samples_per_second"]
+
+    def roof() -> Results:
+        if earlier.keys() >= set(_ROOF):
+            return {name: earlier[name] for name in _ROOF}
+        peak, memory = device_peak(device, "float32"), device_bandwidth(device)
+        return dict(
+            zip(_ROOF, (peak.flops, peak.source, memory.bytes_per_second, memory.source), strict=True)
+        )
+
     # One process measures them, since those of one machine would slow each other down.
-    peak = Peak(**workdir.on_first(lambda: dataclasses.asdict(device_peak(device, "float32"))))
-    memory = Bandwidth(**workdir.on_first(lambda: dataclasses.asdict(device_bandwidth(device))))
+    limits = workdir.on_first(roof)
     return {
         "device": device.device_kind,
         "devices": devices,
         "processes": workdir.processes.count,
-        "peak_flops": peak.flops,
-        "peak_source": peak.source,
-        "memory_bytes_per_second": memory.bytes_per_second,
-        "memory_source": memory.source,
-        "mfu": rate and rate / options.batch_size * speed["flops_per_step"] / (devices * peak.flops),
+        **limits,
+        "mfu": rate
+        and rate / options.batch_size * speed["flops_per_step"] / (devices * limits["peak_flops"]),
     }

@@ -33,7 +33,7 @@ WARM_UP_STEPS, TRACED_STEPS = 30, 20
 
 def write_trace(options: TrainOptions, pairs: Pairs, workdir: Workdir, launch: Launch) -> dict[str, Any]:
     """Collective: writes `TRACE` in the workdir, and says what it covers. The options are settled."""
-    processes, scratch = launch.processes, workdir.path / ".trace-scratch"
+    processes, scratch = launch.processes, workdir.trace_scratch
     first = cast(int, options.steps) + WARM_UP_STEPS
     say(f"Profiling {TRACED_STEPS} further steps, which are not kept")
     options = dataclasses.replace(options, steps=first + TRACED_STEPS, checkpoint_every=0)
@@ -43,7 +43,6 @@ def write_trace(options: TrainOptions, pairs: Pairs, workdir: Workdir, launch: L
             f"--profile carries on from the run's last checkpoint, which is not in {workdir.checkpoint}. "
             "Put it back, or give another --workdir."
         )
-    workdir.on_first(lambda: shutil.rmtree(scratch, ignore_errors=True))  # A killed run's
     try:
         with contextlib.ExitStack() as stack:
             with processes.together():

@@ -17,6 +17,7 @@ from jaxfront import determinism, embedding
 from jaxfront._errors import InputError
 from jaxfront.determinism._diff import Comparison, Difference
 from jaxfront.determinism._digest import hex_digest
+from jaxfront.determinism._environment import describe_environment
 from jaxfront.io._csv_output import have_same_cells
 from jaxfront.runs._cluster import cluster
 from jaxfront.runs._cluster_input import open_input
@@ -169,7 +170,9 @@ def _rerun_train(
     with launch.processes.together():
         data = read_data(options)
         workdir.check_input(data.source, data.sha256, remedy)
-    again = train(dataclasses.replace(options, checkpoint_every=0), data, rerun, launch)
+    is_here = workdir.description()["environment"] == describe_environment()
+    results, options = workdir.finished_results(), dataclasses.replace(options, checkpoint_every=0)
+    again = train(options, data, rerun, launch, earlier=results if is_here else None)
     is_same = stored_table == again["table_digest"]
     return again, [] if is_same else [f"the table in {workdir.checkpoint} is not the rerun's"]
 

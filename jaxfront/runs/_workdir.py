@@ -46,6 +46,7 @@ class Workdir:
         self.checkpoint = self.path / "checkpoint"
         self.clusters = self.path / "clusters.csv"
         self.item_rows = self.path / ".items.npy"
+        self.trace_scratch = self.path / ".trace-scratch"
         self.timeline = self.path / "timeline.jsonl"
         self.centroids = self.path / "centroids.npy"
         self.labels = self.path / "labels.npy"

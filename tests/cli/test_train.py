@@ -3,6 +3,7 @@ import dataclasses
 import json
 import re
 import shutil
+import weakref
 
 import numpy as np
 import optax
@@ -10,6 +11,7 @@ import pytest
 
 from jaxfront import _memory, cost, embedding
 from jaxfront.io._lock import sole_writer
+from jaxfront.runs import _train
 from jaxfront.runs._train_input import read_data
 from jaxfront.runs._train_memory import check_memory
 from jaxfront.runs._train_options import TrainOptions
@@ -193,6 +195,17 @@ def test_a_table_that_cannot_fit_is_refused_before_a_step_and_may_go_to_disk(
     options = TrainOptions(data=str(data), steps=20, dim=200, batch_size=256, negatives=32, cache_rows=128)
     check_memory(dataclasses.replace(options, host_rows=100), pairs := read_data(options).pairs, 1)
     check_memory(dataclasses.replace(options, dim=8, cache_rows=1 << 20), pairs, 1)  # Mostly never written
+
+
+def test_the_table_is_freed_before_the_items_are_clustered(jaxfront, small, tmp_path, monkeypatch):
+    item_rows, fit_items, tables, at_the_fit = _train.item_rows, _train.fit_items, [], []
+    monkeypatch.setattr(
+        _train, "item_rows", lambda t, *rest: tables.append(weakref.ref(t)) or item_rows(t, *rest)
+    )
+    monkeypatch.setattr(_train, "fit_items", lambda *all: at_the_fit.append(tables[0]()) or fit_items(*all))
+    assert jaxfront("train", f"--workdir={tmp_path}", *small, "--steps=2").status == 0
+    assert at_the_fit == [None]
+    assert [path.name for path in tmp_path.glob(".*")] == [".lock"]
 
 
 def test_two_processes_never_write_one_workdir(jaxfront, small, tmp_path):

@@ -39,6 +39,13 @@ def test_a_trace_has_every_stage_within_its_step_and_changes_no_file(jaxfront, f
     assert not any("compile" in span["name"].lower() for span in spans)
 
 
+def test_the_next_run_deletes_what_a_killed_profile_left(jaxfront, finished, small, tmp_path):
+    shutil.copytree(finished.workdir, tmp_path, dirs_exist_ok=True)
+    shutil.copytree(finished.workdir / "checkpoint", tmp_path / ".trace-scratch" / "checkpoint")
+    assert jaxfront("train", f"--workdir={tmp_path}", *small).status == 0
+    assert [path.name for path in tmp_path.glob(".*")] == [".lock"]
+
+
 def test_a_run_without_its_checkpoint_is_not_trained_again_for_a_trace(jaxfront, finished, small, tmp_path):
     shutil.copytree(finished.workdir, tmp_path / "run", ignore=shutil.ignore_patterns("checkpoint"))
     outcome = jaxfront("train", f"--workdir={tmp_path / 'run'}", *small, "--profile")

@@ -3,11 +3,21 @@ import tempfile
 
 import pytest
 
+from jaxfront.io._document import read_document, write_document
+from jaxfront.runs._workdir import _RESULTS, _WORKDIR
+
+
+@pytest.fixture(scope="module")
+def short(jaxfront, small, tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("short")
+    assert jaxfront("train", f"--workdir={workdir}", *small, "--steps=3", "--host_rows=5").status == 0
+    return workdir
+
 
 @pytest.fixture
-def copy(finished, tmp_path, monkeypatch):
+def copy(short, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    return shutil.copytree(finished.workdir, tmp_path / "copy")
+    return shutil.copytree(short, tmp_path / "copy")
 
 
 def edit(path, old, new):
@@ -20,7 +30,7 @@ def test_a_rerun_is_identical_and_leaves_nothing_behind(jaxfront, copy, data, tm
     outcome = jaxfront("verify", copy, f"--data={shutil.copy(data, copy)}")
     assert (outcome.status, outcome.out) == (
         0,
-        "The rerun is identical: all 304 fingerprints agree bit for bit.\n",
+        "The rerun is identical: all 10 fingerprints agree bit for bit.\n",
     )
     assert list(tmp_path.iterdir()) == [copy]
 
@@ -42,11 +52,20 @@ def test_a_slightly_other_rate_is_caught_at_the_first_step_that_it_reaches(jaxfr
     assert compared.out.startswith("The runs differ: 'logits' differs at step 1")
 
 
-def test_altered_clusters_are_caught(jaxfront, copy):
+@pytest.mark.parametrize(("moved", "peak"), [({}, 7.0), ({"cpu_model": "another"}, 1e11)])
+def test_altered_clusters_are_caught_and_the_peak_is_measured_again_only_elsewhere(
+    jaxfront, copy, tmp_path, moved, peak
+):
     edit(copy / "clusters.csv", "g0", "g1")
+    results, about = copy / "results.json", copy / "environment.json"
+    write_document(results, _RESULTS, read_document(results, _RESULTS) | {"peak_flops": 7.0})
+    description = read_document(about, _WORKDIR)
+    write_document(about, _WORKDIR, description | {"environment": description["environment"] | moved})
     outcome = jaxfront("verify", copy)
     assert outcome.status == 1
     assert "clusters.csv is not the rerun's" in outcome.out
+    (rerun,) = tmp_path.glob("jaxfront-verify-*")
+    assert read_document(rerun / "results.json", _RESULTS)["peak_flops"] == peak
 
 
 def test_a_damaged_checkpoint_is_named(jaxfront, copy):
