@@ -67,6 +67,10 @@ def check_invariant_ops():
 
     # XLA partitions this program. On explicit axes each device runs the whole of it, on its own rows.
     partitioned = block(jax.device_put(x, NamedSharding(AUTO, P("d"))), w)
+    assert same_bits(partitioned, block(x, w))
+    one_tile = x[:, 0]
+    dealt = jax.device_put(one_tile, NamedSharding(AUTO, P("d")))
+    assert same_bits(invariant.matmul(dealt, w), invariant.matmul(one_tile, w))
     with jax.set_mesh(EXPLICIT):
         rows = jax.device_put(x, P("d"))
         program = block.lower(rows, w).compile()

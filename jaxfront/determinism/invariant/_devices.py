@@ -32,6 +32,14 @@ def on_each_device(
     return jax.jit(jax.shard_map(fn, mesh=mesh, in_specs=specs, out_specs=part, axis_names=axes))(*arguments)
 
 
+def undivided(x: jax.Array) -> jax.Array:
+    """Keeps `x` whole on the automatic axes of its mesh, over which XLA would deal out a tile's rows."""
+    mesh = jax.typeof(x).sharding.mesh
+    if mesh.explicit_axes or all(mesh.shape[axis] == 1 for axis in mesh.auto_axes):
+        return x
+    return lax.with_sharding_constraint(x, NamedSharding(mesh, PartitionSpec()))
+
+
 def varying_like(x: jax.Array, *others: Any) -> jax.Array:
     """Types `x` as varying over the axes of a `shard_map` that `others` vary over, as loop carries need."""
 

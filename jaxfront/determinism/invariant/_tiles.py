@@ -18,7 +18,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxfront.determinism.invariant._devices import varying_like
+from jaxfront.determinism.invariant._devices import undivided, varying_like
 from jaxfront.determinism.invariant._types import from_bits, one_nan, to_bits
 
 Arrays = Sequence[jax.Array]
@@ -41,6 +41,7 @@ def scan_tiles(
         return carry, [jnp.zeros((0, *y.shape[1:]), y.dtype) for y in outputs]
     count = -(-length // tile)
     sources = [split(to_bits(x), tile).reshape(count, a.size) for x, a in zip(rows, inputs, strict=True)]
+    sources = list(map(undivided, sources))
     trips, shared = jax.tree.map(lax.optimization_barrier, (jnp.int32(count), shared))
 
     def fetch(i: Any) -> Arrays:
@@ -55,12 +56,12 @@ def scan_tiles(
     def turn(i: jax.Array, state: tuple) -> tuple:
         carry, fetched, previous, stored = state
         tiles = [from_bits(x, a.dtype).reshape(a.shape) for x, a in zip(fetched, inputs, strict=True)]
-        carry, results = fn(carry, tiles, shared)
+        carry, results = fn(carry, list(map(undivided, tiles)), shared)
         # Indices are clamped: the second store overwrites the first, and the last fetch goes unused.
         return (
             carry,
             fetch(i + 1),
-            [to_bits(one_nan(y)).ravel() for y in results],
+            [to_bits(one_nan(undivided(y))).ravel() for y in results],
             store(stored, previous, i - 1),
         )
 
