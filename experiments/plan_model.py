@@ -6,12 +6,14 @@ and `model`; tensor and sequence parallelism are off where `model` has size 1.
 """
 
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax.experimental import pallas
+from jax.experimental.pallas import mosaic_gpu
 from jax.sharding import AbstractMesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -106,24 +108,27 @@ def _half(tree: Any) -> Any:
 _place = jax.lax.with_sharding_constraint
 
 
-def _declared_kernel(inputs: tuple[jax.Array, ...], *, results: int, products: int) -> list[jax.Array]:
-    """A kernel with flash attention's arrays and FLOPs and no body: it can be planned, but not run."""
-    sequences, length, width = inputs[0].shape
-    flops = products * 2 * sequences * length * length * width
+def declared_kernel(inputs: Sequence[jax.Array], *, results: int, flops: int) -> list[jax.Array]:
+    """A GPU kernel with no body, whose results look like its first input: it can be planned, but not run."""
+    outputs = [jax.ShapeDtypeStruct(inputs[0].shape, inputs[0].dtype)] * results
+    estimate = pallas.CostEstimate(flops=flops, transcendentals=0, bytes_accessed=0)
+    # `pallas_call` does not lower for a GPU from jax 0.12.2 on, and `kernel` takes no estimate before 0.11.
+    if jax.__version_info__ >= (0, 11):
+        return mosaic_gpu.kernel(lambda *_: None, out_type=outputs, cost_estimate=estimate)(*inputs)
     in_memory = pallas.BlockSpec(memory_space=pallas.ANY)
-    return pallas.pallas_call(
-        lambda *references: None,
-        out_shape=[jax.ShapeDtypeStruct(inputs[0].shape, inputs[0].dtype)] * results,
-        in_specs=[in_memory] * len(inputs),
-        out_specs=[in_memory] * results,
-        cost_estimate=pallas.CostEstimate(flops=flops, transcendentals=0, bytes_accessed=0),
-    )(*inputs)
+    specs = {"in_specs": [in_memory] * len(inputs), "out_specs": [in_memory] * results}
+    return pallas.pallas_call(lambda *_: None, outputs, **specs, cost_estimate=estimate)(*inputs)
+
+
+def _flash_attention(inputs: Sequence[jax.Array], *, results: int, products: int) -> list[jax.Array]:
+    sequences, length, width = inputs[0].shape
+    return declared_kernel(inputs, results=results, flops=products * 2 * sequences * length * length * width)
 
 
 @jax.custom_vjp
 def _attention(*heads: jax.Array) -> jax.Array:
     """The published runs used a fused kernel, which keeps the scores out of memory."""
-    return _declared_kernel(heads, results=1, products=2)[0]
+    return _flash_attention(heads, results=1, products=2)[0]
 
 
 def _attention_forward(*heads: jax.Array) -> tuple[jax.Array, tuple[jax.Array, ...]]:
@@ -132,7 +137,7 @@ def _attention_forward(*heads: jax.Array) -> tuple[jax.Array, tuple[jax.Array, .
 
 
 def _attention_backward(saved: tuple[jax.Array, ...], cotangent: jax.Array) -> tuple[jax.Array, ...]:
-    return tuple(_declared_kernel((*saved, cotangent), results=3, products=4))
+    return tuple(_flash_attention((*saved, cotangent), results=3, products=4))
 
 
 _attention.defvjp(_attention_forward, _attention_backward)

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import pytest
 from jax import lax
-from jax.experimental import pallas
 from jax.experimental.custom_partitioning import custom_partitioning
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
+from experiments.plan_model import declared_kernel
 from jaxfront import cost
 from jaxfront._errors import InputError
 from jaxfront.cost import _partition
@@ -185,8 +185,7 @@ def test_a_permutation_takes_its_ring_s_measured_time_or_else_a_pair_s():
 @pytest.mark.filterwarnings("ignore:.*[Pp]allas.*:DeprecationWarning")
 def test_work_that_devices_repeat_is_counted_whole_and_named():
     def kernel(x):
-        estimate = pallas.CostEstimate(flops=1000 * x.size, transcendentals=0, bytes_accessed=0)
-        return pallas.pallas_call(lambda *_: None, half(*x.shape), cost_estimate=estimate)(x)
+        return declared_kernel([x], results=1, flops=1000 * x.size)[0]
 
     def fn(x, w):
         split = jax.shard_map(kernel, in_specs=P("x"), out_specs=P("x"), check_vma=False)
