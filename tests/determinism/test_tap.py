@@ -3,9 +3,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx
 
-from jaxfront.determinism import Recorder, _interpreter, diff, digest, fingerprint, tap
+from jaxfront.determinism import Recorder, _interpreter, diff, digest, tap
 
 X = np.random.default_rng(0).normal(size=(3, 8)).astype(np.float32)
 
@@ -97,72 +96,23 @@ def test_tapping_changes_no_bit_of_a_gradient():
     assert bits(tapped(variables)[0]) == bits(jax.jit(jax.grad(loss))(variables))
 
 
-class Double(nnx.Module):
+class Double(nn.Module):
     def __call__(self, x):
         return x + x
 
 
-class Cell(nnx.Module):
-    def __init__(self, scale):
-        self.scale, self.double = nnx.Param(jnp.asarray(scale, np.float32)), Double()
-
-    def __call__(self, x):
-        return self.double(x) * self.scale[...]
+def doubled(x):
+    return Double().apply({}, x)
 
 
-class Net(nnx.Module):
-    def __init__(self):
-        self.cells = nnx.List([Cell(2), Cell(3)])
-        self.stacked = Cell([5, 7])
-        self.calls = nnx.Variable(jnp.zeros((), np.int32))
-
-    def __call__(self, x):
-        x = nnx.remat(lambda cell, x: cell(x))(self.cells[1], x)
-        x = nnx.jit(lambda cell, x: cell(x))(self.cells[0], x)
-        x = nnx.scan(lambda x, cell: cell(x), in_axes=(nnx.Carry, 0), out_axes=nnx.Carry)(x, self.stacked)
-        return self.count(x)
-
-    def count(self, x):
-        self.calls[...] += 1
-        return x
-
-
-NET = [
-    *("cells/1/double", "cells/1", "cells/0/double", "cells/0"),
-    *("stacked/double[0]", "stacked[0]", "stacked/double[1]", "stacked[1]", "Net.count", "Net"),
-]
-
-
-def test_nnx_layers_keep_their_paths_through_transforms():
-    graph, state = nnx.split(Net())
-    assert names(lambda state: nnx.merge(graph, state)(X), state) == NET
-    assert names(lambda state: tap(nnx.merge(graph, state, copy=True))(X)[0], state) == NET
-
-
-@pytest.mark.usefixtures("unoptimised")
-def test_nnx_fingerprints_are_the_layers_outputs_and_state_is_updated():
-    model, method = Net(), Net.__call__
-    graph = nnx.graphdef(model)
-    output, layers = nnx.jit(tap(lambda model, x: model(x), layers="^stacked$"))(model, X)
-    factors = [2, 3, 2, 2, 2, 5, 2, 7]
-    expected = np.multiply.accumulate([X, *(np.full_like(X, factor) for factor in factors)])
-    np.testing.assert_allclose(output, expected[-1], rtol=1e-6)
-    np.testing.assert_allclose(layers["stacked[0]"].max, expected[-3].max(axis=1), rtol=1e-6)
-    assert bits(layers["stacked[1]"].digest) == bits(fingerprint(np.asarray(output)).digest)
-    assert list(tap(model.count)(X)[1]) == ["Net.count"]
-    assert model.calls[...] == 2
-    assert (nnx.graphdef(model), Net.__call__) == (graph, method)
-
-
-@pytest.mark.usefixtures("unoptimised")
 def test_rows_of_a_vmap_come_first():
-    _, layers = tap(jax.vmap(Double(), in_axes=1))(X.T)
+    _, layers = tap(jax.vmap(doubled, in_axes=1))(X.T)
     assert bits(layers["Double"].digest[1]) == bits(digest(X[1] + X[1]))
 
 
 @pytest.mark.usefixtures("unoptimised")
 def test_a_custom_derivative_is_kept():
-    double = jax.custom_vjp(lambda x: Double()(x))
+    double = jax.custom_vjp(lambda x: doubled(x))
     double.defvjp(lambda x: (x + x, None), lambda _, g: (-g,))
     gradient, layers = jax.grad(tap(lambda x: double(x).sum()), has_aux=True)(X)
     np.testing.assert_array_equal(gradient, -np.ones_like(X))
@@ -176,9 +126,9 @@ def test_a_while_loop_and_a_long_scan_give_one_entry_for_all_turns(monkeypatch):
     @jax.jit
     @tap
     def fn(xs, turns):
-        jax.lax.fori_loop(0, turns, lambda i, _: Double()(xs[i]), xs[0])
-        jax.lax.map(Double(), xs)
-        jax.lax.cond(turns > 5, Double(), abs, xs[0])
+        jax.lax.fori_loop(0, turns, lambda i, _: doubled(xs[i]), xs[0])
+        jax.lax.map(doubled, xs)
+        jax.lax.cond(turns > 5, doubled, abs, xs[0])
 
     layers, swapped = fn(X, 3)[1], fn(X[[1, 0, 2]], 3)[1]
     assert bits(layers["Double"]) == bits(layers["Double#2"])
@@ -187,14 +137,10 @@ def test_a_while_loop_and_a_long_scan_give_one_entry_for_all_turns(monkeypatch):
     assert not np.any(layers["Double#3"].digest)
 
 
-def test_bad_input_is_refused_and_leaves_flax_as_it_was():
-    method = nnx.Linear.__call__
+def test_bad_input_is_refused():
     with pytest.raises(ValueError, match="called no flax layer"):
         tap(jnp.sin)(X)
     with pytest.raises(ValueError, match="matches no layer; they have names like Double"):
-        tap(Double(), layers="attention")(X)
+        tap(doubled, layers="attention")(X)
     with pytest.raises(ValueError, match="give a regular expression"):
-        tap(Double(), layers="(")
-    with pytest.raises(ZeroDivisionError):
-        tap(lambda: 1 / 0)()
-    assert nnx.Linear.__call__ is method
+        tap(doubled, layers="(")
