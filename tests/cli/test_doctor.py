@@ -124,7 +124,7 @@ def test_a_real_op_and_the_real_program_pass(jaxfront, monkeypatch):
     assert found["repeatable"]["passed"]
 
 
-@pytest.mark.large
+@pytest.mark.slow
 def test_the_whole_survey_passes(jaxfront):
     outcome = jaxfront("doctor", "--strict", "--json")
     assert outcome.status == 0
