@@ -129,9 +129,8 @@ def _launch() -> ModuleType | None:
 
 def _status(work: Callable[[], int]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(
-            errors="backslashreplace"
-        )  # An item's name may not fit the terminal's encoding.
+        # An item's name may not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}", always=True)
         try:

@@ -30,7 +30,7 @@ COMPLETIONS = "completions.jsonl"
 _ROUND = Format("jaxfront.generate.round", 1)
 
 # The `steps` so far, each request's id and new tokens as `outputs`, and `timed` tokens and seconds by stage.
-Round = dict[str, Any]
+_Round = dict[str, Any]
 
 
 def generate(data: GenerateInput, workdir: Workdir) -> dict[str, Any]:
@@ -79,7 +79,7 @@ def _round_path(workdir: Workdir, number: int) -> Path:
     return workdir.checkpoint / f"round-{number:06}.json"
 
 
-def _run_rounds(data: GenerateInput, batcher: Batcher, workdir: Workdir, saved: list[Round]) -> list[Round]:
+def _run_rounds(data: GenerateInput, batcher: Batcher, workdir: Workdir, saved: list[_Round]) -> list[_Round]:
     """Runs and saves those after the `saved` ones."""
     options, requests = data.options, data.ordered_requests()
     size = options.checkpoint_every * options.batch_size or len(requests)
@@ -143,7 +143,7 @@ def _completion(data: GenerateInput, request: Request, prompt: Any, tokens: list
     }
 
 
-def _results(data: GenerateInput, lines: list[dict[str, Any]], rounds: list[Round]) -> dict[str, Any]:
+def _results(data: GenerateInput, lines: list[dict[str, Any]], rounds: list[_Round]) -> dict[str, Any]:
     def rate(stage: str) -> float | None:
         tokens, seconds = (
             sum(done["timed"].get(f"{stage}_{unit}", 0) for done in rounds) for unit in ("tokens", "seconds")

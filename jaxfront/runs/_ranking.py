@@ -15,7 +15,7 @@ from jaxfront.runs._pairs import Pairs
 from jaxfront.runs._progress import progress
 from jaxfront.runs._step import Diverged
 
-TOP = 20
+_TOP = 20
 _BLOCK_PAIRS, _BLOCK_ITEMS = 512, 4096
 
 
@@ -29,7 +29,7 @@ class Quality(NamedTuple):
 def _quality(above: np.ndarray, tied: np.ndarray, rivals: np.ndarray) -> Quality:
     return Quality(
         auc=float(np.mean(1 - (above + tied / 2) / rivals)),
-        recall=float(np.mean(np.clip((TOP - above) / (tied + 1), 0, 1))),
+        recall=float(np.mean(np.clip((_TOP - above) / (tied + 1), 0, 1))),
     )
 
 

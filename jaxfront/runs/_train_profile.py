@@ -28,17 +28,17 @@ from jaxfront.runs._trainer import Trainer
 from jaxfront.runs._workdir import Workdir
 
 TRACE = "trace.json.gz"
-WARM_UP_STEPS, TRACED_STEPS = 30, 20
+_WARM_UP_STEPS, _TRACED_STEPS = 30, 20
 
 
 def write_trace(options: TrainOptions, pairs: Pairs, workdir: Workdir, launch: Launch) -> dict[str, Any]:
     """Collective: writes `TRACE` in the workdir, and says what it covers. The options are settled."""
     processes, scratch = launch.processes, workdir.trace_scratch
-    first = cast(int, options.steps) + WARM_UP_STEPS
-    say(f"Profiling {TRACED_STEPS} further steps, which are not kept")
-    options = dataclasses.replace(options, steps=first + TRACED_STEPS, checkpoint_every=0)
+    first = cast(int, options.steps) + _WARM_UP_STEPS
+    say(f"Profiling {_TRACED_STEPS} further steps, which are not kept")
+    options = dataclasses.replace(options, steps=first + _TRACED_STEPS, checkpoint_every=0)
     trainer, own = Trainer(options, pairs, workdir.checkpoint, launch), scratch / str(processes.index)
-    if trainer.table.step != first - WARM_UP_STEPS:
+    if trainer.table.step != first - _WARM_UP_STEPS:
         raise InputError(
             f"--profile carries on from the run's last checkpoint, which is not in {workdir.checkpoint}. "
             "Put it back, or give another --workdir."
@@ -49,7 +49,7 @@ def write_trace(options: TrainOptions, pairs: Pairs, workdir: Workdir, launch: L
                 own.mkdir(parents=True)
                 log = stack.enter_context(determinism.Recorder(own / "fingerprints.jsonl"))
             steps = trainer.steps(log, MetricsFile(None), scratch / "checkpoint")
-            for _ in itertools.islice(stack.enter_context(contextlib.closing(steps)), WARM_UP_STEPS):
+            for _ in itertools.islice(stack.enter_context(contextlib.closing(steps)), _WARM_UP_STEPS):
                 pass
             with processes.together():
                 stack.enter_context(_tracing(own))
@@ -63,7 +63,7 @@ def write_trace(options: TrainOptions, pairs: Pairs, workdir: Workdir, launch: L
     finally:
         if processes.index == 0:
             shutil.rmtree(scratch, ignore_errors=True)
-    return {"trace": str(workdir.path / TRACE), "first_step": first, "steps": TRACED_STEPS}
+    return {"trace": str(workdir.path / TRACE), "first_step": first, "steps": _TRACED_STEPS}
 
 
 @contextlib.contextmanager
