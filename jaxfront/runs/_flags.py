@@ -94,20 +94,34 @@ def parse(
 ) -> tuple[Options, list[str]]:
     """Returns the options, and the arguments that are no flags. If it `has_positionals`, so may files."""
     expanded = expand(kind, arguments, has_positionals=has_positionals)
-    if cause := _fault(kind, expanded):
+    try:
+        values, positional = _parsed(kind, expanded)
+    except _Fault as fault:
         # absl does not say which argument it was at.
-        culprit = next(one for n, one in enumerate(expanded, 1) if _fault(kind, expanded[:n]) == cause)
-        raise InputError(f"Bad flags{f' in {culprit.place}' if culprit.file else ''}: {cause}. See --help.")
+        culprit = next(one for n, one in enumerate(expanded, 1) if _fault(kind, expanded[:n]) == str(fault))
+        place = f" in {culprit.place}" if culprit.file else ""
+        raise InputError(f"Bad flags{place}: {fault}. See --help.") from None
+    return kind(**values), positional
+
+
+class _Fault(Exception):
+    """What absl has against some arguments, in one line."""
+
+
+def _parsed(kind: Any, arguments: Sequence[Argument]) -> tuple[dict[str, Any], list[str]]:
     values = _define(kind)
-    positional = values(["jaxfront", *(one.text for one in expanded)])[1:]
-    return kind(**values.flag_values_dict()), positional
+    try:
+        positional = values(["jaxfront", *(one.text for one in arguments)])[1:]
+    except (flags.Error, ValueError) as error:
+        raise _Fault(" ".join(str(error).split()).rstrip(".?")) from error
+    return values.flag_values_dict(), positional
 
 
 def _fault(kind: Any, arguments: Sequence[Argument]) -> str | None:
     try:
-        _define(kind)(["jaxfront", *(one.text for one in arguments)])
-    except (flags.Error, ValueError) as error:
-        return " ".join(str(error).split()).rstrip(".?")
+        _parsed(kind, arguments)
+    except _Fault as fault:
+        return str(fault)
     return None
 
 
