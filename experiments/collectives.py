@@ -18,8 +18,8 @@ from absl import app, flags
 
 from experiments.turns import seconds_in_turns
 from jaxfront import cost
-from jaxfront.io._columns import name_key
-from jaxfront.io._measurement import OPS
+from jaxfront._io.tabular._columns import name_key
+from jaxfront.cost._collectives._measurement import OPS
 
 Points = tuple[np.ndarray, np.ndarray]
 Model = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]

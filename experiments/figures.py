@@ -21,12 +21,12 @@ import numpy as np
 
 from experiments.kmeans_data import groups
 from jaxfront._errors import InputError
+from jaxfront._io.store._atomic import atomic_write
+from jaxfront._jobs.generate._pretrained import Pretrained, llm_package
+from jaxfront._jobs.train._stdlib import stdlib_interactions
 from jaxfront.cli._command import Command, Outcome, OutputFlags
 from jaxfront.cli._figures import COMMAND as FIGURES
 from jaxfront.cli._main import run_alone
-from jaxfront.io._atomic import atomic_write
-from jaxfront.io._pretrained import Pretrained, llm_package
-from jaxfront.io._stdlib import stdlib_interactions
 from jaxfront.runs._flags import Role, option
 from jaxfront.runs._generate_options import DEFAULT_MODEL
 from jaxfront.runs._progress import say

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from absl import app, flags
 
-from jaxfront.io._trace import Trace, TraceFormat, read_trace
+from jaxfront._jobs.replay._trace import Trace, TraceFormat, read_trace
 from jaxfront.runs._replay import replay
 
 POLICIES = ("lru", "lfu", "decay")

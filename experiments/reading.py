@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv, parquet
 
-from jaxfront.io._matrix import open_matrix
+from jaxfront._io.matrix._open import open_matrix
 
 ROWS, CSV_ROWS, COLUMNS, CHUNK_ROWS = 1_000_000, 200_000, 256, 32_768
 

@@ -20,9 +20,9 @@ LAYERS = [
     {"cli"},
     {"figures"},
     {"runs"},
-    {"models"},
+    {"_jobs", "models"},
     LIBRARIES,
-    {"_dispatch", "io"},
+    {"_dispatch", "_io"},
     {"cpu", "pallas"},
     {"the other modules at the top"},
 ]

@@ -170,7 +170,7 @@ def _group_sizes(text: str | None, available: int) -> list[int]:
 
 def _check_measure(flags: _MeasureFlags) -> list[str]:
     """Returns the operations to time."""
-    from jaxfront.io._measurement import OPS, checked_op
+    from jaxfront.cost._collectives._measurement import OPS, checked_op
 
     _size("min_nbytes", flags.min_nbytes)
     if flags.nbytes:
@@ -227,8 +227,8 @@ def _measure(flags: _MeasureFlags) -> Outcome:
 
 
 def _open(flags: _DataFlags, *, select: bool) -> "Profile":
+    from jaxfront._io.tabular._open import TextFormat
     from jaxfront.cost._tables import open_profile
-    from jaxfront.io._tabular import TextFormat
 
     return open_profile(
         flags.data or "",
@@ -283,7 +283,7 @@ def _predict(flags: _PredictFlags) -> Outcome:
     if flags.op is None or flags.nbytes is None or flags.devices is None:
         missing = next(name for name in ("op", "nbytes", "devices") if getattr(flags, name) is None)
         raise InputError(f"--{missing} is missing. Ask as in --op=all_reduce --nbytes=64MiB --devices=8.")
-    from jaxfront.io._measurement import Group
+    from jaxfront.cost._collectives._measurement import Group
 
     nbytes, network = _size("nbytes", flags.nbytes), network_of(flags)
     op, devices, per_node = Group.checked(flags.op, flags.devices, flags.devices_per_node)

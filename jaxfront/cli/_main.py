@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 
 from jaxfront._errors import InputError
+from jaxfront._spelling import spelling
 from jaxfront._version import __version__
 from jaxfront.cli import (
     _cluster,
@@ -131,7 +132,7 @@ def _status(work: Callable[[], int]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # An item's name may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), spelling(_flags.as_flag):
         warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}", always=True)
         try:
             return work()

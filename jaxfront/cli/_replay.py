@@ -14,7 +14,7 @@ from jaxfront.runs._flags import Role, option, storable_delimiter
 from jaxfront.runs._progress import say
 
 if TYPE_CHECKING:
-    from jaxfront.io._trace import Trace
+    from jaxfront._jobs.replay._trace import Trace
 
 _INTEGER_TYPES = [f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u")]
 
@@ -131,7 +131,7 @@ def calculation(flags: Flags) -> Calculation:
     if sizes and re.fullmatch(r"[0-9]{1,2}(,[0-9]{3})+", str(flags.cache_rows).strip()):
         say(f"Read --cache_rows={flags.cache_rows} as {len(sizes)} sizes. Write one size without commas.")
 
-    from jaxfront.io._trace import TraceFormat, read_trace
+    from jaxfront._jobs.replay._trace import TraceFormat, read_trace
 
     form = TraceFormat(**{name: getattr(flags, name) for name in TraceFormat._fields})
     trace = read_trace(path, form, flags.max_requests)

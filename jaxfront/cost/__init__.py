@@ -1,5 +1,7 @@
 """What a step costs: its FLOPs, a device's peak, and the time of its collectives."""
 
+from jaxfront.cost._collectives._measurement import Measurement
+from jaxfront.cost._collectives._read import read_measurements
 from jaxfront.cost._flops import count_flops
 from jaxfront.cost._measure import measure_peak
 from jaxfront.cost._monitor import Monitor
@@ -12,8 +14,6 @@ from jaxfront.cost._profile import Profile, fit_profile
 from jaxfront.cost._rates import transformer_flops
 from jaxfront.cost._throughput import Throughput
 from jaxfront.cost._time_collectives import measure_collectives
-from jaxfront.io._collectives import read_measurements
-from jaxfront.io._measurement import Measurement
 
 __all__ = [
     "DeviceSpec",

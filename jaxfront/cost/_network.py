@@ -8,8 +8,8 @@ import numpy as np
 import numpy.typing as npt
 
 from jaxfront._errors import InputError
+from jaxfront.cost._collectives._measurement import Group
 from jaxfront.cost._prediction import Prediction, payloads
-from jaxfront.io._measurement import Group
 
 _TREE_OPS = ("all_reduce", "broadcast", "reduce")
 

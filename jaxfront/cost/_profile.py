@@ -11,12 +11,12 @@ import numpy as np
 import numpy.typing as npt
 
 from jaxfront._errors import InputError
+from jaxfront.cost._collectives._measurement import Group, Measurement, group_of, known_op, listing
 from jaxfront.cost._curve import Curve, fit_curve
 from jaxfront.cost._network import Network, check_analytical
 from jaxfront.cost._polyline import Polyline
 from jaxfront.cost._prediction import Prediction, payloads
 from jaxfront.cost._profile_file import read_curves, write_curves
-from jaxfront.io._measurement import Group, Measurement, group_of, known_op, listing
 
 _MEMO_SIZE = 16_384
 

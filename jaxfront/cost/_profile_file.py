@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxfront._errors import InputError
+from jaxfront._io.store._document import Format, read_document, write_document
 from jaxfront.cost._curve import Curve, Knots
-from jaxfront.io._document import Format, read_document, write_document
 
 _FORMAT = Format("jaxfront.collectives", 1)
 _SCALARS = ("op", "devices", "devices_per_node", "origin", "interpolation_error", "extrapolation_error")

@@ -3,11 +3,11 @@
 import os
 
 from jaxfront._errors import InputError
+from jaxfront._io.tabular._open import TextFormat
+from jaxfront.cost._collectives._measurement import Measurement
+from jaxfront.cost._collectives._read import checked_statement, read_all, selected
 from jaxfront.cost._profile import Profile, fit_profile
 from jaxfront.cost._profile_file import is_json
-from jaxfront.io._collectives import checked_statement, read_all, selected
-from jaxfront.io._measurement import Measurement
-from jaxfront.io._tabular import TextFormat
 
 
 def open_profile(

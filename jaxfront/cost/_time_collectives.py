@@ -14,7 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxfront._errors import InputError, whole_number
 from jaxfront._memory import require_memory
-from jaxfront.io._measurement import OPS, Measurement, checked_op
+from jaxfront.cost._collectives._measurement import OPS, Measurement, checked_op
 
 _AXIS = "devices"
 _ITEM_NBYTES = 4

@@ -7,10 +7,10 @@ from typing import BinaryIO
 import jax
 
 from jaxfront._errors import InputError
+from jaxfront._io.store._atomic import sync_folder
+from jaxfront._io.store._lock import lock
 from jaxfront.determinism._environment import describe_environment
 from jaxfront.determinism._format import Line, LogReader, Tally, encode, header, is_record
-from jaxfront.io._atomic import sync_folder
-from jaxfront.io._lock import lock
 
 
 class LogFile:

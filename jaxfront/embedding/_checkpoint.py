@@ -12,15 +12,8 @@ import numpy as np
 
 from jaxfront._cache_layout import KEY_WORDS
 from jaxfront._errors import InputError
-from jaxfront._mesh import is_spread
-from jaxfront.cpu._entries import NOWHERE
-from jaxfront.embedding import _bulk
-from jaxfront.embedding._optimizer import RowOptimizer
-from jaxfront.embedding._placement import grouped
-from jaxfront.embedding._store import Store
-from jaxfront.embedding._tiers import Tiers
-from jaxfront.io._checkpoint import stamp, write_checkpoint
-from jaxfront.io._table_file import (
+from jaxfront._io.store._checkpoint import stamp, write_checkpoint
+from jaxfront._io.store._table_file import (
     COUNT,
     COUNTS,
     DELETED,
@@ -31,7 +24,14 @@ from jaxfront.io._table_file import (
     encode_part,
     shard_of,
 )
-from jaxfront.io._tree import decode_tree, encode_tree
+from jaxfront._io.store._tree import decode_tree, encode_tree
+from jaxfront._mesh import is_spread
+from jaxfront.cpu._entries import NOWHERE
+from jaxfront.embedding import _bulk
+from jaxfront.embedding._optimizer import RowOptimizer
+from jaxfront.embedding._placement import grouped
+from jaxfront.embedding._store import Store
+from jaxfront.embedding._tiers import Tiers
 
 # Past either, a save is whole again. They bound the folder's size, and the time that a restore takes.
 _MOST_GROWTH, _MOST_PARTS_A_SHARD = 2, 100

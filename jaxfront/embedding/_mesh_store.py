@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxfront._io.store._table_file import shard_of
 from jaxfront._mesh import Meeting, packed, unpacked
 from jaxfront.embedding import _routing as routing
 from jaxfront.embedding._bags import Bags
@@ -23,7 +24,6 @@ from jaxfront.embedding._request import Request, label
 from jaxfront.embedding._stats import Stats
 from jaxfront.embedding._store import Store, Use, Work, served, ticket_for
 from jaxfront.embedding._tiers import Fetched, Tiers
-from jaxfront.io._table_file import shard_of
 
 
 class _Prepared(NamedTuple):

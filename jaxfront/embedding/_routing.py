@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxfront._cache_layout import KEY_WORDS
+from jaxfront._io.store._table_file import shard_of
 from jaxfront.embedding._bags import Bags
 from jaxfront.embedding._keys import SMALL_BATCH, deduplicate
 from jaxfront.embedding._placement import grouped
 from jaxfront.embedding._request import Request
-from jaxfront.io._table_file import shard_of
 
 # After its key, a wish holds how often the key came, who wants it of whom, and its number between those two.
 _COUNT, _SOURCE, OWNER, _RANK, WISH_WORDS = range(KEY_WORDS, KEY_WORDS + 5)

@@ -14,6 +14,8 @@ import numpy as np
 from jaxfront._cache_layout import POLICIES, WAYS
 from jaxfront._dispatch import choose
 from jaxfront._errors import InputError, whole_number
+from jaxfront._io.store._document import checksum
+from jaxfront._io.store._table_file import ROWS, TableFile
 from jaxfront._mesh import Meeting
 from jaxfront.cpu._entries import DISK
 from jaxfront.embedding import _bulk, _checkpoint, _gradients
@@ -31,8 +33,6 @@ from jaxfront.embedding._staging import staged
 from jaxfront.embedding._stats import Stats
 from jaxfront.embedding._store import Store, Use
 from jaxfront.embedding._tiers import Tiers
-from jaxfront.io._document import checksum
-from jaxfront.io._table_file import ROWS, TableFile
 
 _Folder = str | os.PathLike[str]
 

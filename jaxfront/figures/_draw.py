@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxfront._errors import InputError
+from jaxfront._io.store._csv_output import write_csv
+from jaxfront._io.store._figure_folder import replace_figures
 from jaxfront.figures import (
     _collectives,
     _divergence,
@@ -20,8 +22,6 @@ from jaxfront.figures._kind import Kind, Omissions
 from jaxfront.figures._page import Page, encoded
 from jaxfront.figures._run import Run, find_workdirs
 from jaxfront.figures._style import COLUMN_INCHES, styled
-from jaxfront.io._csv_output import write_csv
-from jaxfront.io._figure_folder import replace_figures
 
 KINDS = (
     _hit_rate.KIND,

@@ -1,6 +1,6 @@
 """Exact KMeans on data that is streamed in chunks."""
 
-from jaxfront.io._matrix import open_matrix
+from jaxfront._io.matrix._open import open_matrix
 from jaxfront.kmeans._assign import assign
 from jaxfront.kmeans._fit import fit
 from jaxfront.kmeans._predict import predict

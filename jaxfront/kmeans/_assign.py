@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from jaxfront._dispatch import choose
 from jaxfront._errors import InputError
-from jaxfront.io._matrix_rows import real_dtype
+from jaxfront._io.matrix._rows import real_dtype
 from jaxfront.kmeans import _xla
 from jaxfront.kmeans._op import ASSIGNMENT
 from jaxfront.kmeans._space import Metric, as_array, check_centroid_shape, is_cosine, working_dtype

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from jaxfront._errors import InputError
+from jaxfront._io.store._checkpoint import MANIFEST, Checkpoint, write_checkpoint
+from jaxfront._io.store._document import Format
+from jaxfront._io.store._lock import sole_writer
 from jaxfront._mesh import Processes
-from jaxfront.io._checkpoint import MANIFEST, Checkpoint, write_checkpoint
-from jaxfront.io._document import Format
-from jaxfront.io._lock import sole_writer
 
 _FORMAT = Format("jaxfront.kmeans", 1)
 _INERTIA_TOLERANCE = 1e-9  # Another machine or implementation adds a distance's terms in another order.

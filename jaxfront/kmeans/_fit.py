@@ -10,9 +10,9 @@ from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
 from jaxfront._errors import InputError, whole_number
+from jaxfront._io.matrix._open import MatrixLike
 from jaxfront._memory import require_memory
 from jaxfront._mesh import checked_shards
-from jaxfront.io._matrix import MatrixLike
 from jaxfront.kmeans._checkpoint import Store, checked_folder, digest
 from jaxfront.kmeans._lanes import Lanes, open_lanes, processes_of
 from jaxfront.kmeans._lloyd import column_ranges

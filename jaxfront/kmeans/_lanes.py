@@ -16,8 +16,8 @@ import numpy as np
 from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
+from jaxfront._io.matrix._open import MatrixLike, open_matrix
 from jaxfront._mesh import Processes, Shards, call_alike
-from jaxfront.io._matrix import MatrixLike, open_matrix
 from jaxfront.kmeans._engine import Engine, Search, Sums
 from jaxfront.kmeans._open_engine import open_engine
 from jaxfront.kmeans._pipeline import Budget, Pipeline, Share

@@ -8,8 +8,8 @@ from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
 from jaxfront._errors import InputError
+from jaxfront._io.matrix._open import MatrixLike
 from jaxfront._mesh import checked_shards
-from jaxfront.io._matrix import MatrixLike
 from jaxfront.kmeans._checkpoint import digest
 from jaxfront.kmeans._lanes import Lanes, open_lanes, processes_of
 from jaxfront.kmeans._pipeline import Budget

@@ -12,8 +12,8 @@ from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
 from jaxfront._errors import InputError, whole_number
+from jaxfront._io.matrix._open import Matrix, MatrixLike, open_matrix
 from jaxfront._mesh import Processes, checked_shards
-from jaxfront.io._matrix import Matrix, MatrixLike, open_matrix
 from jaxfront.kmeans._checkpoint import checked_folder, digest
 from jaxfront.kmeans._fit import fit
 from jaxfront.kmeans._lanes import own_rows, processes_of

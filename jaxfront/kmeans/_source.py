@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxfront._errors import InputError
-from jaxfront.io._matrix import Matrix
+from jaxfront._io.matrix._open import Matrix
 from jaxfront.kmeans._space import working_dtype
 
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from jaxfront._errors import InputError
-from jaxfront.io._matrix_rows import real_dtype
+from jaxfront._io.matrix._rows import real_dtype
 
 Metric = Literal["euclidean", "cosine"]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jaxfront._errors import InputError
-from jaxfront.io._atomic import atomic_write
+from jaxfront._io.store._atomic import atomic_write
 from jaxfront.runs._progress import say
 
 if TYPE_CHECKING:

@@ -11,11 +11,11 @@ from jax.sharding import Mesh
 from jaxfront import determinism, kmeans
 from jaxfront._dispatch import choose
 from jaxfront._errors import InputError
+from jaxfront._io.matrix._table import TableRows
+from jaxfront._io.store._atomic import atomic_write
+from jaxfront._io.store._csv_output import write_csv
 from jaxfront.determinism._digest import hex_digest
 from jaxfront.determinism._environment import describe_environment
-from jaxfront.io._atomic import atomic_write
-from jaxfront.io._csv_output import write_csv
-from jaxfront.io._matrix_table import TableRows
 from jaxfront.kmeans._op import ASSIGNMENT
 from jaxfront.runs import _flags
 from jaxfront.runs._cluster_input import ClusterInput, pack_codebooks

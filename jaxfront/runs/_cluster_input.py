@@ -11,11 +11,11 @@ from typing import Any, cast
 import numpy as np
 
 from jaxfront._errors import InputError
-from jaxfront.io._matrix_binary import load_npy
-from jaxfront.io._matrix_files import open_stored
-from jaxfront.io._matrix_rows import Reading, SharedReading, StoredMatrix
-from jaxfront.io._matrix_table import TableRows
-from jaxfront.io._stream import suffix_of
+from jaxfront._io._stream import suffix_of
+from jaxfront._io.matrix._binary import load_npy
+from jaxfront._io.matrix._files import open_stored
+from jaxfront._io.matrix._rows import Reading, SharedReading, StoredMatrix
+from jaxfront._io.matrix._table import TableRows
 from jaxfront.kmeans._fit import require_room
 from jaxfront.runs._cluster_options import ClusterOptions
 from jaxfront.runs._progress import progress, say

@@ -4,6 +4,7 @@ import dataclasses
 import enum
 import json
 import re
+import shlex
 import typing
 import warnings
 from collections.abc import Mapping, Sequence
@@ -12,7 +13,7 @@ from typing import Any, TypeVar
 from absl import flags
 
 from jaxfront._errors import InputError
-from jaxfront.io._flagfile import Argument, Value, expand_flagfiles
+from jaxfront.runs._flagfile import Argument, Value, expand_flagfiles
 
 Options = TypeVar("Options")
 
@@ -36,6 +37,13 @@ def option(default: Any, role: Role, help: str, *, is_text: bool = False, **limi
     """
     metadata = {"role": role, "help": help, "limits": limits, "is_text": is_text}
     return dataclasses.field(default=default, metadata=metadata)
+
+
+def as_flag(name: str, value: object = None) -> str:
+    """The flag as it is typed in a shell, with its value if one is given."""
+    if isinstance(value, bool):
+        return f"--{name}" if value else f"--no{name}"
+    return f"--{name}" if value is None else f"--{name}={shlex.quote(str(value))}"
 
 
 def with_role(options: Any, *roles: Role) -> list[str]:

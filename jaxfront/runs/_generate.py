@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from jaxfront import determinism
+from jaxfront._io.store._atomic import atomic_write
+from jaxfront._io.store._document import Format, read_document, write_document
 from jaxfront.determinism._environment import describe_environment
-from jaxfront.io._atomic import atomic_write
-from jaxfront.io._document import Format, read_document, write_document
 from jaxfront.models._decoder import Decoder
 from jaxfront.models._sampling import Sampling
 from jaxfront.runs._batcher import Batcher, Request

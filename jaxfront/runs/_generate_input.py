@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 
 from jaxfront._errors import InputError
+from jaxfront._jobs.generate._pretrained import CONFIG, GENERATION_CONFIG, Pretrained, Tensors, llm_package
+from jaxfront._jobs.generate._prompt_table import PromptFormat
+from jaxfront._jobs.generate._prompts import Prompt, named_prompts, read_prompts
+from jaxfront._jobs.generate._tokenizer import Tokenizer
 from jaxfront._memory import require_memory
-from jaxfront.io._pretrained import CONFIG, GENERATION_CONFIG, Pretrained, Tensors, llm_package
-from jaxfront.io._prompt_table import PromptFormat
-from jaxfront.io._prompts import Prompt, named_prompts, read_prompts
-from jaxfront.io._tokenizer import Tokenizer
 from jaxfront.models._decoder_config import DecoderConfig, decoder_config
 from jaxfront.models._decoder_weights import Weights, decoder_weights
 from jaxfront.runs._batcher import Request

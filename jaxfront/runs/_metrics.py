@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from jaxfront.io._atomic import atomic_write
+from jaxfront._io.store._atomic import atomic_write
 
 
 class MetricsFile:

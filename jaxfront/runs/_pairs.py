@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from jaxfront._jobs.train._interactions import Interactions
 from jaxfront._memory import require_memory
-from jaxfront.io._interactions import Interactions
 
 _SPLIT_ROW_NBYTES = 8 + 8 + 2  # The two codes, both in one word, and whether that is a repeat.
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxfront._cache_layout import FEATURE, KEY_WORDS, PLANES, POLICIES, WAYS, feature_tag
+from jaxfront._jobs.replay._trace import Trace
 from jaxfront._memory import require_mapping
 from jaxfront.cpu import _replay as kernels
 from jaxfront.cpu._pace import new_pace
 from jaxfront.cpu._team import Team
-from jaxfront.io._trace import Trace
 from jaxfront.runs._progress import progress
 
 # The tag that a table gives to a bare array of ids, so that each id has the same bucket here as there.

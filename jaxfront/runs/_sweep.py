@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from jaxfront._errors import InputError
-from jaxfront.io._csv_output import write_csv
-from jaxfront.io._lock import sole_writer
+from jaxfront._io.store._csv_output import write_csv
+from jaxfront._io.store._lock import sole_writer
 from jaxfront.runs import _flags
 from jaxfront.runs._local_processes import start_command
 from jaxfront.runs._progress import say

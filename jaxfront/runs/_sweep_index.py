@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxfront._errors import InputError
-from jaxfront.io._document import read_document, write_document
+from jaxfront._io.store._document import read_document, write_document
 from jaxfront.runs import _flags
 from jaxfront.runs._calculation import sha256_of
 from jaxfront.runs._flags import Role

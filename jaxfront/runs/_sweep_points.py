@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxfront._errors import InputError
-from jaxfront.io._flagfile import Argument
 from jaxfront.runs import _flags
+from jaxfront.runs._flagfile import Argument
 from jaxfront.runs._flags import Role
 
 _MOST_POINTS = 10_000

@@ -8,11 +8,11 @@ import numpy as np
 
 from jaxfront import determinism, embedding
 from jaxfront._dispatch import choose, default_device
+from jaxfront._io.store._csv_output import write_csv
 from jaxfront.cost._measure import device_bandwidth, device_peak
 from jaxfront.determinism._digest import digest_rows, hex_digest
 from jaxfront.determinism._environment import describe_environment
 from jaxfront.embedding._op import CACHE
-from jaxfront.io._csv_output import write_csv
 from jaxfront.kmeans._op import ASSIGNMENT
 from jaxfront.runs._launch import ALONE, Launch
 from jaxfront.runs._progress import say

@@ -3,8 +3,8 @@
 import dataclasses
 from typing import Any
 
-from jaxfront.io._interactions import Interactions, read_interactions
-from jaxfront.io._stdlib import stdlib_interactions
+from jaxfront._jobs.train._interactions import Interactions, read_interactions
+from jaxfront._jobs.train._stdlib import stdlib_interactions
 from jaxfront.runs._pairs import Pairs
 from jaxfront.runs._progress import progress, say
 from jaxfront.runs._train_memory import release_idle_memory

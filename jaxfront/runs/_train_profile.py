@@ -18,7 +18,7 @@ import jax
 
 from jaxfront import determinism
 from jaxfront._errors import InputError
-from jaxfront.io._atomic import atomic_write
+from jaxfront._io.store._atomic import atomic_write
 from jaxfront.runs._launch import Launch
 from jaxfront.runs._metrics import MetricsFile
 from jaxfront.runs._pairs import Pairs

@@ -14,7 +14,7 @@ import optax
 from jax.profiler import StepTraceAnnotation, TraceAnnotation
 
 from jaxfront import cost, determinism, embedding
-from jaxfront.io._checkpoint import MANIFEST
+from jaxfront._io.store._checkpoint import MANIFEST
 from jaxfront.runs._launch import ALONE, Launch
 from jaxfront.runs._metrics import MetricsFile
 from jaxfront.runs._pairs import Example, Pairs, Sampler

@@ -15,10 +15,10 @@ import optax
 
 from jaxfront import determinism, embedding
 from jaxfront._errors import InputError
+from jaxfront._io.store._csv_output import have_same_cells
 from jaxfront.determinism._diff import Comparison, Difference
 from jaxfront.determinism._digest import hex_digest
 from jaxfront.determinism._environment import describe_environment
-from jaxfront.io._csv_output import have_same_cells
 from jaxfront.runs._cluster import cluster
 from jaxfront.runs._cluster_input import open_input
 from jaxfront.runs._cluster_options import ClusterOptions

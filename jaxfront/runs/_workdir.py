@@ -9,12 +9,12 @@ from typing import Any
 
 from jaxfront import determinism
 from jaxfront._errors import InputError
+from jaxfront._io.store._atomic import atomic_write
+from jaxfront._io.store._document import Format, read_document, write_document
+from jaxfront._io.store._figure_folder import replace_figures
+from jaxfront._io.store._lock import sole_writer
 from jaxfront._mesh import Processes
 from jaxfront.determinism._format import log_name
-from jaxfront.io._atomic import atomic_write
-from jaxfront.io._document import Format, read_document, write_document
-from jaxfront.io._figure_folder import replace_figures
-from jaxfront.io._lock import sole_writer
 from jaxfront.kmeans._seeding import NEWEST_VERSION
 from jaxfront.runs import _flags
 from jaxfront.runs._flags import Options, Role

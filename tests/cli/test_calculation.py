@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jaxfront import cost
-from jaxfront.io._document import read_document, write_document
+from jaxfront._io.store._document import read_document, write_document
 from jaxfront.runs import _workdir
 
 MODEL = """

@@ -9,8 +9,8 @@ import types
 
 import pytest
 
+from jaxfront._io.store._figure_folder import replace_figures
 from jaxfront.figures import _draw
-from jaxfront.io._figure_folder import replace_figures
 from jaxfront.runs._train_options import TrainOptions
 from jaxfront.runs._workdir import Workdir
 from tests.figures import workdirs as made

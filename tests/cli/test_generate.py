@@ -6,7 +6,7 @@ import types
 import numpy as np
 import pytest
 
-from jaxfront.io._document import Format, write_document
+from jaxfront._io.store._document import Format, write_document
 from jaxfront.runs import _generate
 from jaxfront.runs._generate_input import read_input
 from jaxfront.runs._generate_options import GenerateOptions

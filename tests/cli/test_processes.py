@@ -21,7 +21,7 @@ from tests import launch
 DIES_IN_A_SAVE = """
 import os, signal, sys
 from jaxfront.cli._main import main
-from jaxfront.io import _checkpoint
+from jaxfront._io.store import _checkpoint
 write = _checkpoint._write_file
 def fatal_write(path, pieces):
     if path.name.startswith("generation-000002"):

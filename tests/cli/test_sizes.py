@@ -16,8 +16,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from jaxfront import _memory, embedding, kmeans
-from jaxfront.io._document import read_document, write_document
-from jaxfront.io._table_file import FORMAT
+from jaxfront._io.store._document import read_document, write_document
+from jaxfront._io.store._table_file import FORMAT
 from tests.tiny_model import save
 
 HUGE = 10**12

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from jaxfront.io._lock import sole_writer
+from jaxfront._io.store._lock import sole_writer
 from jaxfront.runs import _sweep
 from jaxfront.runs._cluster_options import ClusterOptions
 from jaxfront.runs._sweep_index import stamp

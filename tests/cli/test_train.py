@@ -10,7 +10,7 @@ import optax
 import pytest
 
 from jaxfront import _memory, cost, embedding
-from jaxfront.io._lock import sole_writer
+from jaxfront._io.store._lock import sole_writer
 from jaxfront.runs import _train
 from jaxfront.runs._train_input import read_data
 from jaxfront.runs._train_memory import check_memory

@@ -3,7 +3,7 @@ import tempfile
 
 import pytest
 
-from jaxfront.io._document import read_document, write_document
+from jaxfront._io.store._document import read_document, write_document
 from jaxfront.runs._workdir import _RESULTS, _WORKDIR
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from experiments.hit_rates import hit_rates, zipf
 from jaxfront import embedding
-from jaxfront.io._trace import Trace
+from jaxfront._jobs.replay._trace import Trace
 from tests.unoptimised import unoptimised  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("unoptimised")

@@ -22,8 +22,8 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxfront import _mesh, embedding
+from jaxfront._io.store._table_file import shard_of
 from jaxfront.embedding import _table
-from jaxfront.io._table_file import shard_of
 from tests import unoptimised
 
 jax.config.update("jax_numpy_rank_promotion", "raise")

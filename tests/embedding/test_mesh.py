@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxfront.io._table_file import shard_of
+from jaxfront._io.store._table_file import shard_of
 from tests import launch
 
 EVERYWHERE = [

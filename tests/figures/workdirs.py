@@ -6,9 +6,9 @@ import json
 import numpy as np
 
 from jaxfront import cost, determinism
+from jaxfront._io.store._document import Format, write_document
 from jaxfront.figures._kind import Omissions
 from jaxfront.figures._run import Run
-from jaxfront.io._document import Format, write_document
 
 CPU = {"backend": "cpu", "device_kinds": ["cpu"], "cpu_model": "Zen", "cpu_count": 2}
 GPU = CPU | {"backend": "gpu", "device_kinds": ["NVIDIA H200"]}

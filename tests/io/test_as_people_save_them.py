@@ -16,13 +16,13 @@ import pytest
 
 from jaxfront import cost
 from jaxfront._errors import InputError
+from jaxfront._io.matrix._files import open_stored
+from jaxfront._io.matrix._rows import Reading
+from jaxfront._jobs.generate._prompt_table import PromptFormat
+from jaxfront._jobs.generate._prompts import read_prompts
+from jaxfront._jobs.replay._trace import TraceFormat, read_trace
+from jaxfront._jobs.train._interactions import read_interactions
 from jaxfront.cli._main import _COMMANDS
-from jaxfront.io._interactions import read_interactions
-from jaxfront.io._matrix_files import open_stored
-from jaxfront.io._matrix_rows import Reading
-from jaxfront.io._prompt_table import PromptFormat
-from jaxfront.io._prompts import read_prompts
-from jaxfront.io._trace import TraceFormat, read_trace
 from jaxfront.runs._flags import parse
 
 LAYOUTS = {

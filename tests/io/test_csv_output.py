@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jaxfront.io import _csv_output
-from jaxfront.io._csv_output import have_same_cells, write_csv
+from jaxfront._io.store import _csv_output
+from jaxfront._io.store._csv_output import have_same_cells, write_csv
 
 
 def read(path):

@@ -1,6 +1,6 @@
 import pytest
 
-from jaxfront.io._document import Format, read_document
+from jaxfront._io.store._document import Format, read_document
 
 
 @pytest.mark.parametrize("content", [b"", b'{"format": ', b"\xff\xff", b"[" * 10**6], ids=len)

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from jaxfront._errors import InputError
-from jaxfront.io._figure_folder import replace_figures
+from jaxfront._io.store._figure_folder import replace_figures
 
 
 def shown(folder):

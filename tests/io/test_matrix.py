@@ -15,8 +15,8 @@ import pytest
 
 from jaxfront import _memory, kmeans
 from jaxfront._errors import InputError
-from jaxfront.io import _matrix_rows
-from jaxfront.io._matrix_binary import load_npy
+from jaxfront._io.matrix import _rows as _matrix_rows
+from jaxfront._io.matrix._binary import load_npy
 from jaxfront.kmeans import open_matrix
 
 X = np.random.default_rng(0).integers(100, size=(20, 3)).astype(np.float32)

@@ -4,8 +4,9 @@ import pytest
 
 from jaxfront import embedding
 from jaxfront._errors import InputError
-from jaxfront.io import _matrix_table, _table_file
-from jaxfront.io._matrix import open_matrix
+from jaxfront._io.matrix import _table as _matrix_table
+from jaxfront._io.matrix._open import open_matrix
+from jaxfront._io.store import _table_file
 
 
 @pytest.fixture

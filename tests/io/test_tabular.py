@@ -11,8 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxfront._errors import InputError
-from jaxfront.io import _decoding, _delimited
-from jaxfront.io._tabular import open_tabular
+from jaxfront._io import _text as _decoding
+from jaxfront._io.tabular import _delimited
+from jaxfront._io.tabular._open import open_tabular
 
 NAMES = ["key", "label", "score"]
 ROWS = [["1", "Café", "4.5"], ["007", "NA", "3"], ["2", "null", "1"]]

@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import rankdata
 
 from jaxfront import embedding
-from jaxfront.io._interactions import Interactions
+from jaxfront._jobs.train._interactions import Interactions
 from jaxfront.models._recommender import Recommender
 from jaxfront.runs import _ranking
 from jaxfront.runs._pairs import Pairs, Sampler

@@ -7,8 +7,8 @@ import pytest
 
 from jaxfront import embedding
 from jaxfront._cache_layout import POLICIES, WAYS
+from jaxfront._jobs.replay._trace import Trace
 from jaxfront.cpu._replay import optimal_hits
-from jaxfront.io._trace import Trace
 from jaxfront.runs import _replay
 from jaxfront.runs._replay import default_sizes, replay
 

@@ -1,0 +1,176 @@
+"""A folder of data files that commit together.
+
+Each save writes its files under a new generation number, beside the previous save's. Replacing the
+manifest commits them, and only then are the older files deleted, but for those that the save keeps.
+"""
+
+import contextlib
+import hashlib
+import os
+import re
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxfront._errors import InputError
+from jaxfront._io.store._atomic import sync_folder
+from jaxfront._io.store._document import Format, read_document, write_document
+from jaxfront._io.store._lock import sole_writer
+from jaxfront._mesh import Processes
+
+MANIFEST = "checkpoint.json"
+_ALONE = Processes()
+_DATA_FILE = re.compile(r"generation-(\d{6,})-[\w.-]+")
+
+
+def _data_files(folder: Path) -> dict[Path, int]:
+    return {path: int(match[1]) for path in folder.iterdir() if (match := _DATA_FILE.fullmatch(path.name))}
+
+
+def _write_file(path: Path, pieces: Iterable[bytes | memoryview]) -> dict[str, Any]:
+    checksum = hashlib.sha256()
+    with path.open("xb") as file:
+        for piece in pieces:
+            checksum.update(piece)
+            file.write(piece)
+        file.flush()
+        os.fsync(file.fileno())
+        return {"file": path.name, "nbytes": file.tell(), "sha256": checksum.hexdigest()}
+
+
+def _delete_uncommitted(folder: Path, kind: Format) -> dict[str, Any]:
+    """Returns the manifest's `files`, and deletes other data files. Refuses a manifest that is not ours."""
+    files = read_document(folder / MANIFEST, kind)["files"] if (folder / MANIFEST).exists() else {}
+    for path in _data_files(folder).keys() - {folder / entry["file"] for entry in files.values()}:
+        path.unlink()
+    return files
+
+
+def _stamp(folder: Path, files: Mapping[str, Any]) -> Any:
+    try:
+        status = {name: (folder / entry["file"]).stat() for name, entry in files.items()}
+    except OSError:
+        return None
+    return {name: (files[name], each.st_size, each.st_mtime_ns) for name, each in status.items()}
+
+
+def stamp(folder: Path, kind: Format) -> Any:
+    """What changes when a checkpoint is replaced or its files are touched. None if it is not whole."""
+    try:
+        return Checkpoint(folder, kind).stamp
+    except InputError:
+        return None
+
+
+class Written(NamedTuple):
+    stamp: Any
+    nbytes: int
+
+
+def write_checkpoint(
+    folder: Path,
+    kind: Format,
+    content: Mapping[str, Any],
+    files: Mapping[str, Iterable[bytes | memoryview]],
+    *,
+    kept: Mapping[str, Any] | None = None,
+    processes: Processes = _ALONE,
+) -> Written:
+    """Streams each of `files` into `folder` and commits them with `content`, or changes nothing.
+
+    `kept` holds those of the present manifest's `files` that are part of the new checkpoint too. Each of
+    several `processes` gives its own `files`. The first commits them, with its `content` and `kept`, once all
+    are synced, and it alone gets a stamp.
+    """
+    kept, is_first = kept or {}, processes.index == 0
+    with contextlib.ExitStack() as stack:
+        with processes.together("the start of a save") as start:
+            if is_first:
+                stack.enter_context(sole_writer(folder))
+                start.note["generation"] = _next_generation(folder, kind, kept)
+                stack.callback(_delete_uncommitted, folder, kind)
+        with processes.together("the middle of a save") as middle:
+            folder.mkdir(parents=True, exist_ok=True)  # NFS may remember that it was not there.
+            prefix = f"generation-{start.notes[0]['generation']:06d}-"
+            middle.note = {name: _write_file(folder / (prefix + name), files[name]) for name in files}
+            sync_folder(folder)
+        written = {name: entry for note in middle.notes for name, entry in note.items()}
+        with processes.together("the end of a save") as end:
+            end.note["is_whole"] = is_first and all((folder / e["file"]).exists() for e in written.values())
+            if end.note["is_whole"]:
+                write_document(folder / MANIFEST, kind, {**content, "files": {**kept, **written}})
+        if not end.notes[0]["is_whole"]:
+            for entry in middle.note.values():
+                (folder / entry["file"]).unlink(missing_ok=True)
+            raise InputError(
+                f"{folder} lacks files that were just written, so it is not one folder for all processes. "
+                "Give all a path on a shared file system."
+            )
+        nbytes = sum(entry["nbytes"] for entry in written.values())
+        return Written(_stamp(folder, {**kept, **written}) if is_first else None, nbytes)
+
+
+def _next_generation(folder: Path, kind: Format, kept: Mapping[str, Any]) -> int:
+    try:
+        present = _delete_uncommitted(folder, kind)
+    except InputError as error:
+        raise InputError(f"{error} To save, give another folder or delete this one.") from error
+    if any(present.get(name) != entry for name, entry in kept.items()):
+        raise InputError(f"{folder} has another writer, which has just saved. Give another path.")
+    return max(_data_files(folder).values(), default=0) + 1
+
+
+class Checkpoint:
+    """A committed checkpoint. Its files are open from the start, so a later save cannot take them away."""
+
+    def __init__(self, folder: Path, kind: Format) -> None:
+        if not (folder / MANIFEST).exists():
+            raise InputError(f"There is no checkpoint at {folder}: {MANIFEST} is missing. Check the path.")
+        self.folder, self.content = folder, read_document(folder / MANIFEST, kind)
+        self._descriptors: dict[str, int] = {}
+        weakref.finalize(self, _close, self._descriptors)
+        while error := self._open():
+            tried, self.content = self.content, read_document(folder / MANIFEST, kind)
+            if tried == self.content:
+                raise InputError(
+                    f"Cannot read {error.filename}: {error.strerror}. Use an intact copy."
+                ) from error
+        for name in self.content["files"]:
+            self._check_size(name)
+        self.stamp = _stamp(folder, self.content["files"])
+
+    def _open(self) -> OSError | None:
+        _close(self._descriptors)
+        try:
+            for name, entry in self.content["files"].items():
+                self._descriptors[name] = os.open(self.folder / entry["file"], os.O_RDONLY)
+        except OSError as error:
+            return error.with_traceback(None)
+        return None
+
+    def _check_size(self, name: str) -> None:
+        entry = self.content["files"][name]
+        if (nbytes := os.fstat(self._descriptors[name]).st_size) != entry["nbytes"]:
+            raise InputError(
+                f"{self.folder / entry['file']} has {nbytes:,} bytes, not {entry['nbytes']:,}: it is "
+                "truncated or was altered. Use an intact copy."
+            )
+
+    def read(self, name: str, *, skip: int = 0, piece_nbytes: int = 1 << 24) -> Iterator[bytes]:
+        """Yields a file in pieces from byte `skip` on. A wrong checksum raises after the last piece."""
+        self._check_size(name)
+        entry, descriptor = self.content["files"][name], self._descriptors[name]
+        path = self.folder / entry["file"]
+        checksum = hashlib.sha256(os.pread(descriptor, skip, 0))
+        while piece := os.pread(descriptor, piece_nbytes, skip):
+            checksum.update(piece)
+            skip += len(piece)
+            yield piece
+        if checksum.hexdigest() != entry["sha256"]:
+            raise InputError(f"{path} does not match its checksum: it was altered. Use an intact copy.")
+
+
+def _close(descriptors: dict[str, int]) -> None:
+    while descriptors:
+        os.close(descriptors.popitem()[1])

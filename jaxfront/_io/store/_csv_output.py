@@ -1,0 +1,69 @@
+"""Writes results as CSV that is safe to open in a spreadsheet."""
+
+from __future__ import annotations
+
+import csv
+import io
+import itertools
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxfront._io.store._atomic import atomic_write
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_BLOCK_ROWS = 1 << 16
+# Text that has apostrophes before a formula gets one more too, or the rule could not be undone.
+_FORMULA = re.compile(r"'*(?!-[0-9]+(\.[0-9]+)?\Z)(\s*[-+=@]|[\t\r])")
+# Where the comma is the decimal mark, a spreadsheet splits a line at semicolons, unless they are in quotes.
+_INNER_FORMULA = re.compile(r"[;\t]\s*[-+=@]")
+
+
+def write_csv(
+    path: str | os.PathLike[str], columns: Mapping[str, Sequence[Any] | np.ndarray | pa.Array]
+) -> None:
+    """Writes a header and the columns' rows to `path` atomically, as UTF-8.
+
+    Text that a spreadsheet would run gets an apostrophe before it: text that, after any apostrophes of its
+    own, starts with a tab, a carriage return or, spaces aside, one of `= + - @`, and is not a plain negative
+    number. To undo this, drop the first apostrophe of a cell that fits the same description.
+    """
+    lengths = {name: len(column) for name, column in columns.items()}
+    if len(set(lengths.values())) != 1:
+        raise ValueError(f"The columns have lengths {lengths}; give one or more of the same length.")
+    with atomic_write(Path(path)) as file:
+        file.write(_encoded([[name] for name in columns]))
+        for start in range(0, max(lengths.values()), _BLOCK_ROWS):
+            file.write(_encoded([column[start : start + _BLOCK_ROWS] for column in columns.values()]))
+
+
+def have_same_cells(a: Path, b: Path) -> bool:
+    """Whether two of our CSV files differ at most in which cells have quotes, as two releases' may."""
+    with a.open(newline="", encoding="latin-1") as one, b.open(newline="", encoding="latin-1") as other:
+        try:
+            return all(x == y for x, y in itertools.zip_longest(csv.reader(one), csv.reader(other)))
+        except csv.Error:
+            return False
+
+
+def _encoded(columns: Sequence[Any]) -> bytes:
+    rows, text = list(zip(*map(_cells, columns), strict=True)), io.StringIO()
+    # The default line end, CRLF, is what makes every Python version quote both CR and LF in a cell.
+    csv.writer(text).writerows(rows)
+    if _INNER_FORMULA.search(text.getvalue()):
+        text = io.StringIO()
+        for row in rows:
+            is_risky = any(isinstance(cell, str) and _INNER_FORMULA.search(cell) for cell in row)
+            csv.writer(text, quoting=csv.QUOTE_NONNUMERIC if is_risky else csv.QUOTE_MINIMAL).writerow(row)
+    return text.getvalue().encode()
+
+
+def _cells(column: Any) -> list[Any]:
+    values = column.to_pylist() if hasattr(column, "to_pylist") else column
+    return [f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value for value in values]

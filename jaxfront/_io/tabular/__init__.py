@@ -1,0 +1,3 @@
+"""Delimited text and Parquet as named columns, read in blocks."""
+
+__all__: list[str] = []

@@ -1,0 +1,125 @@
+"""Reads cells of text as float64, with a decimal point or a decimal comma."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jaxfront._errors import InputError
+from jaxfront._io.tabular._columns import shown
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_MARKS = {".": ".", "point": ".", ",": ",", "comma": ","}
+_SPACES = " \t\u00a0\u202f"
+_MINUS = "\u2212"
+_NEVER_DECIMAL = "'\u2019 \u00a0\u202f"
+
+
+def _separators(mark: str) -> str:
+    """What may stand between thousands where `mark` is the decimal mark."""
+    return f"[{',' if mark == '.' else '.'}{_NEVER_DECIMAL}]"
+
+
+def _pattern(mark: str) -> str:
+    whole = f"([0-9]+|[1-9][0-9]{{0,2}}({_separators(mark)}[0-9]{{3}})+)"
+    return (
+        f"[-+{_MINUS}]?({whole}([{mark}][0-9]+|[.]{{{int(mark == '.')}}})?|[{mark}][0-9]+)([eE][-+]?[0-9]+)?"
+    )
+
+
+NUMBER = re.compile(f"{_pattern('.')}|{_pattern(',')}")
+"""A number with either decimal mark."""
+
+
+class NumberParser:
+    """Parses one file's cells, which all have one decimal mark. Unless it is given, the cells decide it.
+
+    `1,234` fits either mark and so decides nothing. Nor does `1.234` between semicolons, which are used
+    where the comma is the mark. Elsewhere a point is a decimal point until a cell shows otherwise.
+    """
+
+    def __init__(
+        self, decimal: str | None, delimiter: str | None, notes: list[str], *, selectable: bool = True
+    ) -> None:
+        if decimal is not None and decimal not in _MARKS:
+            raise InputError(f"there is no decimal mark {decimal!r}; set --decimal to '.' or ','.")
+        self._mark = decimal and _MARKS[decimal]
+        self._point_is_usual = delimiter != ";"
+        self._notes = notes
+        self._other_remedy = ", or choose other columns with --select" if selectable else ""
+
+    def parse_columns(
+        self, columns: Sequence[pa.Array], labels: Sequence[str], locate: Callable[[int], str]
+    ) -> np.ndarray:
+        """Returns finite float64 [columns, rows], or names the first cell that is no such number."""
+        import pyarrow as pa
+
+        cells = pa.concat_arrays([column.cast(pa.large_string()) for column in columns]).fill_null("")
+
+        def first(marked: np.ndarray) -> str:
+            row, column = map(int, np.argwhere(marked.reshape(len(columns), -1).T)[0])
+            cell = cells[column * len(columns[0]) + row].as_py().strip()
+            return f"{locate(row)} has {shown(cell) if cell else 'no value'} in {labels[column]}"
+
+        self._mark = self._mark or self._infer_mark(cells, first)
+        values = _parse(cells, self._mark or ".")
+        if not (finite := np.isfinite(values)).all():
+            decimal = {None: "", ".": " with a decimal point", ",": " with a decimal comma"}[self._mark]
+            raise InputError(
+                f"{first(~finite)}, where a finite number{decimal} belongs; correct or remove that row"
+                f"{self._other_remedy}."
+            )
+        return values.reshape(len(columns), -1)
+
+    def _infer_mark(self, cells: pa.Array, first: Callable[[np.ndarray], str]) -> str | None:
+        """None while no number has a mark."""
+        import pyarrow.compute as pc
+
+        cells = pc.utf8_trim(cells, _SPACES)
+        point, comma = (_matches(cells, _pattern(mark)) for mark in ".,")
+        only_point, only_comma = np.count_nonzero(point & ~comma), np.count_nonzero(comma & ~point)
+        if only_comma > only_point:
+            self._notes.append("Read commas in numbers as decimal commas; --decimal says otherwise.")
+            return ","
+        if only_point:
+            return "."
+        doubtful = point & _matches(cells, ".*,.*" if self._point_is_usual else ".*[.,].*")
+        if doubtful.any():
+            raise InputError(
+                f"{first(doubtful)}, which could have a decimal mark or a thousands separator; set --decimal "
+                "to '.' or ','."
+            )
+        return "." if (point & _matches(cells, r".*\..*")).any() else None
+
+
+def _matches(cells: pa.Array, pattern: str) -> np.ndarray:
+    import pyarrow.compute as pc
+
+    return pc.match_substring_regex(cells, f"^({pattern})$").to_numpy(zero_copy_only=False)
+
+
+def _parse(cells: pa.Array, mark: str) -> np.ndarray:
+    """NaN where a cell is no number."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    # Nearly all files have plain numbers, which need no regular expression.
+    with contextlib.suppress(pa.ArrowInvalid):
+        if mark == ".":
+            return cells.cast(pa.float64()).to_numpy()
+        if not pc.any(pc.match_substring(cells, ".")).as_py():
+            return pc.replace_substring(cells, ",", ".").cast(pa.float64()).to_numpy()
+    cells = pc.utf8_trim(cells, _SPACES)
+    cells = pc.if_else(_matches(cells, _pattern(mark)), cells, "nan")
+    cells = pc.replace_substring_regex(cells, _separators(mark), "")
+    return (
+        pc.replace_substring(pc.replace_substring(cells, mark, "."), _MINUS, "-")
+        .cast(pa.float64())
+        .to_numpy()
+    )

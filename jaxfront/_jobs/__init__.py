@@ -1,0 +1,3 @@
+"""What each job reads from its user."""
+
+__all__: list[str] = []

@@ -1,0 +1,133 @@
+"""Reads prompts: one to a line as they are, one to a line as JSON objects, or a column of a table."""
+
+import collections
+import hashlib
+import json
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from jaxfront._errors import InputError, whole_number
+from jaxfront._io._stream import open_stream, suffix_of
+from jaxfront._io._text import split_lines, whole_text
+from jaxfront._io.tabular._columns import Tabular
+from jaxfront._io.tabular._open import TextFormat, open_content
+from jaxfront._jobs.generate._prompt_table import PromptFormat, as_table, table_requests
+
+_JSON_NAME = re.compile(r"\.(jsonl?|ndjson)(\.\w+)?\Z", re.IGNORECASE)
+_TABLE_SUFFIXES = (".csv", ".tsv")
+_FIELDS = {"prompt", "messages", "id", "seed"}
+# Many templates drop a message of any other role without a word.
+_ROLES = ("system", "user", "assistant", "tool")
+
+
+class Prompt(NamedTuple):
+    """`content` is text, or a conversation's messages. `seed` is None unless the file gives one."""
+
+    id: str | int
+    place: str
+    content: str | list[dict[str, Any]]
+    seed: int | None
+
+
+def read_prompts(path: str, form: PromptFormat, notes: list[str]) -> tuple[list[Prompt], bool]:
+    """Returns the prompts, and whether the file is a table. Blank lines are skipped."""
+    text_format = TextFormat(form.delimiter, form.encoding, header=form.header)
+    if form.table_flags() and (form.jsonl or form.table is False):
+        other = "--jsonl" if form.jsonl else "--notable"
+        raise InputError(
+            f"{form.table_flags()[0]} is for a table, and {other} says there is none. Leave out one."
+        )
+    with open_stream(path) as (stream, _), open_content(stream, text_format, notes, any_text=True) as content:
+        found = content if isinstance(content, Tabular) else _in_text(whole_text(content), path, form, notes)
+        try:
+            prompts = named_prompts(table_requests(found, form) if isinstance(found, Tabular) else found)
+        except InputError as error:
+            is_guess = isinstance(found, Tabular) and found.delimiter and not form.table_flags()
+            raise InputError(f"{error}{' If it is no table, give --notable.' if is_guess else ''}") from None
+        if not prompts:
+            raise InputError("it has column names and no prompts; write one in each row.")
+    notes[:] = dict.fromkeys(notes)
+    return prompts, isinstance(found, Tabular)
+
+
+def _in_text(
+    text: str, path: str, form: PromptFormat, notes: list[str]
+) -> Tabular | list[tuple[str, dict[str, Any]]]:
+    """Unless `form` says, the file's name or any line that is a request shows JSON Lines."""
+    every_line = split_lines(text)
+    lines = {number: line for number, line in enumerate(every_line, 1) if line.strip()}
+    if not lines:
+        raise InputError("there are no prompts in it; write one on each line.")
+    jsonl = form.jsonl
+    if jsonl is None and not form.table_flags():
+        jsonl = bool(_JSON_NAME.search(path)) or any(map(_is_request, lines.values()))
+    if not jsonl and form.table is not False:
+        has_table_name = suffix_of(path) in _TABLE_SUFFIXES
+        if table := as_table("\n".join([*every_line, ""]), form, has_table_name, notes):
+            return table
+    if blank := max(lines) - len(lines):
+        notes.append(f"Skipped {blank:,} blank line{'s' * (blank > 1)} among the prompts.")
+    requests = [(f"line {n}", _parse(n, line) if jsonl else {"prompt": line}) for n, line in lines.items()]
+    if unread := sorted({name for _, fields in requests for name in fields} - _FIELDS):
+        notes.append(f"These fields of the prompts are not used: {', '.join(map(repr, unread)):.200}.")
+    return requests
+
+
+def named_prompts(requests: Iterable[tuple[str, dict[str, Any]]]) -> list[Prompt]:
+    """Takes places and their fields. A default id follows from the content, so no order changes it."""
+    repeats: collections.Counter[str] = collections.Counter()
+    prompts: dict[str | int, Prompt] = {}
+    for place, fields in requests:
+        content, seed, id = fields.get("messages") or fields["prompt"], fields.get("seed"), fields.get("id")
+        if seed is not None:
+            whole_number(f'{place}: "seed"', seed, minimum=0)
+        if id is None:
+            named = content if seed is None else [content, seed]
+            id = hashlib.sha256(json.dumps(named, sort_keys=True).encode()).hexdigest()[:12]
+            repeats[id] += 1
+            id = f"{id}-{repeats[id]}" if repeats[id] > 1 else id
+        if id in prompts:
+            raise InputError(f"{prompts[id].place} and {place} both have the id {id!r}; change one.")
+        prompts[id] = Prompt(id, place, content, seed)
+    return list(prompts.values())
+
+
+def _is_request(line: str) -> bool:
+    if not line.lstrip().startswith("{"):
+        return False
+    try:
+        fields = json.loads(line)
+    except (ValueError, RecursionError):
+        return False
+    return isinstance(fields, dict) and ("prompt" in fields or "messages" in fields)
+
+
+def _is_message(message: Any) -> bool:
+    return isinstance(message, dict) and all(isinstance(message.get(key), str) for key in ("role", "content"))
+
+
+def _parse(number: int, line: str) -> dict[str, Any]:
+    try:
+        fields = json.loads(line)
+    except (ValueError, RecursionError):
+        fields = None
+    if not isinstance(fields, dict):
+        raise InputError(
+            f'line {number} is not a JSON object; write {{"prompt": "..."}} on each line, or give --nojsonl.'
+        )
+    prompt, messages = fields.get("prompt"), fields.get("messages")
+    if (prompt is None) == (messages is None):
+        raise InputError(f'line {number} needs "prompt" or "messages", and not both; give one.')
+    if messages is None and not isinstance(prompt, str):
+        raise InputError(f'line {number}: "prompt" is {prompt!r:.60}; give text.')
+    if prompt is None and not (isinstance(messages, list) and messages and all(map(_is_message, messages))):
+        raise InputError(
+            f'line {number}: give "messages" as a list of objects with "role" and "content" text.'
+        )
+    for message in messages or []:
+        if message["role"] not in _ROLES:
+            raise InputError(f'line {number}: "role" is {message["role"]!r:.60}; give {" or ".join(_ROLES)}.')
+    if type(fields.get("id")) not in (str, int, type(None)):
+        raise InputError(f'line {number}: "id" is {fields["id"]!r:.60}; give text or an integer.')
+    return fields

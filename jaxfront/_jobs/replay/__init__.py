@@ -1,0 +1,3 @@
+"""The traces that `replay` runs through a cache."""
+
+__all__: list[str] = []

@@ -1,0 +1,73 @@
+"""Reads a trace's ids from .npy or from raw integers."""
+
+import io
+import math
+import os
+
+import numpy as np
+
+from jaxfront._errors import InputError
+from jaxfront._io._npy import read_npy_header
+from jaxfront._jobs.replay._trace_raw import SAMPLE_NBYTES, raw_dtype
+
+_CHUNK_NBYTES = 1 << 24
+
+
+def _read_up_to(stream: io.BufferedReader, nbytes: int) -> np.ndarray:
+    """In chunks, so that memory follows what the file holds and not what it claims."""
+    data = bytearray()
+    while chunk := stream.read(min(nbytes - len(data), _CHUNK_NBYTES)):
+        data += chunk
+    return np.frombuffer(data, np.uint8)
+
+
+def read_raw(
+    stream: io.BufferedReader, dtype: str | None, byte_order: str | None, most: int, notes: list[str]
+) -> tuple[np.ndarray, str]:
+    """Returns the first `most` ids, and the format's name."""
+    start = _read_up_to(stream, SAMPLE_NBYTES)
+    kind = raw_dtype(start, dtype, byte_order, notes)
+    data = np.concatenate([start, _read_up_to(stream, max(most * kind.itemsize - len(start), 0))])
+    if len(data) % kind.itemsize:
+        raise InputError(
+            f"its {len(data):,} bytes are not a whole number of {kind.name}, so it is cut short or has "
+            "another type; copy it again, or set --dtype."
+        )
+    return data.view(kind)[:most], f"raw {kind.name}, {'big' if kind.str[0] == '>' else 'little'}-endian"
+
+
+def _check_length(nbytes: int, wanted: int, count: int, kind: np.dtype) -> None:
+    if nbytes < wanted:
+        raise InputError(
+            f"its header claims {count:,} ids and it holds {nbytes // kind.itemsize:,}; save it again."
+        )
+
+
+def read_npy(stream: io.BufferedReader, most: int, notes: list[str]) -> tuple[np.ndarray, str]:
+    """Returns the first `most` ids, row by row, and the format's name."""
+    shape, is_fortran, kind = read_npy_header(stream, "this")
+    if kind.kind not in "iu" or min(shape, default=0) < 0:
+        raise InputError(
+            f"this .npy file holds {kind}{list(shape)}, and ids are integers; save them as int64, without "
+            "passing them through a float, or as text."
+        )
+    count, is_table = math.prod(shape), sum(length > 1 for length in shape) > 1
+    is_by_column = is_fortran and is_table
+    if is_by_column and count > most:
+        raise InputError(
+            "only the start of this .npy file can be read, and it is stored column by column; "
+            "save it with np.ascontiguousarray."
+        )
+    wanted = min(count, most) * kind.itemsize
+    if stream.seekable():
+        _check_length(os.fstat(stream.fileno()).st_size - stream.tell(), wanted, count, kind)
+    data = _read_up_to(stream, wanted)
+    _check_length(len(data), wanted, count, kind)
+    if count <= most and stream.read(1):
+        raise InputError(
+            "it holds more than its header claims, as after several np.save calls; save one joined array."
+        )
+    if is_table:
+        notes.append(f"Read the array of shape {shape} row by row, with {count // shape[0]:,} ids in a row.")
+    ids = data.view(kind)
+    return ids.reshape(shape, order="F").ravel() if is_by_column else ids, f".npy, {kind.name}"

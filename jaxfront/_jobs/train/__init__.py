@@ -1,0 +1,3 @@
+"""The interactions that `train` learns from."""
+
+__all__: list[str] = []

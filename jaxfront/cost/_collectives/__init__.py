@@ -1,0 +1,3 @@
+"""Readers of measured times of collectives."""
+
+__all__: list[str] = []

@@ -1,0 +1,130 @@
+import json
+import shutil
+import sys
+
+import huggingface_hub
+import ml_dtypes
+import numpy as np
+import pytest
+
+from jaxfront._errors import InputError
+from jaxfront._jobs.generate._pretrained import Pretrained, Tensors
+from jaxfront._jobs.generate._tokenizer import Tokenizer
+from tests.tiny_model import BEGIN, CONFIG, END, TEMPLATE, random_tensors, save
+
+CHAT = [{"role": "user", "content": "hé"}]
+
+
+def tensors_of(folder):
+    return dict(Tensors(Pretrained(str(folder)).weight_files()))
+
+
+@pytest.mark.parametrize(("shards", "dtype"), [(1, np.float16), (3, ml_dtypes.bfloat16)])
+def test_single_and_sharded_weights_come_back_as_saved(tmp_path, shards, dtype):
+    saved = {name: tensor.astype(dtype) for name, tensor in random_tensors(CONFIG).items()}
+    found = tensors_of(save(tmp_path, tensors=saved, shards=shards))
+    assert {name: (t.dtype, t.tobytes()) for name, t in found.items()} == {
+        name: (t.dtype, t.tobytes()) for name, t in saved.items()
+    }
+
+
+@pytest.mark.parametrize(
+    ("harm", "words"),
+    [
+        (lambda path: path.unlink(), "has no model-1.safetensors"),
+        (lambda path: path.write_bytes(path.read_bytes()[:-1]), "model-1.safetensors is cut short"),
+        (lambda path: path.write_text("version https://git-lfs.github.com/spec/v1"), "git lfs pull"),
+        (lambda path: shutil.copy(path.with_stem("model-0"), path), "is in both"),
+        (lambda path: path.with_name("model.safetensors.index.json").write_text("{"), "not valid JSON"),
+    ],
+)
+def test_damaged_weights_are_refused(tmp_path, harm, words):
+    harm(save(tmp_path, shards=2) / "model-1.safetensors")
+    with pytest.raises(InputError, match=words):
+        tensors_of(tmp_path)
+
+
+def test_quantised_weights_are_refused(tmp_path):
+    with pytest.raises(InputError, match="w has type I8"):
+        tensors_of(save(tmp_path, tensors={"w": np.zeros(3, np.int8)}))
+
+
+def test_a_name_fetches_one_commit_and_only_the_files_that_are_read(tmp_path, monkeypatch):
+    remote, local, revisions = save(tmp_path / "remote", shards=2), tmp_path / "c0ffee", []
+    (remote / "consolidated.safetensors").touch()
+
+    def download(name, *, revision, allow_patterns):
+        if name != "owner/model":
+            raise OSError("404")
+        revisions.append(revision)
+        local.mkdir(exist_ok=True)
+        for path in remote.iterdir():
+            if path.name in allow_patterns:
+                shutil.copy(path, local)
+        return str(local)
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    model = Pretrained("owner/model")
+    assert not list(local.glob("*.safetensors"))
+    assert model.checksum() == Pretrained(str(remote)).checksum()
+    assert revisions == [None, "c0ffee"]
+    assert not (local / "consolidated.safetensors").exists()
+    with pytest.raises(InputError, match=r"owner/typo is not a folder.*404"):
+        Pretrained("owner/typo")
+    with pytest.raises(InputError, match="neither a folder nor"):
+        Pretrained("./owner/model")
+
+
+def test_a_missing_package_names_the_extra(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tokenizers", None)
+    with pytest.raises(InputError, match=r"need the package tokenizers.*jaxfront\[llm\]"):
+        Tokenizer(Pretrained(str(save(tmp_path))))
+
+
+def test_plain_text_is_never_truncated_and_gets_its_first_token(tmp_path):
+    tokenizer = Tokenizer(Pretrained(str(save(tmp_path))))
+    assert not tokenizer.has_chat_template
+    assert tokenizer.encode("hé you") == [BEGIN, *"hé you".encode()]
+    assert tokenizer.continuation([BEGIN, *b"h"], [*" é".encode(), END]) == " é"
+
+
+@pytest.mark.parametrize("form", ["text", "list", "file"])
+def test_the_chat_template_is_found_and_adds_the_first_token_once(tmp_path, form):
+    named = [{"name": "tool_use", "template": "x"}, {"name": "default", "template": TEMPLATE}]
+    save(tmp_path, template={"text": TEMPLATE, "list": named, "file": "outdated"}[form])
+    if form == "file":
+        (tmp_path / "chat_template.jinja").write_text(TEMPLATE + "\n")
+    tokens = Tokenizer(Pretrained(str(tmp_path))).encode_chat(CHAT)
+    assert tokens == [BEGIN, *"u:hé".encode(), END, *b"a:"]
+
+
+def test_a_template_s_marks_for_training_add_nothing(tmp_path):
+    template = "<\n  {% generation %}\n{{ messages[0].content }} {%- endgeneration -%} generation>"
+    tokens = Tokenizer(Pretrained(str(save(tmp_path, template=template)))).encode_chat(CHAT)
+    assert bytes(tokens).decode() == "<\nhégeneration>"
+
+
+def test_half_a_character_is_refused_briefly(tmp_path):
+    with pytest.raises(InputError, match=r"^.{,130}surrogates not allowed\); change it"):
+        Tokenizer(Pretrained(str(save(tmp_path)))).encode("a\ud800")
+
+
+@pytest.mark.parametrize(
+    ("template", "words"),
+    [
+        ("{{ raise_exception('No users') }}", "No users"),
+        ("{% if", "cannot be read"),
+        ("\n", "gives no text"),
+        ("{{ messages.pop() }}", "unsafe"),
+    ],
+)
+def test_a_failing_template_says_why(tmp_path, template, words):
+    with pytest.raises(InputError, match=f"{words}.*--nochat"):
+        Tokenizer(Pretrained(str(save(tmp_path, template=template)))).encode_chat(CHAT)
+
+
+def test_stop_tokens_come_from_the_generation_settings_first(tmp_path):
+    model = Pretrained(str(save(tmp_path)))
+    assert Tokenizer(model).stop_tokens == {END}
+    (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": [3, 4]}))
+    assert Tokenizer(model).stop_tokens == {3, 4}

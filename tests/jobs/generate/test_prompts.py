@@ -1,0 +1,166 @@
+import gzip
+import io
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from jaxfront._errors import InputError
+from jaxfront._jobs.generate._prompt_table import PromptFormat
+from jaxfront._jobs.generate._prompts import read_prompts
+
+TEXTS = ["Où est-il?", '  "quoted", and spaced ', "form\x0cfeed\u2028and separator", "Où est-il?"]
+PLAIN = "\n".join(TEXTS)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="prompts.txt", *, notes=None, **form):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_prompts(str(tmp_path / name), PromptFormat(**form), [] if notes is None else notes)[0]
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        PLAIN + "\n",
+        PLAIN.replace("\n", "\r\n").encode("utf-8-sig"),
+        PLAIN.replace("\n", "\r").encode("utf-16"),
+        "\n" + PLAIN.replace("\n", "\n \t\n"),
+        gzip.compress(PLAIN.encode(), mtime=0),
+        "\n".join(json.dumps({"prompt": text}) for text in TEXTS),
+    ],
+    ids=["final newline", "BOM and CRLF", "UTF-16 and CR", "blank lines", "gzip", "JSON Lines"],
+)
+def test_the_file_s_form_changes_no_prompt_and_no_id(read, content):
+    expected = [(prompt.id, text) for prompt, text in zip(read(PLAIN), TEXTS, strict=True)]
+    assert [(prompt.id, prompt.content) for prompt in read(content)] == expected
+
+
+def test_ids_follow_from_the_text_and_tell_repeats_apart(read):
+    # Seeds and stored logs depend on it. It starts the SHA-256 of `"a"`, with its quotes.
+    assert [prompt.id for prompt in read("a\nb\na")][::2] == ["ac8d8342bbb2", "ac8d8342bbb2-2"]
+    assert {(p.id, p.content) for p in read("a\nb\na")} == {(p.id, p.content) for p in read("b\na\na")}
+
+
+def test_json_lines_carry_line_breaks_chats_ids_and_seeds(read):
+    chat, notes = [{"role": "user", "content": "Hi"}], []
+    lines = [{"prompt": "two\nlines", "id": 7, "seed": 0}, {"messages": chat, "id": "x", "temperature": 2}]
+    content = "\n\n".join(map(json.dumps, lines))
+    assert read(content, notes=notes) == [(7, "line 1", "two\nlines", 0), ("x", "line 3", chat, None)]
+    assert "1 blank line " in notes[0]
+    assert "'temperature'" in notes[1]
+    assert read(content, jsonl=False)[0].content == json.dumps(lines[0])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Hi, you\nYo, me",
+        "a;b\tc\nd;e\tf",
+        '"Quoted, whole"\n"Open',
+        "<html> is what?\n[[1]]",
+        '"A, b"\n"""C"""\nD; e',
+        "1,Hi\n2,Yo",
+        "Question:\nAnswer:",
+        "Say hi\nText\nSay bye",
+        "Text, please\nWell, no",
+        "Hi,you\nprompt,id\nYo,me",
+        "Prompt\tWrite a poem.\nPrompt\tSing.",
+        "Prompt, response\nA, b\nC",
+        "Question|Why\nQuestion|How",
+    ],
+)
+def test_plain_text_is_never_split(read, text):
+    for name in ("prompts.txt", "prompts.csv", "prompts.tsv"):
+        assert [prompt.content for prompt in read(text, name)] == text.split("\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "form"),
+    [
+        ("p.csv", 'prompt\n"A, b"\n"""C"""\nD; e\n', {}),
+        ("p.csv", 'My prompts, May\n\n Prompt \nA, b\n"""C"""\n"D; e"\n', {}),
+        ("p.csv", '"A, b"\n"""C"""\nD; e\n', {"table": True}),
+        ("p.csv", 'Frage\n"A, b"\n"""C"""\nD; e\n', {"header": True}),
+        ("p.tsv.gz", 'topic\tquestion\nx\tA, b\ny\t"""C"""\nz\tD; e\n', {}),
+        ("p.txt", 'topic\tprompt\nx\tA, b\ny\t"""C"""\nz\tD; e\n', {}),
+        ("p.txt", ',prompt\n0,"A, b"\n1,"""C"""\n2,D; e\n', {}),
+        ("p.txt", 'Thema;Frage\nx;A, b\ny;"""C"""\nz;"D; e"\n', {"prompt_column": "frage"}),
+    ],
+)
+def test_a_column_gives_the_prompts_and_ids_of_plain_text(read, name, text, form):
+    assert [p[::2] for p in read(text, name, **form)] == [p[::2] for p in read('A, b\n"C"\nD; e')]
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "count", "flag"),
+    [
+        ("topic,prompt\nx,y", "p.txt", 2, "--table"),
+        ("Prompt\nA, b", "p.txt", 2, "--table"),
+        ("Frage\nA", "p.csv", 2, "--table"),
+        ("Prompt\nA, b", "p.csv", 1, "--notable"),
+    ],
+)
+def test_a_guess_about_a_header_is_pointed_out(read, text, name, count, flag):
+    assert len(read(text, name, notes=(notes := []))) == count
+    assert flag in notes[0]
+    assert len(read(text, name, table=False)) == 2
+
+
+def test_parquet_and_csv_carry_the_ids_and_seeds_of_json(read):
+    expected = [(2**53 + 1, "a", 5), (7, "b", None)]
+    pq.write_table(
+        pa.table({"ID": [2**53 + 1, 7], "prompt": ["a", "b"], "seed": [5.0, None]}), file := io.BytesIO()
+    )
+    for content in (file.getvalue(), f"id;prompt;seed\n{2**53 + 1};a;5,0\n7;b;\n"):
+        assert [(p.id, p.content, p.seed) for p in read(content)] == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "form", "words"),
+    [
+        ("Hi, you\nYo, me", {"table": True, "header": False}, "set --prompt_column"),
+        ("id,prompt\n1,a\n2,\n", {}, "line 3 has no text in 'prompt'"),
+        ("id,prompt\n1,a\n1,b\n", {}, "row 1 and row 2 both have the id 1"),
+        ("id,prompt\n1,a\n2,b, c\n", {}, "line 3 .* has 3 cell"),
+        ("prompt,seed\na,1.5\n", {}, "row 1: .seed. is '1.5'"),
+        ("text,question\na,b\n", {}, "set --prompt_column"),
+        ("id,prompt\n", {}, "no prompts"),
+        (b"PK\x03\x04\0", {}, "Excel"),
+        ("a", {"jsonl": True, "delimiter": ","}, "--delimiter is for a table"),
+    ],
+)
+def test_a_bad_table_is_refused(read, text, form, words):
+    with pytest.raises(InputError, match=words):
+        read(text, "prompts.csv", **form)
+
+
+def test_a_damaged_first_line_does_not_turn_json_lines_into_plain_text(read):
+    with pytest.raises(InputError, match=r"line 1 is not a JSON object.*--nojsonl"):
+        read('{"prompt": "a"\n{"prompt": "b"}')
+    assert read('{"prompt": "a"\n{"city": "Oslo"}')[1].content == '{"city": "Oslo"}'
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (" \n\n", "no prompts"),
+        (b"a\n\0\1\2\3\4\5\6\7", "line 2 holds a zero byte.*as text"),
+        (gzip.compress(b"a\nb", mtime=0)[:-6], "cut short"),
+        ('{"prompt": "a"}\n{"prompt": ', "line 2 is not a JSON object"),
+        ('{"text": "a"}', 'line 1 needs "prompt" or "messages"'),
+        ('{"prompt": 5}', '"prompt" is 5'),
+        ('{"messages": [{"role": "user"}]}', '"role" and "content"'),
+        ('{"messages": [{"role": "USER", "content": "a"}]}', "role. is 'USER'"),
+        ('{"prompt": "a", "seed": -1}', '"seed" is -1'),
+        ('{"prompt": "a", "id": 1.5}', '"id" is 1.5'),
+        ('{"prompt": "a", "id": 1}\n{"prompt": "b", "id": 1}', "line 1 and line 2 both have the id 1"),
+    ],
+)
+def test_bad_prompts_are_refused_by_line(read, content, words):
+    with pytest.raises(InputError, match=f"prompts.jsonl: .*{words}"):
+        read(content, "prompts.jsonl")
