@@ -50,7 +50,9 @@ class Disk:
                         raise OSError(None, "The file ends early")
                     start, offset = start + done, offset + done
         except OSError as error:
-            raise OSError(error.errno, f"The disk tier in {self._folder} failed: {error.strerror}") from error
+            raise OSError(
+                error.errno, f"The disk tier failed: {error.strerror}", str(self._folder)
+            ) from error
 
     def expect(self, lines: np.ndarray) -> None:
         """Has the system start reading all these lines at once. Any thread may call it, with any lines."""

@@ -198,7 +198,7 @@ def test_a_failed_save_leaves_the_folder_as_it_was(saved, contents, tmp_path, mo
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", full_disk)
-        with pytest.raises(OSError, match="No space"):
+        with pytest.raises(OSError, match=f"No space.*{tmp_path}"):
             saved.save(tmp_path, incremental=incremental)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
     assert saved.save(tmp_path, incremental=incremental).incremental == incremental

@@ -73,7 +73,7 @@ def test_a_full_disk_is_named_and_loses_nothing(make_table, contents, tmp_path, 
     with monkeypatch.context() as patch:
         patch.setattr(os, "pwritev", filling)
         for call in (lambda: table.lookup([5000]), lambda: table.update(batch, batch.rows)):
-            with pytest.raises(OSError, match=f"{tmp_path} failed: No space"):
+            with pytest.raises(OSError, match=f"disk tier failed: No space.*{tmp_path}"):
                 call()
         np.testing.assert_array_equal(contents(table), before)
     table.update(batch, batch.rows)

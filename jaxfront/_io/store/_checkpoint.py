@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxfront._errors import InputError
-from jaxfront._io.store._atomic import sync_folder
+from jaxfront._io.store._atomic import sync_folder, writing_to
 from jaxfront._io.store._document import Format, read_document, write_document
 from jaxfront._io.store._lock import sole_writer
 from jaxfront._mesh import Processes
@@ -30,7 +30,7 @@ def _data_files(folder: Path) -> dict[Path, int]:
 
 def _write_file(path: Path, pieces: Iterable[bytes | memoryview]) -> dict[str, Any]:
     checksum = hashlib.sha256()
-    with path.open("xb") as file:
+    with writing_to(path), path.open("xb") as file:
         for piece in pieces:
             checksum.update(piece)
             file.write(piece)
