@@ -1,7 +1,6 @@
 """`jaxfront mfu`."""
 
 import dataclasses
-import warnings
 from typing import Any, cast
 
 from jaxfront._errors import InputError
@@ -68,7 +67,7 @@ def _check(flags: Flags) -> None:
         )
 
 
-def _summary(flags: Flags, results: dict[str, Any]) -> str:
+def _summary(flags: Flags, results: dict[str, Any], sparse_factor: float) -> str:
     peak = "given" if flags.peak_flops else f"published {results['dtype']}"
     lines = [
         f"MFU       {100 * results['mfu']:.4g}%",
@@ -76,11 +75,7 @@ def _summary(flags: Flags, results: dict[str, Any]) -> str:
         f"{results['flops_per_second'] / 1e12:,.6g} on all {flags.devices:,}",
         f"Peak      {results['peak_flops'] / 1e12:,.5g} TFLOP/s: the {peak} dense peak"
         + (f" of {flags.device}" if flags.device else "")
-        + (
-            f", times {flags.sparse_cuda_acceleration_factor:g} for sparsity"
-            if flags.using_sparse_model
-            else ""
-        ),
+        + (f", times {sparse_factor:g} for sparsity" if sparse_factor > 1 else ""),
     ]
     if flags.parameters:
         attention = "with" if flags.layers else "without"
@@ -94,8 +89,8 @@ def _run(flags: Flags) -> Outcome:
     _check(flags)
 
     from jaxfront import cost
-    from jaxfront.cost._peaks import type_name
-    from jaxfront.cost._rates import sparse_scale
+    from jaxfront.cost._peaks import scaled_peak, type_name
+    from jaxfront.cost._rates import is_above_peak, sparse_scale
 
     per_token, tokens_per_second = flags.flops_per_token, flags.tokens_per_second
     if flags.parameters:
@@ -110,11 +105,16 @@ def _run(flags: Flags) -> Outcome:
         flops_per_second = per_token * tokens_per_second
     else:
         flops_per_second = cast(float, flags.flops_per_step) / cast(float, flags.step_seconds)
-    peak = sparse_scale(flags.using_sparse_model, flags.sparse_cuda_acceleration_factor) * (
-        flags.peak_flops or cost.peak_flops(cast(str, flags.device), flags.dtype)
-    )
+    scale = sparse_scale(flags.using_sparse_model, flags.sparse_cuda_acceleration_factor)
+    dense = flags.peak_flops or cost.peak_flops(cast(str, flags.device), flags.dtype)
+    peak = dense * scale if flags.peak_flops else scaled_peak(cast(str, flags.device), flags.dtype, scale)
+    if is_above_peak(mfu := flops_per_second / flags.devices / peak):
+        raise InputError(
+            f"These figures give {mfu:.4g} times the peak of {flags.devices:,} device(s), which no run "
+            "reaches. Check --devices, --dtype and the figures' units."
+        )
     results = {
-        "mfu": flops_per_second / flags.devices / peak,
+        "mfu": mfu,
         "flops_per_second": flops_per_second,
         "flops_per_token": per_token,
         "tokens_per_second": tokens_per_second,
@@ -125,11 +125,7 @@ def _run(flags: Flags) -> Outcome:
         "peak_source": "given" if flags.peak_flops else "published",
         "using_sparse_model": flags.using_sparse_model,
     }
-    if flops_per_second / flags.devices > peak:
-        warnings.warn(
-            "No run exceeds its peak. Check --devices, --dtype and the figures' units.", stacklevel=1
-        )
-    return Outcome(results, _summary(flags, results))
+    return Outcome(results, _summary(flags, results, peak / dense))
 
 
 COMMAND = Command(

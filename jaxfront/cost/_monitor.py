@@ -15,7 +15,16 @@ import jax
 from jaxfront._errors import InputError, finite_number, positive_number, require_function, whole_number
 from jaxfront.cost._flops import FlopCount
 from jaxfront.cost._peaks import mixed_peak, type_name
-from jaxfront.cost._rates import DENSE_WARNING, Interval, check_separator, rates, sparse_scale, total
+from jaxfront.cost._rates import (
+    ABOVE_PEAK_WARNING,
+    DENSE_WARNING,
+    Interval,
+    check_separator,
+    is_above_peak,
+    rates,
+    sparse_scale,
+    total,
+)
 from jaxfront.cost._side_effects import StoresResults
 from jaxfront.cost._signatures import Call, Signatures, is_jitted
 from jaxfront.cost._stopwatch import Lap, Step, Stopwatch
@@ -24,8 +33,8 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 _PerStep = float | Callable[..., Any] | None
 
-_MOST_UNTIMED_IN_A_ROW = 20
-_NOTABLE_PAUSE_SHARE = 0.05  # Of the timed seconds.
+# A few shapes compile once each. A loop that compiles more often pays for it as it does for its steps.
+_WARM_UP_COMPILATIONS = 5
 
 
 class Monitor(Generic[_Arguments, _Result]):
@@ -47,8 +56,8 @@ class Monitor(Generic[_Arguments, _Result]):
         using_sparse_model: as for `Throughput`.
         sparse_cuda_acceleration_factor: as for `Throughput`.
         sync_every: the most steps between two waits for the device.
-        pause_seconds: a gap between two calls is a pause if it exceeds this, plus twice the time that the
-            queued steps need. With `math.inf`, only `paused` makes one.
+        pause_seconds: leaves out an occasional gap between two calls that exceeds this, plus twice the time
+            that the queued steps need, even if it is a loader's stall. By default every gap counts.
         clock: returns the time in seconds.
 
     Attributes:
@@ -70,7 +79,7 @@ class Monitor(Generic[_Arguments, _Result]):
         using_sparse_model: bool | None = None,
         sparse_cuda_acceleration_factor: float = 2.0,
         sync_every: int = 50,
-        pause_seconds: float = 1.0,
+        pause_seconds: float = math.inf,
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
         require_function("step_fn", step_fn)
@@ -104,7 +113,7 @@ class Monitor(Generic[_Arguments, _Result]):
         self._devices: set[Any] = set()
         self._caveats: dict[str, bool] = {}  # Whether each has been given as a warning.
         self._pauses = 0
-        self._untimed_in_a_row = 0
+        self._compilations = 0
         self._window: deque[Lap] = deque()
         self._totals: dict[str, float] = defaultdict(int)
         self.count: FlopCount | None = None
@@ -119,20 +128,19 @@ class Monitor(Generic[_Arguments, _Result]):
         if call.is_traced:
             self._caveat("Under jit or scan a Monitor times nothing; put it round the outermost function.")
             return self._step_fn(*args, **kwargs)
-        # Nothing after the step may raise or warn: with donated arguments, its result is the only copy.
+        # Nothing after the step may refuse or warn: with donated arguments, its result is the only copy.
         given = {name: _evaluate(name, value, args, kwargs) for name, value in self._per_step.items()}
         count = self._signatures.known(call)
         is_new = count is None
-        self._stopwatch.before_step(new_lap=is_new)
+        self._stopwatch.before_step(is_new=is_new)
         try:
             count = self._signatures.count(call) if count is None else count
             result = self._step_fn(*args, **kwargs)
-        except BaseException as error:
-            self._stopwatch.spoil()
-            if is_new and self._signatures.may_store and isinstance(error, jax.errors.UnexpectedTracerError):
+        except jax.errors.UnexpectedTracerError as error:
+            if is_new and self._signatures.may_store:
                 raise StoresResults from error
             raise
-        if not self._stopwatch.after_step(self._describe(count, **given), result, is_timed=not is_new):
+        if self._stopwatch.after_step(self._describe(count, **given), result, is_new=is_new):
             self._devices = _devices([call.leaves, result]) or self._devices
         return result
 
@@ -155,7 +163,11 @@ class Monitor(Generic[_Arguments, _Result]):
         for name in ("samples", "lengths"):
             if self._per_step[name] is not None:
                 metrics[name] = self._totals[name] / size
-        window = [_interval(lap, size) for lap in self._window]
+        window = [_interval(lap, size) for lap in self._window if self._keeps_compiling or not lap.compiled]
+        if self._keeps_compiling:
+            metrics["time"] += self._totals["compiling_time"]
+        else:
+            metrics["untimed_batches"] += self._totals["compiling_batches"]
         metrics |= rates(
             window,
             world_size=size,
@@ -163,34 +175,26 @@ class Monitor(Generic[_Arguments, _Result]):
             separator=self._separator,
             whole=True,
         )
-        if self._stopwatch.pauses > 1 and metrics["pause_time"] > _NOTABLE_PAUSE_SHARE * metrics["time"]:
-            self._caveat(
-                "Long gaps between steps keep being left out as pauses (see pause_time), so the rates read "
-                "high if they are a loader's stalls. Put evaluations and checkpoints in `with paused():`, "
-                "and give pause_seconds=math.inf to count all other gaps."
-            )
-        if metrics.get(f"device{self._separator}mfu", 0) > 1:
-            self._caveat(
-                "MFU exceeds 1, so the peak is too low or the FLOPs too many; check available_flops "
-                "(FLOP/s of one device), dtype, world_size and flops."
-            )
+        if is_above_peak(metrics.get(mfu := f"device{self._separator}mfu", 0)):
+            del metrics[mfu]
+            self._caveat(ABOVE_PEAK_WARNING)
         self._warn()
         return metrics
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
         """Leaves out the block's time, and any calls made in it. It first waits for the steps so far."""
-        self._stopwatch.stop()
-        self._pauses += 1
-        try:
-            yield
-        finally:
-            self._pauses -= 1
+        with self._stopwatch.stopped():
+            self._pauses += 1
+            try:
+                yield
+            finally:
+                self._pauses -= 1
 
     def reset(self) -> None:
         """Forgets all steps, and keeps the counts of FLOPs."""
-        self._stopwatch.stop()
-        self._stopwatch.pauses, self._stopwatch.pause_time = 0, 0.0
+        self._stopwatch.reset()
+        self._compilations = 0
         self._window.clear()
         self._totals.clear()
 
@@ -201,12 +205,14 @@ class Monitor(Generic[_Arguments, _Result]):
     @property
     def available_flops(self) -> float | None:
         """The peak of one device that MFU rests on, or None while none is known."""
-        peak = self._given_peak or self._published_peak()
-        if peak is None:
-            return None
-        if self._is_density_assumed:
+        peak = self._given_peak * self._scale if self._given_peak else self._published_peak()
+        if peak is not None and self._is_density_assumed:
             self._caveat(DENSE_WARNING)
-        return peak * self._scale
+        return peak
+
+    @property
+    def _keeps_compiling(self) -> bool:
+        return self._compilations > _WARM_UP_COMPILATIONS
 
     def _published_peak(self) -> float | None:
         mix = Counter({self._dtype: 1} if self._dtype else {})
@@ -224,7 +230,7 @@ class Monitor(Generic[_Arguments, _Result]):
             self._caveat("There is no MFU, since no product of the step is known; give flops= and dtype=.")
         else:
             try:
-                return mixed_peak(kinds[0], mix)
+                return mixed_peak(kinds[0], mix, sparse_factor=self._scale)
             except InputError as error:
                 self._caveat(f"There is no MFU. {error}")
         return None
@@ -241,32 +247,40 @@ class Monitor(Generic[_Arguments, _Result]):
         self.count = count
         if flops is None and count.uncounted:
             self._caveat(
-                f"MFU reads low: the FLOPs of {', '.join(count.uncounted)} are not counted; give flops=."
+                f"There is no MFU, since the FLOPs of {', '.join(count.uncounted)} cannot be counted; give "
+                f"flops=. The rest of the step has {count.matmul}."
             )
-        if flops is None and count.branches_differ:
-            self._caveat("MFU may read high: of each cond, the dearest branch is counted; give flops=.")
-        return Step(samples, lengths, count.matmul if flops is None else flops, count.matmul_by_type)
+        elif flops is None and count.branches_differ:
+            self._caveat(
+                "There is no MFU, since the step's FLOPs depend on the branch that a cond takes; give "
+                f"flops=. With the dearest branches it has {count.matmul}."
+            )
+        elif flops is None:
+            flops = count.matmul
+        return Step(samples, lengths, flops, count.matmul_by_type)
 
     def _record(self, lap: Lap) -> None:
         steps = [Step._make(map(_on_host, step)) for step in lap.steps]
-        self._totals["time"] += lap.seconds or 0.0
         self._totals["batches"] += len(steps)
-        self._totals["untimed_batches"] += len(steps) if lap.seconds is None else 0
         self._totals["samples"] += sum(step.samples or 0 for step in steps)
         self._totals["lengths"] += sum(step.lengths or 0 for step in steps)
-        self._untimed_in_a_row = self._untimed_in_a_row + 1 if lap.seconds is None else 0
-        if self._untimed_in_a_row == _MOST_UNTIMED_IN_A_ROW:
+        self._compilations += lap.compiled
+        if lap.seconds is None or (lap.compiled and self._compilations == 1):
+            self._totals["untimed_batches"] += len(steps)
+            return
+        if lap.compiled:
+            self._totals["compiling_time"] += lap.seconds
+            self._totals["compiling_batches"] += len(steps)
+        else:
+            self._totals["time"] += lap.seconds
+        if self._keeps_compiling:
             self._caveat(
-                f"{_MOST_UNTIMED_IN_A_ROW} steps in a row were not timed, since each had a new signature or "
-                "met a compilation, in the step or in the loop round it; jit functions once, outside the "
-                "loop, and pad batches to a few shapes, or give flops=."
+                "The step keeps being traced or compiled, and that time counts; jit it once, outside the "
+                "loop, and pad batches to a few shapes."
             )
-        if lap.seconds is not None:
-            self._window.append(Lap(steps, lap.seconds))
-            while (
-                sum(len(lap.steps) for lap in self._window) - len(self._window[0].steps) >= self._window_size
-            ):
-                self._window.popleft()
+        self._window.append(lap._replace(steps=steps))
+        while sum(len(lap.steps) for lap in self._window) - len(self._window[0].steps) >= self._window_size:
+            self._window.popleft()
 
     def _caveat(self, message: str) -> None:
         self._caveats.setdefault(message, False)

@@ -96,12 +96,19 @@ def peak_flops(device_kind: str, dtype: jax.typing.DTypeLike, sparse: bool = Fal
         raise InputError(f"No {name} peak is known for {device_kind!r}, only {', '.join(peaks)}; {_REMEDY}.")
     factor = BY_KIND[device_kind].sparse_factor if sparse and name not in ("float64", "float32") else 1
     if not factor:
-        raise InputError(f"No sparse peak is known for {device_kind!r}; use sparse=False and scale that.")
+        raise InputError(f"No sparse peak is known for {device_kind!r}; {_REMEDY}.")
     return peaks[name] * factor
 
 
-def mixed_peak(device_kind: str, flops_by_type: Mapping[str, float]) -> float:
-    """The FLOP/s of one device that runs this mix of products, each at the dense peak of its type.
+def scaled_peak(device_kind: str, dtype: jax.typing.DTypeLike, sparse_factor: float) -> float:
+    """The dense peak, times `sparse_factor` if the device has structured sparsity for this type."""
+    dense = peak_flops(device_kind, dtype)
+    has_sparsity = sparse_factor > 1 and peak_flops(device_kind, dtype, sparse=True) > dense
+    return dense * sparse_factor if has_sparsity else dense
+
+
+def mixed_peak(device_kind: str, flops_by_type: Mapping[str, float], sparse_factor: float = 1) -> float:
+    """The FLOP/s of one device that runs this mix of products, each at the `scaled_peak` of its type.
 
     `flops_by_type` is a field of a `FlopCount`, and must hold some FLOPs.
     """
@@ -109,7 +116,7 @@ def mixed_peak(device_kind: str, flops_by_type: Mapping[str, float]) -> float:
     running = [(running_type(device_kind, name), flops) for name, flops in flops_by_type.items()]
     if sum(flops for name, flops in running if name not in peaks) <= NEGLIGIBLE_SHARE * total:
         running = [(name, flops) for name, flops in running if name in peaks]
-    return total / sum(flops / peak_flops(device_kind, name) for name, flops in running)
+    return total / sum(flops / scaled_peak(device_kind, name, sparse_factor) for name, flops in running)
 
 
 def running_type(device_kind: str, name: str) -> str:

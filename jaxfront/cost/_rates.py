@@ -11,6 +11,10 @@ DENSE_WARNING = (
     "MFU assumes dense model FLOPs. Pass using_sparse_model=False to confirm that, or True if the model's "
     "products use structured sparsity."
 )
+ABOVE_PEAK_WARNING = (
+    "There is no MFU, since the FLOP/s exceed the peak; check available_flops (FLOP/s of one device), "
+    "world_size and flops."
+)
 
 
 class Interval(NamedTuple):
@@ -39,6 +43,11 @@ def rates(
         if name == "flops" and available_flops:
             metrics[f"device{separator}mfu"] = amount / seconds / available_flops
     return metrics
+
+
+def is_above_peak(mfu: float) -> bool:
+    """By more than rounding. No run is, so one of the figures behind such an MFU is wrong."""
+    return mfu > 1 + 1e-9
 
 
 def total(amounts: Iterable[Any]) -> float | None:

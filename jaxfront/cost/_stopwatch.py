@@ -1,12 +1,13 @@
 """Times steps that run asynchronously.
 
 Time is read only when the device has finished all earlier steps, so it is known for laps of several steps and
-not for each. Between those moments nothing waits. A lap that met a compilation or a pause is dropped whole.
+not for each. Between those moments nothing waits. The laps cover all time but that of pauses.
 """
 
+import contextlib
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -45,18 +46,18 @@ class Step(NamedTuple):
 
 class Lap(NamedTuple):
     steps: list[Step]
-    seconds: float | None  # None if the lap was dropped.
+    seconds: float | None  # None if a gap in it was taken for a pause.
+    compiled: bool = False  # Whether it ends with a call that was traced or compiled.
 
 
 class Stopwatch:
     """Hands each finished lap to `record`.
 
-    After a dropped lap, laps start at one step and double up to `longest`. So figures come early, and a loop
-    that often pauses still has some.
+    Laps start at one step and double up to `longest`, so figures come early. A call that compiles ends its
+    lap, which keeps the wait for the next batch apart from the compilation.
 
     Attributes:
-        pauses: how many gaps were taken for pauses, other than those that compiled.
-        pause_time: their seconds, less those in which the device was still at work.
+        pause_time: the seconds of gaps that were taken for pauses, less those in which the device worked.
     """
 
     def __init__(
@@ -64,62 +65,69 @@ class Stopwatch:
     ) -> None:
         self._record, self._clock, self._longest, self._pause_seconds = record, clock, longest, pause_seconds
         self._compilations = _compilations()
+        self._compiled = 0  # Their count before the latest call.
         self._steps: list[Step] = []
         self._length = 1
         self._result: Any = None
         self._started_at: float | None = None
-        self._is_spoiled = False
-        self._left_at, self._compiled = 0.0, 0  # When control last went back to the user's loop.
+        self._idle_seconds = 0.0  # Passed with no step in the lap, and owed to the next that is timed.
+        self._has_paused = False
+        self._left_at = 0.0  # When control last went back to the user's loop.
         self._calls = 0
         self._long_gaps: list[int] = []  # After which calls the last two came.
         self._seconds_per_weight: float | None = None
         self._done_at = 0.0  # When the device should be through with the lap's steps so far.
-        self.pauses, self.pause_time = 0, 0.0
+        self.pause_time = 0.0
 
-    def before_step(self, *, new_lap: bool) -> None:
+    def before_step(self, *, is_new: bool) -> None:
         self._judge_gap()
-        if new_lap or self._is_spoiled or len(self._steps) >= self._length:
+        if is_new or self._has_paused or len(self._steps) >= self._length:
             self._finish_lap()
         self._result = None  # Or a result that the user has dropped would hold memory during the next step.
+        self._left_at = self._clock()
         if self._started_at is None:
-            self._started_at = self._clock()
-        self._leave()
+            self._started_at = self._left_at
+        self._compiled = self._compilations.count
 
-    def after_step(self, step: Step, result: Any, *, is_timed: bool) -> bool:
-        """Returns whether the step can be timed."""
-        is_timed &= self._compilations.count == self._compiled
-        self._is_spoiled |= not is_timed
+    def after_step(self, step: Step, result: Any, *, is_new: bool) -> bool:
+        """Returns whether the call was traced or compiled."""
+        compiled = is_new or self._compilations.count != self._compiled
         self._steps.append(step)
         self._done_at = max(self._done_at, self._left_at) + self._expected_seconds(step)
         self._result = result
         self._calls += 1
-        self._leave()
-        return is_timed
-
-    def spoil(self) -> None:
-        self._is_spoiled = True
+        if compiled:
+            self._finish_lap(compiled=True)
+        self._left_at = self._clock()
+        return compiled
 
     def catch_up(self) -> None:
         """Waits for the steps so far, and ends their lap."""
         self._judge_gap()
         self._finish_lap()
-        self._leave()
+        self._left_at = self._clock()
 
-    def stop(self) -> None:
-        """The time from here to the next step is left out."""
+    @contextlib.contextmanager
+    def stopped(self) -> Iterator[None]:
+        """Leaves out the block's time, and no other."""
+        self.catch_up()
+        was_running = self._started_at is not None
+        self._started_at = None
+        try:
+            yield
+        finally:
+            if was_running:
+                self._started_at = self._left_at = self._clock()
+
+    def reset(self) -> None:
+        """Time starts again with the next call."""
         self.catch_up()
         self._started_at = None
-
-    def _leave(self) -> None:
-        self._left_at, self._compiled = self._clock(), self._compilations.count
+        self._idle_seconds = self.pause_time = 0.0
 
     def _judge_gap(self) -> None:
-        """Spoils the lap if the user's loop has compiled or paused since it last got control."""
-        if self._started_at is None:
-            return
-        has_compiled = self._compilations.count != self._compiled
-        self._is_spoiled |= has_compiled
-        if self._seconds_per_weight is None:
+        """Marks the lap if the user's loop has kept control for longer than `pause_seconds` allows."""
+        if self._started_at is None or self._seconds_per_weight is None:
             return
         # The loop may have been waiting for the steps themselves, to read a loss.
         queued = 0.0
@@ -130,29 +138,35 @@ class Stopwatch:
             return
         # Long gaps after consecutive steps are the loop's own pace, such as a slow loader's.
         if self._calls - 1 not in self._long_gaps:
-            self._is_spoiled = True
-            if not has_compiled:
-                self.pauses += self._calls not in self._long_gaps
-                self.pause_time += gap - queued
+            self._has_paused = True
+            self.pause_time += gap - queued
         self._long_gaps = [*(call for call in self._long_gaps if call == self._calls - 1), self._calls]
 
     def _expected_seconds(self, step: Step) -> float:
         return (self._seconds_per_weight or 0.0) * _weight(step)
 
-    def _finish_lap(self) -> None:
-        if self._started_at is None or not (self._steps or self._is_spoiled):
+    def _finish_lap(self, *, compiled: bool = False) -> None:
+        if self._started_at is None:
             return
-        steps, started_at, is_timed = self._steps, self._started_at, not self._is_spoiled
-        result, self._result, self._is_spoiled = self._result, None, True  # Until the wait has succeeded.
-        if steps:
-            _wait(result)
-        self._steps, self._is_spoiled, self._started_at = [], False, self._clock()
-        seconds, self._done_at = self._started_at - started_at, self._started_at
-        self._length = min(2 * self._length, self._longest) if is_timed else 1
-        if steps:
-            if is_timed or self._seconds_per_weight is None:
-                self._seconds_per_weight = seconds / sum(map(_weight, steps))
-            self._record(Lap(steps, seconds if is_timed else None))
+        if self._steps:
+            _wait(self._result)
+        now = self._clock()
+        seconds = now - self._started_at
+        steps, self._steps = self._steps, []
+        has_paused, self._has_paused = self._has_paused, False
+        self._result = None
+        self._started_at = self._done_at = now
+        if not steps:
+            self._idle_seconds += 0.0 if has_paused else seconds
+            return
+        is_plain = not (compiled or has_paused)
+        if is_plain or self._seconds_per_weight is None:
+            self._seconds_per_weight = seconds / sum(map(_weight, steps))
+        if is_plain:
+            seconds += self._idle_seconds
+            self._idle_seconds = 0.0
+        self._length = min(2 * self._length, self._longest) if is_plain else 1
+        self._record(Lap(steps, None if has_paused else seconds, compiled))
 
 
 def _weight(step: Step) -> float:

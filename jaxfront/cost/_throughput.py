@@ -4,7 +4,15 @@ import warnings
 from collections import deque
 
 from jaxfront._errors import InputError, finite_number, positive_number, whole_number
-from jaxfront.cost._rates import DENSE_WARNING, Interval, check_separator, rates, sparse_scale
+from jaxfront.cost._rates import (
+    ABOVE_PEAK_WARNING,
+    DENSE_WARNING,
+    Interval,
+    check_separator,
+    is_above_peak,
+    rates,
+    sparse_scale,
+)
 
 
 class Throughput:
@@ -83,13 +91,17 @@ class Throughput:
         """Returns the latest totals and, once `window_size` updates have come, the rates."""
         if len(self._window) != self._window.maxlen:
             return dict(self._totals)
-        return self._totals | rates(
+        metrics = self._totals | rates(
             self._window,
             world_size=self.world_size,
             available_flops=self.available_flops,
             separator=self.separator,
             whole=self.world_size > 1,
         )
+        if is_above_peak(metrics.get(mfu := f"device{self.separator}mfu", 0)):
+            del metrics[mfu]
+            warnings.warn(ABOVE_PEAK_WARNING, stacklevel=2)
+        return metrics
 
     def reset(self) -> None:
         """Forgets all updates."""

@@ -46,10 +46,16 @@ def test_every_way_to_state_a_run_gives_the_same_figure(mfu, flags):
     assert mfu(flags).out.startswith("MFU       30%\n")
 
 
-def test_a_figure_above_the_peak_is_questioned(mfu):
+def test_a_figure_above_the_peak_is_refused(mfu):
     outcome = mfu(PALM.replace("--devices=6144", ""))
-    assert outcome.status == 0
+    assert (outcome.status, outcome.out) == (2, "")
     assert "--devices" in outcome.err
+
+
+@pytest.mark.parametrize(("flags", "share"), [(PALM, 1), (LLM_FOUNDRY, 0.5)])
+def test_sparsity_raises_the_peak_only_of_a_device_that_has_it(mfu, flags, share):
+    dense, sparse = (mfu(f"{flags} --json {more}").results["mfu"] for more in ("", "--using_sparse_model"))
+    assert sparse == share * dense
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ import functools
 import math
 import subprocess
 import sys
-import warnings
 
 import flax
 import jax
@@ -28,7 +27,7 @@ class Machine:
 
     def __init__(self):
         self.now = self.idle_at = 0.0
-        self.waits = 0
+        self.waits = self._rows = 0
         self._compilations = _stopwatch._compilations()
         self._compiled = self._compilations.count
 
@@ -37,6 +36,10 @@ class Machine:
         self._compiled = self._compilations.count
         return self.now
 
+    def dispatch(self):
+        self.idle_at = max(self.clock(), self.idle_at) + self._rows / 8
+        self._rows = 0
+
     def wait(self, result=None):
         self.waits += 1
         self.now = max(self.clock(), self.idle_at)
@@ -44,14 +47,18 @@ class Machine:
     def monitor(self, fn=product, **options):
         defaults = {"available_flops": 16 * ROW, "using_sparse_model": False, "clock": self.clock}
         self.step = Monitor(fn, **defaults | options)
+        after_step = self.step._stopwatch.after_step
+        self.step._stopwatch.after_step = lambda *args, **kwargs: (
+            self.dispatch() or after_step(*args, **kwargs)
+        )
         return self.step
 
     def run(self, steps, *args, gap=0.0, blocking=False, **kwargs):
         args = args or (W, X)
         for _ in range(steps):
+            self._rows = len(args[1])
             result = self.step(*args, **kwargs)
-            self.idle_at = max(self.clock(), self.idle_at) + len(args[1]) / 8
-            self.now = (self.idle_at if blocking else self.now) + gap
+            self.now = (max(self.now, self.idle_at) if blocking else self.now) + gap
         return result
 
 
@@ -89,6 +96,7 @@ def test_rates_are_the_device_s_and_leave_out_compilation(machine, traces, fn):
 
 def test_the_device_is_rarely_waited_for_and_never_left_idle(machine):
     step = machine.monitor()
+    machine.run(1)
     machine.run(200, gap=0.75)  # Loading a batch hides behind the step before it.
     assert step.compute()["device/mfu"] == 0.5
     assert machine.waits <= 10
@@ -145,14 +153,12 @@ def test_a_compilation_that_the_shapes_do_not_show_is_left_out(machine):
     machine.run(9)
     fn.clear_cache()
     machine.run(9)
-    jax.jit(lambda x: x + 1)(X)
-    machine.run(9)
     assert step.compute()["device/mfu"] == 0.5
-    assert 3 < step.compute()["untimed_batches"] < 12
+    assert 2 <= step.compute()["untimed_batches"] < 6
 
 
 def test_a_marked_pause_loses_no_step(machine):
-    step = machine.monitor(pause_seconds=math.inf)
+    step = machine.monitor()
     machine.run(6)
     with step.paused():
         machine.run(2, gap=0.5, blocking=True)
@@ -164,17 +170,15 @@ def test_a_marked_pause_loses_no_step(machine):
 
 @pytest.mark.parametrize("reads", [False, True])
 @pytest.mark.parametrize(("pause_seconds", "is_left_out"), [(1, True), (math.inf, False)])
-def test_a_long_gap_is_taken_for_a_pause(machine, pause_seconds, is_left_out, reads):
+def test_a_long_gap_is_taken_for_a_pause_on_request(machine, pause_seconds, is_left_out, reads):
     step = machine.monitor(pause_seconds=pause_seconds)
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        for _ in range(4):
-            machine.run(5)
-            if reads:
-                step.compute()
-            machine.now += 30
-        machine.run(1)
-        assert (step.compute()["device/mfu"] == 0.5) == is_left_out
-    assert len(caught) == is_left_out
+    for _ in range(4):
+        machine.run(5)
+        if reads:
+            step.compute()
+        machine.now += 30
+    machine.run(1)
+    assert (step.compute()["device/mfu"] == 0.5) == is_left_out
 
 
 @pytest.mark.parametrize("reads", [False, True])
@@ -193,7 +197,7 @@ def test_a_loop_that_waits_for_its_loss_or_its_loader_is_not_pausing(machine, ga
 
 @pytest.mark.parametrize("steps", [5, 60, 110])
 def test_a_pause_is_found_wherever_in_a_lap_it_falls(machine, steps):
-    step = machine.monitor()
+    step = machine.monitor(pause_seconds=1)
     machine.run(steps, blocking=True)
     machine.now += 10
     machine.run(3, blocking=True)
@@ -201,7 +205,7 @@ def test_a_pause_is_found_wherever_in_a_lap_it_falls(machine, steps):
 
 
 def test_reading_a_loss_behind_a_long_queue_is_no_pause(machine):
-    step = machine.monitor()
+    step = machine.monitor(pause_seconds=1)
     for _ in range(4):
         machine.run(39)
         machine.run(1, blocking=True)
@@ -209,24 +213,54 @@ def test_reading_a_loss_behind_a_long_queue_is_no_pause(machine):
     assert (metrics["device/mfu"], metrics["untimed_batches"], metrics["pause_time"]) == (0.5, 1, 0)
 
 
-def test_a_loader_that_stalls_now_and_then_is_not_dropped_in_silence(machine):
-    step = machine.monitor()
-    for _ in range(3):
-        machine.run(8, blocking=True)
-        machine.now += 20
-    with pytest.warns(UserWarning, match="loader's stalls"):
-        assert step.compute()["pause_time"] == 60
-    step.reset()
-    assert step.compute()["pause_time"] == 0
+def evaluation(machine):
+    with machine.step.paused():
+        machine.now += 1000
 
 
-def test_a_loop_that_keeps_compiling_says_why_it_has_no_rates(machine):
+BESIDE_A_STALL = {
+    "nothing": lambda machine: None,
+    "a log line": lambda machine: machine.step.compute(),
+    "an evaluation": evaluation,
+    "a short batch": lambda machine: machine.run(1, W, X[: 1 + int(machine.now) % 7], blocking=True),
+}
+
+
+@pytest.mark.parametrize("before", BESIDE_A_STALL)
+@pytest.mark.parametrize("after", BESIDE_A_STALL)
+def test_a_loader_s_stall_counts_whatever_happens_beside_it(machine, before, after):
     step = machine.monitor()
-    for _ in range(20):
-        machine.run(1)
-        machine._compilations.count += 1
-    with pytest.warns(UserWarning, match="20 steps in a row.*in the loop"):
-        assert "batches_per_sec" not in step.compute()
+    machine.run(9, blocking=True)
+    BESIDE_A_STALL[before](machine)
+    machine.now += 22
+    BESIDE_A_STALL[after](machine)
+    machine.run(3, blocking=True)
+    metrics = step.compute()
+    assert (metrics["time"], metrics["batches_per_sec"], metrics["pause_time"]) == (33, 1 / 3, 0)
+
+
+def test_what_the_loader_compiles_counts(machine):
+    step = machine.monitor()
+    machine.run(6, blocking=True)
+    machine._compilations.count += 1
+    machine.run(5, blocking=True)
+    assert step.compute()["time"] == 110
+
+
+def test_a_step_that_keeps_compiling_pays_for_it(machine):
+    def compiling(w, x):
+        machine._compilations.count += next(calls) % 2 == 0
+        return product(w, x)
+
+    product(W, X)
+    machine.clock()
+    calls = iter(range(21))
+    step = machine.monitor(compiling, flops=8 * ROW)
+    machine.run(21, blocking=True)
+    with pytest.warns(UserWarning, match="keeps being traced or compiled"):
+        metrics = step.compute()
+    assert (metrics["time"], metrics["untimed_batches"]) == (20 + 10 * 100, 1)
+    assert metrics["batches_per_sec"] == 20 / 1020
 
 
 def test_a_batch_may_hold_text(machine):
@@ -244,14 +278,14 @@ def test_old_steps_leave_the_window(machine):
     assert step.compute() == {"time": 0, "batches": 0, "untimed_batches": 0, "pause_time": 0}
 
 
-def test_a_step_that_raises_spoils_only_its_own_lap(machine):
+def test_a_step_that_raises_takes_time_and_does_no_work(machine):
     step = machine.monitor()
     machine.run(3)
     with pytest.raises(TypeError, match="dot_general"):
         step(W, X[:, :3])
     machine.now += 0.5
     machine.run(3)
-    assert (step.compute()["batches"], step.compute()["device/mfu"]) == (6, 0.5)
+    assert (step.compute()["batches"], step.compute()["time"]) == (6, 5.5)
 
 
 def test_the_throughput_options_are_passed_on(machine):
@@ -294,14 +328,23 @@ def test_the_peak_is_that_of_the_products_types(machine, monkeypatch, fn, option
     assert metrics["flops_per_sec"] / metrics["device/mfu"] == pytest.approx(teraflops * 1e12)
 
 
+@pytest.mark.parametrize(("dtype", "teraflops"), [("bfloat16", 624), ("float32", 19.5)])
+def test_sparsity_raises_only_a_peak_that_has_it(machine, monkeypatch, dtype, teraflops):
+    monkeypatch.setitem(_devices.BY_KIND, "cpu", _devices.BY_KIND["NVIDIA A100-SXM4-80GB"])
+    step = machine.monitor(available_flops=None, using_sparse_model=True, dtype=dtype)
+    machine.run(2)
+    assert step.available_flops == pytest.approx(teraflops * 1e12)
+
+
 @pytest.mark.parametrize(
     ("fn", "options", "warning", "known"),
     [
         (product, {"available_flops": None}, r"no MFU.*'cpu'.*measure_peak", {"flops_per_sec"}),
-        (product, {"available_flops": 989.5e-12}, "MFU exceeds 1", {"flops_per_sec", "device/mfu"}),
+        (product, {"available_flops": 989.5e-12}, "exceed the peak", {"flops_per_sec"}),
         (lambda w, x: float((x @ w)[0, 0]), {}, "FLOPs are not known.*Concretization", set()),
         (lambda w, x: product(w, x), {"flops": 5, "available_flops": None}, "dtype=", {"flops_per_sec"}),
-        (jax.jit(lambda w, x: jnp.fft.fft(x @ w)), {}, "reads low.*fft", {"flops_per_sec", "device/mfu"}),
+        (jax.jit(lambda w, x: jnp.fft.fft(x @ w)), {}, f"fft cannot.* has {8 * ROW}", set()),
+        (jax.jit(lambda w, x: jax.lax.cond(x[0, 0] > 0, lambda: x, lambda: x @ w)), {}, "branch", set()),
     ],
 )
 def test_what_is_not_known_is_said_once_and_not_guessed(machine, fn, options, warning, known):
@@ -316,15 +359,11 @@ def test_what_is_not_known_is_said_once_and_not_guessed(machine, fn, options, wa
     }
 
 
-def test_a_step_that_is_never_timed_says_why(machine):
-    step = machine.monitor(lambda w, x, name: product(w, x))
-    for number in range(20):
-        machine.run(1, W, X, str(number))
-    with pytest.warns(UserWarning, match="20 steps in a row"):
-        assert "device/mfu" not in step.compute()
-    assert jax.eval_shape(functools.partial(step, name=""), W, X).shape == X.shape
+def test_a_monitor_under_a_trace_says_why_it_times_nothing(machine):
+    step = machine.monitor()
+    assert jax.eval_shape(step, W, X).shape == X.shape
     with pytest.warns(UserWarning, match="outermost"):
-        assert step.compute()["batches"] == 20
+        assert step.compute()["batches"] == 0
 
 
 class Trainer:

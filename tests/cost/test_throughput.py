@@ -65,6 +65,15 @@ def test_sparsity_scales_the_peak(sparse, factor, peak):
     assert (meter.available_flops, mfu_of(meter)) == (peak, 10 / peak)
 
 
+def test_an_mfu_above_1_is_withheld():
+    meter = Throughput(989.5, window_size=2, using_sparse_model=False)
+    for step in range(2):
+        meter.update(time=step, batches=step, samples=step, flops=4e14)
+    with pytest.warns(UserWarning, match="exceed the peak"):
+        metrics = meter.compute()
+    assert (metrics["device/flops_per_sec"], metrics.get("device/mfu")) == (4e14, None)
+
+
 def test_an_unstated_sparsity_stays_dense_and_warns_once():
     with pytest.warns(UserWarning, match="MFU assumes dense") as caught:
         meter = Throughput(40, window_size=2)
