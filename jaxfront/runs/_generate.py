@@ -16,6 +16,7 @@ from typing import Any
 from jaxfront import determinism
 from jaxfront._io.store._atomic import atomic_write
 from jaxfront._io.store._document import Format, read_document, write_document
+from jaxfront._jobs.generate._prompts import Prompt
 from jaxfront.determinism._environment import describe_environment
 from jaxfront.models._decoder import Decoder
 from jaxfront.models._sampling import Sampling
@@ -52,7 +53,7 @@ def generate(data: GenerateInput, workdir: Workdir) -> dict[str, Any]:
 
         outputs = {id: tokens for done in rounds for id, tokens in done["outputs"]}
         lines = [
-            _completion(data, request, prompt.content, outputs[request.id])
+            _completion(data, request, prompt, outputs[request.id])
             for prompt, request in zip(data.prompts, data.requests, strict=True)
         ]
         with atomic_write(completions) as file:
@@ -131,11 +132,11 @@ def _timed(passes: Iterator[Any]) -> Iterator[tuple[Any, float]]:
         start = time.perf_counter()
 
 
-def _completion(data: GenerateInput, request: Request, prompt: Any, tokens: list[int]) -> dict[str, Any]:
-    finish = "length" if len(tokens) == data.options.max_tokens else "context"
+def _completion(data: GenerateInput, request: Request, prompt: Prompt, tokens: list[int]) -> dict[str, Any]:
+    finish = "length" if len(tokens) == data.max_tokens(prompt) else "context"
     return {
         "request": request.id,
-        "prompt": prompt,
+        "prompt": prompt.content,
         "text": data.text(request, tokens),
         "finish": "stop" if data.has_ended(request, tokens) else finish,
         "prompt_tokens": len(request.prompt),

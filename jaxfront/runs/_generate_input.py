@@ -5,12 +5,14 @@ import hashlib
 import json
 import os
 import struct
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jaxfront._errors import InputError
 from jaxfront._jobs.generate._pretrained import CONFIG, GENERATION_CONFIG, Pretrained, Tensors, llm_package
+from jaxfront._jobs.generate._prompt_fields import check_settings, settings_in
 from jaxfront._jobs.generate._prompt_table import PromptFormat
 from jaxfront._jobs.generate._prompts import Prompt, named_prompts, read_prompts
 from jaxfront._jobs.generate._tokenizer import Tokenizer
@@ -54,6 +56,10 @@ class GenerateInput:
         paths = self.model.weight_files()
         with self.model.blame():
             return decoder_weights(self.config, Tensors(paths), jnp.dtype(self.options.dtype))
+
+    def max_tokens(self, prompt: Prompt) -> int:
+        """As asked for, though the context may end sooner."""
+        return _settings(prompt, self.options).get("max_tokens", self.options.max_tokens)
 
     def has_ended(self, request: Request, new: list[int]) -> bool:
         """Whether the new tokens end with a stop token, or hold the text of --stop."""
@@ -118,6 +124,8 @@ def read_input(options: GenerateOptions, workdir: Workdir | None = None) -> Gene
     for note in notes:
         say(note)
     content = [model.checksum(), [(prompt.id, prompt.content, prompt.seed) for prompt in prompts]]
+    if any(settings := [_settings(prompt, options) for prompt in prompts]):
+        content.append(settings)
     return GenerateInput(
         options=options,
         model=model,
@@ -126,7 +134,7 @@ def read_input(options: GenerateOptions, workdir: Workdir | None = None) -> Gene
         prompts=prompts,
         requests=requests,
         source=f"{model.source} and {options.prompts or origin}",
-        sha256=hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest(),
+        sha256=hashlib.sha256(json.dumps(content, sort_keys=True, default=str).encode()).hexdigest(),
     )
 
 
@@ -139,13 +147,14 @@ def _read_prompts(
         )
     form = PromptFormat(*(getattr(options, name) for name in PromptFormat._fields))
     stored = workdir.description()["flags"] if workdir and workdir.environment.exists() else None
-    # A run with no such flag is from a release that took every line for a prompt. Resuming stores --notable.
-    if stored and stored.get("table", False) is False and not form.table_flags():
-        form = form._replace(table=False)
+    if stored and form.table is None and not form.table_options():  # The run has settled the question.
+        form = form._replace(table=stored.get("table") or False)
+    if stored and not stored.get("prompt_settings"):
+        options = dataclasses.replace(options, prompt_settings=False)
     prompts, is_table = read_prompts(options.prompts, form, notes)
     settled = dataclasses.replace(
         options,
-        table=True if is_table else form.table,
+        table=True if is_table else options.table,
         prompt_column=options.prompt_column and options.prompt_column.strip(),
         id_column=options.id_column and options.id_column.strip(),
         delimiter=storable_delimiter(options.delimiter),
@@ -165,10 +174,17 @@ def _request(
     prompt: Prompt, options: GenerateOptions, config: DecoderConfig, tokenizer: Tokenizer
 ) -> Request:
     content = prompt.content
+    settings = _settings(prompt, options)
+    shared = {name: getattr(options, name) for name in ("temperature", "top_k", "top_p", "ignore_eos")}
+    check_settings(settings, shared | {"stop": options.stop_text, "do_sample": bool(options.temperature)})
+    system = settings.get("system", options.system)
+    if "system" in settings and (not options.chat or _has_system_message(content)):
+        cause = "it has a system message already" if options.chat else "no chat template is in use"
+        raise InputError(f'"system" has no place, since {cause}; remove it, or give --noprompt_settings.')
     if options.chat:
         messages = [{"role": "user", "content": content}] if isinstance(content, str) else content
-        if options.system is not None and messages[0]["role"] != "system":
-            messages = [{"role": "system", "content": options.system}, *messages]
+        if system is not None and not _has_system_message(content):
+            messages = [{"role": "system", "content": system}, *messages]
         tokens = tokenizer.encode_chat(messages)
     elif isinstance(content, str):
         tokens = tokenizer.encode(content)
@@ -185,7 +201,16 @@ def _request(
             "its own tokenizer."
         )
     seed = _words([options.seed, prompt.id] if prompt.seed is None else [prompt.seed])
-    return Request(prompt.id, tokens, seed, min(options.max_tokens, config.context - len(tokens)))
+    max_tokens = settings.get("max_tokens", options.max_tokens)
+    return Request(prompt.id, tokens, seed, min(max_tokens, config.context - len(tokens)))
+
+
+def _settings(prompt: Prompt, options: GenerateOptions) -> dict[str, Any]:
+    return settings_in(prompt.settings) if options.prompt_settings else {}
+
+
+def _has_system_message(content: str | list[dict[str, Any]]) -> bool:
+    return not isinstance(content, str) and content[0]["role"] == "system"
 
 
 def _require_room(requests: list[Request], options: GenerateOptions, config: DecoderConfig) -> None:

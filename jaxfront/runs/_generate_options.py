@@ -42,6 +42,12 @@ class GenerateOptions:
     delimiter: str | None = option(None, Role.INPUT, "Between a table's cells, or 'tab'. Default: detected.")
     header: bool | None = option(None, Role.INPUT, "Whether a row names the columns. Default: detected.")
     encoding: str | None = option(None, Role.INPUT, "The prompts' encoding. Default: detected.")
+    prompt_settings: bool = option(
+        True,
+        Role.INPUT,
+        'Whether fields beside a prompt count. Its "max_tokens" and "system" replace the flags, and others, '
+        'such as "temperature", must agree with them.',
+    )
     chat: bool | None = option(
         None,
         Role.RESULT,

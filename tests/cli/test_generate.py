@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import re
 import shutil
 import types
 
@@ -127,6 +128,22 @@ def test_a_request_s_own_seed_decides_its_sample(generate, tmp_path):
         tmp_path / "w", f"--prompts={tmp_path / 'p.jsonl'}", "--temperature=1.5", "--json"
     ).results["texts"]
     assert texts[0] == texts[1] != texts[2] == texts[3]
+
+
+def test_a_request_s_own_settings_count_or_are_refused(generate, first, tmp_path):
+    def run(name, *flags, **fields):
+        (path := tmp_path / "p.jsonl").write_text(
+            "\n".join(json.dumps({"prompt": prompt, **fields}) for prompt in PROMPTS)
+        )
+        return generate(tmp_path / name, f"--prompts={path}", "--json", *flags)
+
+    own = run("own", max_new_tokens=2, system="Hm", temperature=0, n=1).results
+    assert own["digest"] == run("flags", "--max_tokens=2", "--system=Hm").results["digest"]
+    assert own["finishes"] == ["length"] * 4
+    assert "has changed" in run("own", max_new_tokens=3, system="Hm").err
+    for name, value in {"temperature": 0.7, "tools": [{}], "input": "More", "stop": ["a", "b"]}.items():
+        assert re.search(f'line 1: "{name}" is .*--noprompt_settings', run("no", **{name: value}).err)
+    assert run("no", "--noprompt_settings", max_tokens=1, n=2).results["digest"] == first.results["digest"]
 
 
 def test_a_text_ends_at_a_stop_token_or_with_the_context(generate, given, first, tmp_path):

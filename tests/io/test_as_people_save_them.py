@@ -22,8 +22,9 @@ from jaxfront._jobs.generate._prompt_table import PromptFormat
 from jaxfront._jobs.generate._prompts import read_prompts
 from jaxfront._jobs.replay._trace import TraceFormat, read_trace
 from jaxfront._jobs.train._interactions import read_interactions
+from jaxfront._spelling import spelling
 from jaxfront.cli._main import _COMMANDS
-from jaxfront.runs._flags import parse
+from jaxfront.runs._flags import as_flag, parse
 
 LAYOUTS = {
     "delimiter": [",", ";", "\t", "::"],
@@ -104,8 +105,8 @@ def timings(path, flags):
 
 
 def prompts(path, flags):
-    found, _ = read_prompts(str(path), PromptFormat(**given(flags, *PromptFormat._fields)), notes := [])
-    heed(notes, "Read every line")
+    with spelling(as_flag):
+        found, _ = read_prompts(str(path), PromptFormat(**given(flags, *PromptFormat._fields)), [])
     return [(prompt.id, prompt.content) for prompt in found]
 
 

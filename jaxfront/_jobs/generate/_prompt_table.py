@@ -1,9 +1,6 @@
-"""Prompts as a spreadsheet or a data frame exports them: a column of them, and perhaps ids and seeds.
+"""Prompts as a spreadsheet or a data frame exports them: a column of them, and perhaps ids and settings."""
 
-A line of plain text may hold any delimiter and any quote, whatever the file is called. So text is a table
-only by its header or a flag.
-"""
-
+import json
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -11,23 +8,18 @@ from typing import Any, NamedTuple
 from jaxfront._errors import InputError
 from jaxfront._io.tabular._columns import INDEX_NAME, Tabular, name_key, shown
 from jaxfront._io.tabular._delimited import open_delimited
-from jaxfront._io.tabular._layout import DELIMITERS, choose_delimiter, first_rows, usual_width, without_title
-from jaxfront._io.tabular._records import Grammar, Record, is_blank
 from jaxfront._io.tabular._vocabulary import Vocabulary
+from jaxfront._jobs.generate import _prompt_header as headers
+from jaxfront._jobs.generate._prompt_fields import TEXT_SETTINGS, setting_named
+from jaxfront._jobs.generate._prompt_header import ID_NAMES, NO_DELIMITER, OTHER_PROMPT_NAMES, PROMPT_NAMES
+from jaxfront._spelling import spell
 
-_PROMPT_NAMES = {"prompt", "prompts"}
-_OTHER_PROMPT_NAMES = {"text", "question", "instruction", "query"}
-_ID_NAMES = {"id", "promptid", "requestid"}
 _SEED = "seed"
-_TITLE_ROWS = 3
-# No text has it, so each row is one cell, with its quotes undone.
-_NO_DELIMITER = "\x1f"
-_COLUMN_NAME = re.compile(r"\s*(\w[\w.-]*( \S+)?(?<![.!?:,]))?\s*")
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,19}")
 
 
 class PromptFormat(NamedTuple):
-    """How to read a file of prompts. The fields are flags of the command. Whatever is None is inferred."""
+    """How to read a file of prompts. Whatever is None is inferred."""
 
     encoding: str | None = None
     jsonl: bool | None = None
@@ -37,92 +29,64 @@ class PromptFormat(NamedTuple):
     delimiter: str | None = None
     header: bool | None = None
 
-    def table_flags(self) -> list[str]:
+    def table_options(self) -> list[str]:
         """Those that are given, and say that the file is a table."""
         names = ("prompt_column", "id_column", "delimiter", "header")
-        return ["--table"] * bool(self.table) + [f"--{n}" for n in names if getattr(self, n) is not None]
+        given = [spell(name) for name in names if getattr(self, name) is not None]
+        return [spell("table", True), *given] if self.table else given
 
 
-def as_table(text: str, form: PromptFormat, has_table_name: bool, notes: list[str]) -> Tabular | None:
-    """The table in `text`, whose lines end in LF, or None if it is plain text."""
-    is_told = bool(form.table_flags())
-    names = _PROMPT_NAMES | _OTHER_PROMPT_NAMES if is_told or has_table_name else _PROMPT_NAMES
+def as_table(lines: list[str], form: PromptFormat, has_table_name: bool, notes: list[str]) -> Tabular | None:
+    """The table in `lines`, or None if they are plain text."""
+    names = PROMPT_NAMES | OTHER_PROMPT_NAMES
     if form.prompt_column and not form.prompt_column.strip().isdigit():
-        names = {name_key(form.prompt_column)}
-    delimiter, header, known = form.delimiter, form.header, names | _ID_NAMES | {_SEED}
-    found = None if header is False else _find_header(text, delimiter, names)
-    if not is_told:
-        if not found or not _is_surely_header(text, *found, has_table_name):
-            if found or has_table_name:
-                notes.append(
-                    "Read every line as a prompt, with its commas and quotes; if the file is a table, give "
-                    "--table, or --prompt_column and any --id_column."
-                )
-            return None
-        line = shown(text[found[1].start : found[1].end].strip())
-        notes.append(f"Read {line} as a table's header; --notable reads every line as a prompt.")
+        names = frozenset({name_key(form.prompt_column)})
+    found = None if form.header is False else headers.find_header(lines, names)
+    if not form.table_options() and not _is_table(lines, found, has_table_name):
+        return None
     if found:
-        delimiter, row = found
-        if len(row.cells) == 1:
-            text, delimiter = without_title(text, row.start, notes), _NO_DELIMITER
-        header, known = True, known | set(row.cells)
-    elif not (splitting := [d for d in _delimiters(text, delimiter) if _splits_most_rows(text, d)]):
-        delimiter, header = _NO_DELIMITER, bool(header)
-        if form.header is None:
-            notes.append("Read the first row as a prompt, not as a name; --header says otherwise.")
-    elif len(splitting) == 1:
-        delimiter = splitting[0]
+        if title := "\n".join(lines[: found.line]).strip():
+            notes.append(f"Skipped the title above line {found.line + 1}: {shown(title)}.")
+        lines = [""] * found.line + lines[found.line :]
+        delimiter: str | None = NO_DELIMITER if len(found.cells) == 1 else form.delimiter or found.delimiter
+        header: bool | None = True
+    else:
+        delimiter, header = _without_known_header(lines, form)
+    known = names | ID_NAMES | {_SEED} | set(found.cells if found else ())
+    text = "\n".join([*lines, ""])
     return open_delimited(
         [text], delimiter=delimiter, header=header, known_names=known, numbers=False, notes=notes
     )
 
 
-def _is_surely_header(text: str, delimiter: str, row: Record, has_table_name: bool) -> bool:
-    """Whether `row`, which has a name for prompts, is no prompt such as `Question:` or `Text, please`."""
-    keys = set(map(name_key, row.cells))
-    are_names = (_COLUMN_NAME.fullmatch(cell) or _is_index(name_key(cell), row) for cell in row.cells)
-    if not all(are_names):
-        return False
-    rows = first_rows(text, Grammar(delimiter, padded=True))
-    above = [other.cells for other in rows if other.start < row.start]
-    beneath = [other.cells for other in rows if other.start > row.start and other.cells != row.cells]
-    if len(row.cells) == 1:
-        return has_table_name and (not above or keys <= _PROMPT_NAMES)
-    if any(len(cells) == len(row.cells) and not is_blank(cells[1:]) for cells in above):
-        return False
-    if not keys.isdisjoint(_ID_NAMES | {_SEED}):
-        return True
-    has_index = _is_index(name_key(row.cells[0]), row)
-    # A header's names are not found beneath it, as the labels in `Question|Why` would be.
-    is_regular = beneath and all(len(c) == len(row.cells) and c[0] != row.cells[0] for c in beneath)
-    is_prose = f"{delimiter} " in text[row.start : row.end] and keys.isdisjoint(_PROMPT_NAMES)
-    return bool(is_regular) and not is_prose and (has_table_name or has_index or delimiter == "\t")
+def _is_table(lines: list[str], found: headers.Header | None, has_table_name: bool) -> bool:
+    """Raises if the file does not show it."""
+    if found and headers.could_be_header(found):
+        if headers.is_surely_header(found, has_table_name):
+            return True
+        sign: str | None = f"line {found.line + 1} ({shown(lines[found.line])}) could be a header"
+    else:
+        sign = headers.sign_of_table(lines) if has_table_name else None
+    if sign:
+        raise InputError(
+            f"this could be a table or a prompt on each line, since {sign}; give {spell('table', True)}, or "
+            f"{spell('prompt_column')} and any {spell('id_column')}, for a table, or {spell('table', False)} "
+            "to read every line as it is."
+        )
+    return False
 
 
-def _is_index(key: str, header: Record) -> bool:
-    return key == name_key(header.cells[0]) and INDEX_NAME.fullmatch(key) is not None
-
-
-def _delimiters(text: str, asked: str | None) -> tuple[str, ...]:
-    return DELIMITERS if asked is None else (choose_delimiter(text, asked, known_names=(), numbers=False),)
-
-
-def _find_header(text: str, asked: str | None, names: set[str]) -> tuple[str, Record] | None:
-    """The widest of the first rows that has one of `names` as a cell, and the delimiter that shows it."""
-    found = []
-    for delimiter in _delimiters(text, asked):
-        rows = first_rows(text, Grammar(delimiter, padded=True))
-        for row in rows[: _TITLE_ROWS + 1]:
-            # A sentence may well have the word between two commas.
-            is_like_the_rest = len(row.cells) in (1, usual_width(rows)[0])
-            if is_like_the_rest and not names.isdisjoint(map(name_key, row.cells)):
-                found.append((delimiter, row))
-    return max(found, key=lambda pair: len(pair[1].cells), default=None)
-
-
-def _splits_most_rows(text: str, delimiter: str) -> bool:
-    rows = first_rows(text, Grammar(delimiter))
-    return 2 * usual_width(rows)[1] > len(rows)
+def _without_known_header(lines: list[str], form: PromptFormat) -> tuple[str | None, bool | None]:
+    """The delimiter, and whether there is a header. What is None is left to the reader of tables."""
+    if form.delimiter is not None:
+        return form.delimiter, form.header
+    if splitting := headers.splitting_delimiters(lines):
+        return splitting[0] if len(splitting) == 1 else None, form.header
+    if form.header is None and (sign := headers.first_line_as_name(lines)):
+        raise InputError(
+            f"{sign} or a prompt; say which with {spell('header', True)} or {spell('header', False)}."
+        )
+    return NO_DELIMITER, bool(form.header)
 
 
 def table_requests(table: Tabular, form: PromptFormat) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -135,16 +99,17 @@ def table_requests(table: Tabular, form: PromptFormat) -> Iterator[tuple[str, di
             if not isinstance(prompt, str) or not prompt.strip():
                 raise InputError(
                     f"{block.locate(row)} has no text in {table.label(columns['prompt'])}; fill in or remove "
-                    "such rows, or choose another column with --prompt_column."
+                    f"such rows, or choose another column with {spell('prompt_column')}."
                 )
         if "id" in cells:
             # Exact whatever their type in Parquet. Plain integers are integers, as in JSON, and 007 is not.
-            vocabulary = Vocabulary(table.label(columns["id"]), "--id_column")
-            vocabulary.add(cells["id"], block.locate)
+            vocabulary = Vocabulary(table.label(columns["id"]), spell("id_column"))
+            vocabulary.add(cells.pop("id"), block.locate)
             codes, ids = vocabulary.finish(table.notes)
             fields["id"] = list(map(_integer_if_plain, ids.take(codes).to_pylist()))
-        if _SEED in cells:
-            fields[_SEED] = list(map(_seed, cells[_SEED].to_pylist()))
+        for name, column in cells.items():
+            is_text = setting_named(name) in TEXT_SETTINGS
+            fields[name] = [cell if is_text else _value(cell) for cell in column.to_pylist()]
         for values in zip(*fields.values(), strict=True):
             rows += 1
             yield f"row {rows}", dict(zip(fields, values, strict=True))
@@ -154,10 +119,14 @@ def _integer_if_plain(text: str) -> str | int:
     return int(text) if _INTEGER.fullmatch(text) else text
 
 
-def _seed(cell: Any) -> Any:
-    """A data frame makes floats of a column that has gaps."""
+def _value(cell: Any) -> Any:
+    """A number or a truth value. A data frame makes floats of integers in a column that has gaps."""
     text = "" if cell is None else str(cell).strip()
-    return _integer_if_plain(re.sub(r"\A([0-9]{1,15})[.,]0+\Z", r"\1", text)) if text else None
+    if text.lower() in ("true", "false"):
+        return json.loads(text.lower())
+    if re.fullmatch(r"-?[0-9]{1,15}\.[0-9]*[1-9][0-9]*|0,[0-9]+", text):
+        return float(text.replace(",", "."))
+    return _integer_if_plain(re.sub(r"\A([0-9]{1,15})(\.0+|,00?)\Z", r"\1", text)) if text else None
 
 
 def _choose(table: Tabular, form: PromptFormat) -> dict[str, int]:
@@ -165,32 +134,33 @@ def _choose(table: Tabular, form: PromptFormat) -> dict[str, int]:
     keys = [name_key(name) for name in table.names] if table.names else ["?"] * table.width
     asked = {"prompt": form.prompt_column, "id": form.id_column}
     columns = {
-        field: table.find(name, f"--{field}_column") for field, name in asked.items() if name is not None
+        field: table.find(name, spell(f"{field}_column")) for field, name in asked.items() if name is not None
     }
 
-    def free(names: set[str] | None = None) -> list[int]:
+    def free(names: frozenset[str] | None = None) -> list[int]:
         indices = (i for i in range(table.width) if i not in columns.values())
         return [i for i in indices if (keys[i] in names if names else not INDEX_NAME.fullmatch(keys[i]))]
 
-    if seeds := free({_SEED}):
+    if seeds := free(frozenset({_SEED})):
         columns[_SEED] = seeds[0]
-    if "id" not in columns and (ids := free(_ID_NAMES)):
-        columns["id"] = _only(table, ids, "ids", "--id_column")
+    if "id" not in columns and (ids := free(ID_NAMES)):
+        columns["id"] = _only(table, ids, "ids", "id_column")
     if "prompt" not in columns:
-        candidates = free(_PROMPT_NAMES) or free(_OTHER_PROMPT_NAMES) or free()
-        columns["prompt"] = _only(table, candidates, "prompts", "--prompt_column")
+        candidates = free(PROMPT_NAMES) or free(OTHER_PROMPT_NAMES) or free()
+        columns["prompt"] = _only(table, candidates, "prompts", "prompt_column")
+    columns |= {table.names[i].strip(): i for i in free() if table.names and setting_named(keys[i])}
     if unread := free():
         table.notes.append(
             f"Read the prompts from {table.label(columns['prompt'])}, and not these columns: "
-            f"{table.listing(unread)}; --prompt_column and --id_column choose others."
+            f"{table.listing(unread)}."
         )
     return columns
 
 
-def _only(table: Tabular, candidates: list[int], what: str, flag: str) -> int:
+def _only(table: Tabular, candidates: list[int], what: str, option: str) -> int:
     if len(candidates) != 1:
         raise InputError(
-            f"the column of {what} is not clear; set {flag} to one of these: "
+            f"the column of {what} is not clear; set {spell(option)} to one of these: "
             f"{table.listing(range(table.width))}."
         )
     return candidates[0]

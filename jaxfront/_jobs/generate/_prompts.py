@@ -12,7 +12,9 @@ from jaxfront._io._stream import open_stream, suffix_of
 from jaxfront._io._text import split_lines, whole_text
 from jaxfront._io.tabular._columns import Tabular
 from jaxfront._io.tabular._open import TextFormat, open_content
+from jaxfront._jobs.generate._prompt_fields import setting_named
 from jaxfront._jobs.generate._prompt_table import PromptFormat, as_table, table_requests
+from jaxfront._spelling import spell
 
 _JSON_NAME = re.compile(r"\.(jsonl?|ndjson)(\.\w+)?\Z", re.IGNORECASE)
 _TABLE_SUFFIXES = (".csv", ".tsv")
@@ -22,29 +24,34 @@ _ROLES = ("system", "user", "assistant", "tool")
 
 
 class Prompt(NamedTuple):
-    """`content` is text, or a conversation's messages. `seed` is None unless the file gives one."""
+    """`content` is text, or a conversation's messages. `seed` is None unless the file gives one.
+
+    `settings` are its other fields that would change the answer.
+    """
 
     id: str | int
     place: str
     content: str | list[dict[str, Any]]
     seed: int | None
+    settings: dict[str, Any]
 
 
 def read_prompts(path: str, form: PromptFormat, notes: list[str]) -> tuple[list[Prompt], bool]:
     """Returns the prompts, and whether the file is a table. Blank lines are skipped."""
     text_format = TextFormat(form.delimiter, form.encoding, header=form.header)
-    if form.table_flags() and (form.jsonl or form.table is False):
-        other = "--jsonl" if form.jsonl else "--notable"
+    if form.table_options() and (form.jsonl or form.table is False):
+        other = spell("jsonl", True) if form.jsonl else spell("table", False)
         raise InputError(
-            f"{form.table_flags()[0]} is for a table, and {other} says there is none. Leave out one."
+            f"{form.table_options()[0]} is for a table, and {other} says there is none. Leave out one."
         )
     with open_stream(path) as (stream, _), open_content(stream, text_format, notes, any_text=True) as content:
         found = content if isinstance(content, Tabular) else _in_text(whole_text(content), path, form, notes)
         try:
             prompts = named_prompts(table_requests(found, form) if isinstance(found, Tabular) else found)
         except InputError as error:
-            is_guess = isinstance(found, Tabular) and found.delimiter and not form.table_flags()
-            raise InputError(f"{error}{' If it is no table, give --notable.' if is_guess else ''}") from None
+            is_guess = isinstance(found, Tabular) and found.delimiter and not form.table_options()
+            hint = f" If it is no table, give {spell('table', False)}." if is_guess else ""
+            raise InputError(f"{error}{hint}") from None
         if not prompts:
             raise InputError("it has column names and no prompts; write one in each row.")
     notes[:] = dict.fromkeys(notes)
@@ -60,16 +67,17 @@ def _in_text(
     if not lines:
         raise InputError("there are no prompts in it; write one on each line.")
     jsonl = form.jsonl
-    if jsonl is None and not form.table_flags():
+    if jsonl is None and not form.table_options():
         jsonl = bool(_JSON_NAME.search(path)) or any(map(_is_request, lines.values()))
     if not jsonl and form.table is not False:
         has_table_name = suffix_of(path) in _TABLE_SUFFIXES
-        if table := as_table("\n".join([*every_line, ""]), form, has_table_name, notes):
+        if table := as_table(every_line, form, has_table_name, notes):
             return table
     if blank := max(lines) - len(lines):
         notes.append(f"Skipped {blank:,} blank line{'s' * (blank > 1)} among the prompts.")
     requests = [(f"line {n}", _parse(n, line) if jsonl else {"prompt": line}) for n, line in lines.items()]
-    if unread := sorted({name for _, fields in requests for name in fields} - _FIELDS):
+    others = {name for _, fields in requests for name in fields} - _FIELDS
+    if unread := sorted(name for name in others if not setting_named(name)):
         notes.append(f"These fields of the prompts are not used: {', '.join(map(repr, unread)):.200}.")
     return requests
 
@@ -89,7 +97,7 @@ def named_prompts(requests: Iterable[tuple[str, dict[str, Any]]]) -> list[Prompt
             id = f"{id}-{repeats[id]}" if repeats[id] > 1 else id
         if id in prompts:
             raise InputError(f"{prompts[id].place} and {place} both have the id {id!r}; change one.")
-        prompts[id] = Prompt(id, place, content, seed)
+        prompts[id] = Prompt(id, place, content, seed, {n: v for n, v in fields.items() if setting_named(n)})
     return list(prompts.values())
 
 
@@ -114,7 +122,8 @@ def _parse(number: int, line: str) -> dict[str, Any]:
         fields = None
     if not isinstance(fields, dict):
         raise InputError(
-            f'line {number} is not a JSON object; write {{"prompt": "..."}} on each line, or give --nojsonl.'
+            f'line {number} is not a JSON object; write {{"prompt": "..."}} on each line, or give '
+            f"{spell('jsonl', False)}."
         )
     prompt, messages = fields.get("prompt"), fields.get("messages")
     if (prompt is None) == (messages is None):

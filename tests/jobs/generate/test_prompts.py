@@ -9,6 +9,8 @@ import pytest
 from jaxfront._errors import InputError
 from jaxfront._jobs.generate._prompt_table import PromptFormat
 from jaxfront._jobs.generate._prompts import read_prompts
+from jaxfront._spelling import spelling
+from jaxfront.runs._flags import as_flag
 
 TEXTS = ["Où est-il?", '  "quoted", and spaced ', "form\x0cfeed\u2028and separator", "Où est-il?"]
 PLAIN = "\n".join(TEXTS)
@@ -18,7 +20,8 @@ PLAIN = "\n".join(TEXTS)
 def read(tmp_path):
     def read(content, name="prompts.txt", *, notes=None, **form):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_prompts(str(tmp_path / name), PromptFormat(**form), [] if notes is None else notes)[0]
+        with spelling(as_flag):
+            return read_prompts(str(tmp_path / name), PromptFormat(**form), [] if notes is None else notes)[0]
 
     return read
 
@@ -48,11 +51,17 @@ def test_ids_follow_from_the_text_and_tell_repeats_apart(read):
 
 def test_json_lines_carry_line_breaks_chats_ids_and_seeds(read):
     chat, notes = [{"role": "user", "content": "Hi"}], []
-    lines = [{"prompt": "two\nlines", "id": 7, "seed": 0}, {"messages": chat, "id": "x", "temperature": 2}]
+    lines = [
+        {"prompt": "two\nlines", "id": 7, "seed": 0},
+        {"messages": chat, "id": "x", "Top-P": 1, "topic": 2},
+    ]
     content = "\n\n".join(map(json.dumps, lines))
-    assert read(content, notes=notes) == [(7, "line 1", "two\nlines", 0), ("x", "line 3", chat, None)]
+    assert read(content, notes=notes) == [
+        (7, "line 1", "two\nlines", 0, {}),
+        ("x", "line 3", chat, None, {"Top-P": 1}),
+    ]
     assert "1 blank line " in notes[0]
-    assert "'temperature'" in notes[1]
+    assert notes[1].endswith("not used: 'topic'.")
     assert read(content, jsonl=False)[0].content == json.dumps(lines[0])
 
 
@@ -68,15 +77,18 @@ def test_json_lines_carry_line_breaks_chats_ids_and_seeds(read):
         "Question:\nAnswer:",
         "Say hi\nText\nSay bye",
         "Text, please\nWell, no",
-        "Hi,you\nprompt,id\nYo,me",
         "Prompt\tWrite a poem.\nPrompt\tSing.",
-        "Prompt, response\nA, b\nC",
         "Question|Why\nQuestion|How",
     ],
 )
 def test_plain_text_is_never_split(read, text):
-    for name in ("prompts.txt", "prompts.csv", "prompts.tsv"):
-        assert [prompt.content for prompt in read(text, name)] == text.split("\n")
+    for prompts in (read(text), read(text, "prompts.csv", table=False)):
+        assert [prompt.content for prompt in prompts] == text.split("\n")
+
+
+def test_sentences_that_no_table_could_hold_are_plain_text_under_any_name(read):
+    lines = ["Why is it so?", "Well, is it?", 'Say "no".']
+    assert [prompt.content for prompt in read("\n".join(lines), "prompts.csv")] == lines
 
 
 @pytest.mark.parametrize(
@@ -97,18 +109,26 @@ def test_a_column_gives_the_prompts_and_ids_of_plain_text(read, name, text, form
 
 
 @pytest.mark.parametrize(
-    ("text", "name", "count", "flag"),
+    ("text", "name", "form", "cells"),
     [
-        ("topic,prompt\nx,y", "p.txt", 2, "--table"),
-        ("Prompt\nA, b", "p.txt", 2, "--table"),
-        ("Frage\nA", "p.csv", 2, "--table"),
-        ("Prompt\nA, b", "p.csv", 1, "--notable"),
+        ("topic,prompt\nx,y", "p.txt", {}, ["y"]),
+        ("Prompt\nA, b", "p.txt", {}, ["A, b"]),
+        ("Question\nWhy?", "p.txt", {}, ["Why?"]),
+        ('"Well, why?"\nHow so?', "p.csv", {}, ["Well, why?", "How so?"]),
+        ("Frage\nA", "p.csv", {"header": True}, ["A"]),
+        ("1;Hi\n2;Yo", "p.csv", {"header": False, "prompt_column": "2"}, ["Hi", "Yo"]),
     ],
 )
-def test_a_guess_about_a_header_is_pointed_out(read, text, name, count, flag):
-    assert len(read(text, name, notes=(notes := []))) == count
-    assert flag in notes[0]
-    assert len(read(text, name, table=False)) == 2
+def test_what_could_be_a_table_or_lines_is_refused_and_each_remedy_works(read, text, name, form, cells):
+    with pytest.raises(InputError, match=r"could be a table.*--table.*--notable"):
+        read(text, name)
+    assert [prompt.content for prompt in read(text, name, table=True, **form)] == cells
+    assert [prompt.content for prompt in read(text, name, table=False)] == text.split("\n")
+
+
+def test_a_table_s_settings_are_those_of_json(read):
+    (prompt,) = read("prompt;system;Max Tokens;temperature;topic\na;007;5,0;0,5;x\n", "p.csv")
+    assert prompt.settings == {"system": "007", "Max Tokens": 5, "temperature": 0.5}
 
 
 def test_parquet_and_csv_carry_the_ids_and_seeds_of_json(read):
@@ -127,8 +147,9 @@ def test_parquet_and_csv_carry_the_ids_and_seeds_of_json(read):
         ("id,prompt\n1,a\n2,\n", {}, "line 3 has no text in 'prompt'"),
         ("id,prompt\n1,a\n1,b\n", {}, "row 1 and row 2 both have the id 1"),
         ("id,prompt\n1,a\n2,b, c\n", {}, "line 3 .* has 3 cell"),
-        ("prompt,seed\na,1.5\n", {}, "row 1: .seed. is '1.5'"),
+        ("prompt,seed\na,1.5\n", {}, "row 1: .seed. is 1.5"),
         ("text,question\na,b\n", {}, "set --prompt_column"),
+        ("Frage\nA", {"table": True}, "--header or --noheader"),
         ("id,prompt\n", {}, "no prompts"),
         (b"PK\x03\x04\0", {}, "Excel"),
         ("a", {"jsonl": True, "delimiter": ","}, "--delimiter is for a table"),
