@@ -29,6 +29,7 @@ from jaxfront.cli import (
 from jaxfront.cli._command import BAD_INPUT, FAILURE, INTERRUPTED, Command
 from jaxfront.cli._xla_flags import ask_for_repeatable_gpu_ops
 from jaxfront.runs import _flags
+from jaxfront.runs._migration import with_inherited_flags
 from jaxfront.runs._progress import is_quiet, say
 
 _COMMANDS = {
@@ -105,7 +106,7 @@ def _execute(command: Command, program: str, arguments: Sequence[str]) -> int:
         wanted = " and ".join(command.arguments) or "only flags"
         raise InputError(f"{command.name} takes {wanted}, and got {positional}. Usage: {usage}")
     ask_for_repeatable_gpu_ops()
-    outcome = command.run(flags, *positional)
+    outcome = command.run(with_inherited_flags(command.name, flags), *positional)
     if not is_quiet():
         _show(json.dumps(outcome.results, allow_nan=False) if flags.json else outcome.summary)
     return outcome.status

@@ -1,13 +1,14 @@
 """`jaxfront verify`."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from jaxfront._errors import InputError
-from jaxfront.cli import _collective, _plan, _replay
+from jaxfront.cli import _cluster, _collective, _generate, _plan, _replay, _train
 from jaxfront.cli._command import Command, Outcome, OutputFlags
 from jaxfront.cli._diff import outcome_of
+from jaxfront.runs import _flags
 from jaxfront.runs._calculation import Calculation, is_calculation, rerun
 from jaxfront.runs._flags import Role, option
 from jaxfront.runs._launch_options import ProcessFlags
@@ -16,17 +17,28 @@ if TYPE_CHECKING:
     from jaxfront.determinism._diff import Comparison
     from jaxfront.runs._workdir import Workdir
 
-# The calculations that repeat: their flags, the function that reads their input, and the data's flag.
-_CALCULATIONS: dict[str, tuple[type, Callable[[Any], Calculation], str]] = {
-    "replay": (_replay.Flags, _replay.calculation, "trace"),
-    "collective fit": (_collective.FitFlags, _collective.fit_calculation, "data"),
-    "plan": (_plan.Flags, _plan.calculation, "data"),
+# The calculations that repeat: their flags, and the function that reads their input.
+_CALCULATIONS: dict[str, tuple[type, Callable[[Any], Calculation]]] = {
+    "replay": (_replay.Flags, _replay.calculation),
+    "collective fit": (_collective.FitFlags, _collective.fit_calculation),
+    "plan": (_plan.Flags, _plan.calculation),
 }
+_KINDS = (
+    *(job.COMMAND.flags for job in (_train, _cluster, _generate)),
+    *(kind for kind, _ in _CALCULATIONS.values()),
+)
+# What --data stands for, where the command has another name for it.
+_DATA_FLAGS = {"replay": "trace", "generate": "prompts"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Flags(ProcessFlags, OutputFlags):
-    data: str | None = option(None, Role.INVOCATION, "Where the run's data is now, if it has moved.")
+    data: str | None = option(
+        None,
+        Role.INVOCATION,
+        "Where the run's data is now, if it has moved. The command's other flags that say where its input "
+        "is or how to read it, such as --model and --encoding, are taken too.",
+    )
     scratch: str | None = option(
         None,
         Role.INVOCATION,
@@ -38,15 +50,34 @@ class Flags(ProcessFlags, OutputFlags):
     )
 
 
-def _recalculated(flags: Flags, workdir: "Workdir", command: str) -> "Comparison":
-    kind, calculation, data_flag = _CALCULATIONS[command]
-    if flags.devices is not None:
-        raise InputError(f"{command} runs on one device. Leave --devices out.")
-    workdir.finished_results()
-    options: Any = workdir.stored_options(kind)
+def _parse(arguments: Sequence[str]) -> tuple[Flags, list[str]]:
+    """Also takes every command's input flags, as text. Their own command judges them, once it is known."""
+    own, inputs = {field.name for field in dataclasses.fields(Flags)}, {}
+    for kind in _KINDS:
+        for field in dataclasses.fields(kind):
+            if field.metadata["role"] is Role.INPUT and field.name not in own:
+                inputs[field.name] = bool if _flags.plain_type(field) is bool else str
+    fields = [(name, kind, option(None, Role.INPUT, name)) for name, kind in inputs.items()]
+    both = dataclasses.make_dataclass("Both", fields, bases=(Flags,), frozen=True, kw_only=True)
+    return _flags.parse(both, arguments, has_positionals=True)
+
+
+def _input_flags(flags: Flags, command: str) -> dict[str, Any]:
+    given = {name: getattr(flags, name) for name in _flags.with_role(flags, Role.INPUT)}
     if flags.data:
-        options = dataclasses.replace(options, **{data_flag: flags.data})
-    return rerun(calculation(options), workdir)
+        given[_DATA_FLAGS.get(command, "data")] = flags.data
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def _recalculated(flags: Flags, workdir: "Workdir", command: str) -> "Comparison":
+    kind, calculation = _CALCULATIONS[command]
+    input_flags = _input_flags(flags, command)
+    if flags.devices is not None:
+        if "devices" not in _flags.with_role(kind, Role.INPUT):
+            raise InputError(f"{command} runs on one device. Leave --devices out.")
+        input_flags["devices"] = flags.devices
+    workdir.finished_results()
+    return rerun(calculation(workdir.stored_options(kind, input_flags)), workdir)
 
 
 def _run(flags: Flags, path: str) -> Outcome:
@@ -64,7 +95,11 @@ def _run(flags: Flags, path: str) -> Outcome:
         from jaxfront.runs._verify import verify
 
         comparison = verify(
-            workdir, flags, data_path=flags.data, devices=flags.devices, scratch=flags.scratch or None
+            workdir,
+            flags,
+            input_flags=_input_flags(flags, command),
+            devices=flags.devices,
+            scratch=flags.scratch or None,
         )
     return outcome_of(comparison, same="The rerun is identical", different="The rerun differs")
 
@@ -76,4 +111,5 @@ COMMAND = Command(
     "jaxfront verify runs/train",
     Flags,
     _run,
+    parse=_parse,
 )

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 Results = dict[str, Any]
 
 _COMMANDS = ("replay", "plan", "collective fit", "collective measure", "kmeans_speed")
+ORIGINAL_INPUT = "Give the original with --data, and any flags that say how the run read it."
 _SUMMARY = "summary.txt"
 # Results that say where a file was, which may have moved since.
 _PLACES = ("trace", "origin")
@@ -96,7 +97,9 @@ def rerun(calculation: Calculation, workdir: "Workdir") -> "Comparison":
     """Compares a finished run with its calculation, made anew. Writes nothing."""
     from jaxfront.determinism._environment import describe_environment
 
-    remedy = "Restore it, or give the original data with --data."
+    remedy = (
+        "Give the originals with --function and --data." if calculation.command == "plan" else ORIGINAL_INPUT
+    )
     workdir.check_input(calculation.source, calculation.sha256(), remedy)
     return _compared(_finished(workdir), (calculation.run().results, describe_environment()))
 

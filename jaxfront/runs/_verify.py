@@ -7,7 +7,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from jaxfront._io.store._csv_output import have_same_cells
 from jaxfront.determinism._diff import Comparison, Difference
 from jaxfront.determinism._digest import hex_digest
 from jaxfront.determinism._environment import describe_environment
+from jaxfront.runs._calculation import ORIGINAL_INPUT
 from jaxfront.runs._cluster import cluster
 from jaxfront.runs._cluster_input import open_input
 from jaxfront.runs._cluster_options import ClusterOptions
@@ -32,7 +33,7 @@ from jaxfront.runs._progress import say
 from jaxfront.runs._train import table_digest, train
 from jaxfront.runs._train_input import read_data
 from jaxfront.runs._train_options import TrainOptions
-from jaxfront.runs._workdir import Workdir
+from jaxfront.runs._workdir import Workdir, as_arguments
 
 Results = dict[str, Any]
 
@@ -46,27 +47,26 @@ class _Job(NamedTuple):
         files: Given the workdir and its results, the names of the files that must have the rerun's bytes.
         rerun: Given the options, the workdir, an empty one and the devices, the new results and any faults of
             its own.
-        data_flag: The flag that names the data, which may have moved.
     """
 
     options: type
     repeatable: tuple[str, ...]
     files: Callable[[Workdir, Results], list[str]]
     rerun: Callable[[Any, Workdir, Workdir, Launch], tuple[Results, list[str]]]
-    data_flag: str = "data"
 
 
 def verify(
     workdir: Workdir,
     flags: ProcessFlags,
     *,
-    data_path: str | None = None,
+    input_flags: Mapping[str, Any] = {},
     devices: int | None = None,
     scratch: str | None = None,
 ) -> Comparison:
     """Writes nothing in `workdir`. The rerun has a new folder in `scratch`, which is kept if it differs.
 
-    It has the run's devices and processes, unless `devices` is given.
+    It has the run's devices and processes, unless `devices` is given. `input_flags` replace the run's: the
+    input's checksum shows whether they give the same values.
     """
     description = workdir.description()
     command, processes = description["command"], description["processes"]
@@ -77,9 +77,7 @@ def verify(
     for path in (*workdir.logs(processes), *files):
         if not path.exists():
             raise InputError(f"{path} is missing, so the run cannot be checked. Use an intact copy.")
-    options: Any = workdir.stored_options(job.options)
-    if data_path:
-        options = dataclasses.replace(options, **{job.data_flag: data_path})
+    options: Any = workdir.stored_options(job.options, input_flags)
 
     if devices is not None and not hasattr(options, "devices"):
         raise InputError(f"{command} runs on one device. Leave --devices out.")
@@ -87,7 +85,7 @@ def verify(
         devices = getattr(options, "devices", None)
         total = place_of(flags, devices if processes > 1 else None, os.environ).total
         if total == 1 < processes and description["environment"]["backend"] == "cpu":
-            return _in_local_processes(workdir, processes, flags, data_path, scratch)
+            return _in_local_processes(workdir, processes, flags, input_flags, scratch)
         if total != processes:
             raise InputError(
                 f"The run in {workdir.path} had --num_processes={processes}, and this check has {total}. "
@@ -147,7 +145,7 @@ def _compared(workdir: Workdir, rerun: Workdir, faults: list[str], files: list[P
 
 
 def _in_local_processes(
-    workdir: Workdir, count: int, flags: ProcessFlags, data_path: str | None, scratch: str | None
+    workdir: Workdir, count: int, flags: ProcessFlags, input_flags: Mapping[str, Any], scratch: str | None
 ) -> Comparison:
     """Processes add gradients in another order than one process's devices do, so the rerun needs as many."""
     say(f"Starting {count} processes on this machine, as many as the run had")
@@ -158,7 +156,7 @@ def _in_local_processes(
         f"--scratch={scratch or tempfile.gettempdir()}",
     ]
     arguments += [f"--join_timeout={flags.join_timeout}", f"--peer_timeout={flags.peer_timeout}"]
-    fields = json.loads(output_of([*arguments, *([f"--data={data_path}"] if data_path else [])], count))
+    fields = json.loads(output_of([*arguments, *as_arguments(input_flags)], count))
     return Comparison(**fields | {"first": fields["first"] and Difference(**fields["first"])})
 
 
@@ -166,7 +164,7 @@ def _rerun_train(
     options: TrainOptions, workdir: Workdir, rerun: Workdir, launch: Launch
 ) -> tuple[Results, list[str]]:
     stored_table = _checkpoint_digest(workdir, launch, **options.overflow(rerun.path))
-    remedy = "Give the original with --data." if options.data else "Use the Python that made the run."
+    remedy = ORIGINAL_INPUT if options.data else "Use the Python that made the run."
     with launch.processes.together():
         data = read_data(options)
         workdir.check_input(data.source, data.sha256, remedy)
@@ -188,12 +186,12 @@ def _rerun_cluster(
     options: ClusterOptions, workdir: Workdir, rerun: Workdir, launch: Launch
 ) -> tuple[Results, list[str]]:
     stored = workdir.description()["flags"]
-    if stored["weights"] == stored["data"]:  # One file, which may have moved.
+    if stored["data"] == stored["weights"] == options.weights:  # One file, which may have moved.
         options = dataclasses.replace(options, weights=options.data)
     with contextlib.ExitStack() as stack:
         with launch.processes.together():
             data = stack.enter_context(open_input(options))
-            workdir.check_input(data.source, data.sha256, "Give the original with --data.")
+            workdir.check_input(data.source, data.sha256, ORIGINAL_INPUT)
         return cluster(data, rerun, mesh=launch.mesh), []
 
 
@@ -202,7 +200,7 @@ def _rerun_generate(
 ) -> tuple[Results, list[str]]:
     data = read_input(options, workdir)
     workdir.check_input(
-        data.source, data.sha256, "Restore the model, or give the original prompts with --data."
+        data.source, data.sha256, "Give the original model with --model, or the original prompts with --data."
     )
     return generate(data, rerun), []
 
@@ -225,6 +223,5 @@ _JOBS = {
         ("texts", "digest"),
         lambda workdir, results: [COMPLETIONS],
         _rerun_generate,
-        "prompts",
     ),
 }

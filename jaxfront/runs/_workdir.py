@@ -3,7 +3,7 @@
 import contextlib
 import json
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +19,9 @@ from jaxfront.kmeans._seeding import NEWEST_VERSION
 from jaxfront.runs import _flags
 from jaxfront.runs._flags import Options, Role
 from jaxfront.runs._metrics import MetricsFile, metrics_file
+from jaxfront.runs._migration import DESCRIPTION, WORKDIR, read_description
 from jaxfront.runs._progress import say
 
-# Its version is also that of the workdir's files that have none of their own.
-_WORKDIR = Format("jaxfront.workdir", 1)
 _RESULTS = Format("jaxfront.results", 1)
 SWEEP = Format("jaxfront.sweep", 1)
 
@@ -40,7 +39,7 @@ class Workdir:
         self.path, self.processes = Path(path), processes or Processes()
         self.seeding_version = NEWEST_VERSION  # KMeans's. A run keeps that of its first start.
         self.flags = self.path / "flags.txt"
-        self.environment = self.path / "environment.json"
+        self.environment = self.path / DESCRIPTION
         self.metrics = self.path / "metrics.jsonl"
         self.fingerprints = self.logs(self.processes.count)[self.processes.index]
         self.checkpoint = self.path / "checkpoint"
@@ -73,7 +72,7 @@ class Workdir:
             self.refuse_sweep("Give one of the workdirs in it.")
             cause = f"has no {self.environment.name}" if self.path.is_dir() else "is not a folder"
             raise InputError(f"{self.path} is not a workdir: it {cause}. Give a run's --workdir.")
-        return {"processes": 1, "seeding_version": 1} | read_document(self.environment, _WORKDIR)
+        return read_description(self.environment)
 
     def refuse_sweep(self, remedy: str) -> None:
         try:
@@ -82,11 +81,23 @@ class Workdir:
             return
         raise InputError(f"{self.path} holds a sweep, and not one run. {remedy}")
 
-    def stored_options(self, kind: type[Options]) -> Options:
+    def stored_options(self, kind: type[Options], input_flags: Mapping[str, Any] = {}) -> Options:
+        """The run's flags, but for `input_flags`, which say where its input is now and how to read it."""
+        description = self.description()
+        allowed = _flags.with_role(kind, Role.INPUT)
+        if unknown := [name for name in input_flags if name not in allowed]:
+            raise InputError(
+                f"--{unknown[0]} does not describe the input of {description['command']}. Leave it out."
+            )
+        inherited = {name: description["flags"][name] for name in description.get("inherited", [])}
         try:
-            return _flags.parse(kind, [f"--flagfile={self.flags}"])[0]
-        except InputError as error:
-            raise InputError(f"{self.flags} cannot be used. {error}") from error
+            lines = self.flags.read_text("utf-8-sig").split("\n")
+            stored = [line.strip() for line in lines if line.strip() and not line.startswith("#")]
+            if rest := _flags.parse(kind, stored)[1]:
+                raise InputError(f"{rest[0]!r} is no flag")
+        except (InputError, OSError, UnicodeError) as error:
+            raise InputError(f"{self.flags} cannot be used ({error}). Use an intact copy.") from error
+        return _flags.parse(kind, [*stored, *as_arguments(inherited), *as_arguments(input_flags)])[0]
 
     def stored_results(self) -> dict[str, Any] | None:
         """Collective: the results, which exist only while the run is finished."""
@@ -165,16 +176,21 @@ class Workdir:
         self.on_first(lambda: self._store(command, options, input, environment))
 
     def _store(self, command: str, options: Any, input: dict[str, str], environment: dict[str, Any]) -> None:
-        """The environment stays that of the run's first start."""
+        """All but the flags and the input's place stays as at the run's first start."""
         self.results.unlink(missing_ok=True)
         replace_figures(self.figures, ("training", "roofline") if command == "train" else (), {})
+        description = {
+            "command": command,
+            "first_version": WORKDIR.version,
+            "seeding_version": self.seeding_version,
+            "processes": self.processes.count,
+            "environment": environment,
+        }
         if self.environment.exists():
-            environment = self.description()["environment"]
-        description: dict[str, Any] = {"command": command, "flags": _flags.stored(options), "input": input}
-        description["seeding_version"] = self.seeding_version
-        if self.processes.count > 1:
-            description["processes"] = self.processes.count
-        write_document(self.environment, _WORKDIR, {**description, "environment": environment})
+            description = self.description()
+        write_document(
+            self.environment, WORKDIR, description | {"flags": _flags.stored(options), "input": input}
+        )
         with atomic_write(self.flags) as file:
             file.write(f"# jaxfront {command}\n{_flags.as_flagfile(options)}".encode())
 
@@ -244,6 +260,15 @@ class Workdir:
                 f"{self.path} holds a run with other flags: {_flags.changes(refused, was, now)}. "
                 f"Give another --workdir, or resume with --flagfile={self.flags}."
             )
+
+
+def as_arguments(flags: Mapping[str, Any]) -> list[str]:
+    """What gives these values on a command line."""
+    return [
+        f"--{'' if value else 'no'}{name}" if isinstance(value, bool) else f"--{name}={value}"
+        for name, value in flags.items()
+        if value is not None
+    ]
 
 
 def _extends(now: Any, was: Any) -> bool:

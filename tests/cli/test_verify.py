@@ -4,7 +4,8 @@ import tempfile
 import pytest
 
 from jaxfront._io.store._document import read_document, write_document
-from jaxfront.runs._workdir import _RESULTS, _WORKDIR
+from jaxfront.runs._migration import WORKDIR
+from jaxfront.runs._workdir import _RESULTS
 
 
 @pytest.fixture(scope="module")
@@ -59,8 +60,8 @@ def test_altered_clusters_are_caught_and_the_peak_is_measured_again_only_elsewhe
     edit(copy / "clusters.csv", "g0", "g1")
     results, about = copy / "results.json", copy / "environment.json"
     write_document(results, _RESULTS, read_document(results, _RESULTS) | {"peak_flops": 7.0})
-    description = read_document(about, _WORKDIR)
-    write_document(about, _WORKDIR, description | {"environment": description["environment"] | moved})
+    description = read_document(about, WORKDIR)
+    write_document(about, WORKDIR, description | {"environment": description["environment"] | moved})
     outcome = jaxfront("verify", copy)
     assert outcome.status == 1
     assert "clusters.csv is not the rerun's" in outcome.out
@@ -74,3 +75,17 @@ def test_a_damaged_checkpoint_is_named(jaxfront, copy):
     outcome = jaxfront("verify", copy)
     assert outcome.status == 2
     assert shard.name in outcome.err
+
+
+def test_flags_that_say_how_to_read_the_data_are_taken(jaxfront, tmp_path):
+    (tmp_path / "ids.csv").write_text("id\n" + "".join(f"ж{n % 7}\n" for n in range(50)), "utf-8")
+    (tmp_path / "saved.csv").write_text("n;ж\n" + "".join(f"{n};ж{n % 7}\n" for n in range(50)), "koi8-r")
+    workdir, moved = tmp_path / "run", [f"--data={tmp_path / 'saved.csv'}", "--encoding", "koi8-r"]
+    assert jaxfront("replay", f"--trace={tmp_path / 'ids.csv'}", f"--workdir={workdir}").status == 0
+    assert jaxfront("verify", workdir, *moved, "--id_column=ж", "--header").status == 0
+
+    other_column = jaxfront("verify", workdir, *moved, "--id_column=n")
+    assert (other_column.status, "is not what the run" in other_column.err) == (2, True)
+    for flag in ("--user_column=n", "--policy=lru"):  # Another command's, and one that decides the result
+        refused = jaxfront("verify", workdir, flag)
+        assert (refused.status, flag[2:].partition("=")[0] in refused.err) == (2, True)

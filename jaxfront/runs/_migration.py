@@ -1,0 +1,66 @@
+"""The one place that knows how the workdirs of earlier releases differ from today's.
+
+Version 1 read some input by a guess, or otherwise than is right. A run that began then keeps that reading
+for good: it has the flags that ask for it, as if its user had given them.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from jaxfront._errors import InputError
+from jaxfront._io.store._document import Format, read_document
+
+Description = dict[str, Any]
+Flags = TypeVar("Flags")
+
+DESCRIPTION = "environment.json"
+# Its version is also that of the workdir's files that have none of their own.
+WORKDIR = Format("jaxfront.workdir", 2)
+
+# By command, each flag's value that gives version 1's reading. It counts where the run has no value of its
+# own. A function gets the run's description, and gives the value, or None if this run needs none.
+_VERSION_1_READING: dict[str, dict[str, Any | Callable[[Description], Any]]] = {
+    "train": {},
+    "cluster": {},
+    "generate": {},
+    "replay": {},
+    "collective fit": {},
+    "plan": {},
+}
+
+
+def read_description(path: Path) -> Description:
+    """A workdir's description as this release would have written it.
+
+    `first_version` is the format's version when the run began. `inherited` names those of the `flags` that
+    the run has for that reason alone.
+    """
+    description = {"processes": 1, "seeding_version": 1} | read_document(path, WORKDIR)
+    if "first_version" in description:
+        return description
+    inherited = {}
+    for name, reading in _VERSION_1_READING.get(description["command"], {}).items():
+        if description["flags"].get(name) is None:
+            value = reading(description) if callable(reading) else reading
+            if value is not None:
+                inherited[name] = value
+    flags = description["flags"] | inherited
+    return description | {"first_version": 1, "flags": flags, "inherited": list(inherited)}
+
+
+def with_inherited_flags(command: str, flags: Flags) -> Flags:
+    """Makes the command that began a run in `flags.workdir` read its input as it did then."""
+    options: Any = flags
+    if not getattr(options, "workdir", None):
+        return flags
+    try:
+        description = read_description(Path(options.workdir, DESCRIPTION))
+    except InputError:  # There is no run, or the command will say what is wrong with it.
+        return flags
+    if description["command"] != command:
+        return flags
+    defaults = {field.name: field.default for field in dataclasses.fields(options)}
+    unset = [name for name in description.get("inherited", []) if getattr(options, name) == defaults[name]]
+    return dataclasses.replace(options, **{name: description["flags"][name] for name in unset})
