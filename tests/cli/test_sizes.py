@@ -61,7 +61,7 @@ def folder(tmp_path_factory):
     np.save(folder / "good.npy", np.eye(600, dtype=np.int8))
     save(folder / "model")
     for name in ("cut", "altered"):
-        shutil.copytree(Path(__file__).parents[1] / "embedding" / "checkpoint_v1", folder / name)
+        shutil.copytree(Path(__file__).parents[1] / "released/e336510/table_incremental", folder / name)
     next((folder / "cut").glob("*-rows.npy")).write_bytes(b"")
     manifest = read_document(folder / "altered" / "checkpoint.json", FORMAT)
     manifest["parts"][0]["length"] = HUGE

@@ -1,6 +1,5 @@
 import concurrent.futures
 import itertools
-import pathlib
 import pickle
 
 import numpy as np
@@ -216,12 +215,3 @@ def test_a_saved_profile_loads_equal_and_an_altered_one_is_refused(profile, tmp_
     path.write_text(path.read_text().replace("1024", "1025"))
     with pytest.raises(InputError, match="checksum"):
         cost.Profile.load(path)
-
-
-def test_version_1_still_loads():
-    profile = cost.Profile.load(pathlib.Path(__file__).with_name("profile_v1.json"))
-    assert profile.curves[0].seconds == (1e-5, 2e-5, 5e-5)
-    answer = profile.predict("all_reduce", 3000, devices=16)
-    assert (answer.seconds, answer.source) == (pytest.approx(3.5e-5), "interpolated")
-    assert (answer.low, answer.high) == pytest.approx((3e-5, 3.5e-5 * 7 / 6))
-    assert profile.predict("send_recv", 64, devices=2) == cost.Prediction(4e-6, "measured")

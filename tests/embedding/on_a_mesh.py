@@ -284,8 +284,9 @@ def a_table_outlives_the_mesh_that_was_set_when_it_was_made():
 
 
 def a_released_checkpoint_restores_on_a_mesh():
-    folder = Path(__file__).with_name("checkpoint_v1")
-    assert_same(restore(folder, mesh_of()), restore(folder))
+    for name in ("table_incremental", "table_sharded"):
+        folder = Path(__file__).parents[1] / "released" / "e336510" / name
+        assert_same(restore(folder, mesh_of()), restore(folder))
 
 
 def a_checkpoint_counts_only_once_every_process_has_written():

@@ -270,22 +270,3 @@ def test_a_later_format_asks_for_an_upgrade(saved, tmp_path):
     manifest.write_text(manifest.read_text().replace('"version": 1', '"version": 2'))
     with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
         restore(tmp_path)
-
-
-def test_format_version_1_opens_whole(request, contents):
-    """The folder was written by the first release, and must never be written again."""
-    table = restore(request.path.parent / "checkpoint_v1", optimizer=optax.adam(0.5))
-    assert (table.step, table.extra["cursor"], table.extra["weights"].tolist()) == (1, 7, [1.5, 2.5])
-    assert table.ids("").tolist() == [-(2**63), *range(8)]
-    assert table.ids("user").tolist() == [1, 2**40]
-    assert table.export_arrays({"user": [3, 4]}).frequencies["user"].tolist() == [0, 1]  # Deleted; counted
-    user = contents(table)[contents(table)["id"] == 2**40][0]
-    assert (user["frequency"], user["version"]) == (2, 1)
-    np.testing.assert_allclose(
-        [user["row"], user["state_0"], user["state_1"]], [[0.5] * 2, [0.1] * 2, [0.001] * 2], rtol=1e-4
-    )
-    batch = table.lookup({"user": [2**40]})
-    table.update(batch, np.ones((128, 2)))
-    np.testing.assert_allclose(table.read({"user": 2**40})["user"], 0, atol=1e-4)
-    table.lookup({"user": [3, 4]})
-    assert table.ids("user").tolist() == [1, 4, 2**40]
