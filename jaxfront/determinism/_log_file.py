@@ -1,5 +1,6 @@
 """The file under a recorder: its lock, its header, resuming, and its end record."""
 
+import contextlib
 import os
 from pathlib import Path
 from typing import BinaryIO
@@ -25,8 +26,9 @@ class LogFile:
         self._tally = Tally()
         environment = describe_environment()
         self._file = _open(path, resume_at)
+        self._lock = contextlib.ExitStack()
         try:
-            lock(self._file, path)
+            self._lock = lock(self._file, path)
             if resume_at:
                 self._resume(resume_at, environment)
             else:
@@ -34,7 +36,7 @@ class LogFile:
             self.sync()
             sync_folder(path.parent)
         except BaseException:
-            self._file.close()
+            self.close()
             raise
 
     @property
@@ -54,7 +56,8 @@ class LogFile:
         os.fsync(self._file.fileno())
 
     def close(self) -> None:
-        self._file.close()
+        with self._lock:
+            self._file.close()
 
     def _start(self, environment: Line, *, replace: bool) -> None:
         if replace:
