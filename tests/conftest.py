@@ -1,9 +1,13 @@
 import importlib.util
+import os
 import sys
 from unittest import mock
 
 import jax
 import pytest
+
+# Keeps the tests, and the processes that they start, out of the user's home folder.
+os.environ["JAXFRONT_LOG_SECRET"] = "the secret of the tests, which is none"
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")

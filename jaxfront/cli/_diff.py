@@ -22,10 +22,18 @@ _AGREEMENTS = {
 
 def outcome_of(comparison: Any, *, same: str, different: str) -> Outcome:
     """Reports what `determinism.diff` returned. `same` and `different` start the summary."""
-    if comparison.identical:
+    if comparison.identical and comparison.uncompared:
+        agreement = _AGREEMENTS["digest"] if comparison.basis == "digest" else "lines agree in all else"
+        lines = [f"{same} in all that can be compared: {comparison.records:,} {agreement}."]
+    elif comparison.identical:
         lines = [f"{same}: all {comparison.records:,} {_AGREEMENTS[comparison.basis]}."]
     else:
         lines = [f"{different}: {comparison.first.reason}.", *_request_lines(comparison.requests)]
+    if comparison.uncompared:
+        lines.append(
+            f"Not compared, since the logs are not keyed with one secret: {', '.join(comparison.uncompared)}. "
+            "New runs with the same JAXFRONT_LOG_SECRET compare in full."
+        )
     lines += [
         f"The environments differ in {name}: {a!r} and {b!r}."
         for name, (a, b) in comparison.environment.items()
@@ -47,14 +55,15 @@ def _request_lines(requests: tuple[Any, ...]) -> list[str]:
     inputs = {True: "differ", False: "same", None: "unknown"}
     rows: list[tuple[str, ...]] = [("Request", "First position", "First changed argmax", "Inputs")]
     for request in shown:
+        absent = "-" if request.fully_compared else "unknown"
         places = (
-            "-" if p is None else str(p) for p in (request.first_position, request.first_argmax_position)
+            absent if p is None else str(p) for p in (request.first_position, request.first_argmax_position)
         )
         rows.append((json.dumps(request.request, ensure_ascii=False), *places, inputs[request.inputs_differ]))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [
-        f"Requests that differ: {len(differing):,} of {len(requests):,}, {changed:,} with a changed argmax."
-    ]
+    is_counted = all(request.fully_compared for request in differing)
+    count = f", {changed:,} with a changed argmax" if is_counted else ""
+    lines = [f"Requests that differ: {len(differing):,} of {len(requests):,}{count}."]
     lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     if len(differing) > len(shown):
         lines.append(f"  and {len(differing) - len(shown):,} more, which --json lists.")

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import math
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from jaxfront._errors import InputError
 from jaxfront.determinism._format import Line, figure, to_json
 from jaxfront.determinism._inputs import Agreement, agreement
 from jaxfront.determinism._pairing import Finding, Pairing, RequestComparison
+from jaxfront.determinism._secret import VARIABLE, existing_key
 from jaxfront.determinism._size import Kind, as_float32, size_of
 from jaxfront.determinism._source import Basis, Source
 
@@ -26,7 +28,8 @@ class Difference:
             for a missing record, and where the logs hold no figures.
         relative: the larger relative change of the maximum and of the sum.
         inputs_differ: whether the inputs differed by then; None if the logs do not say.
-        argmax: its value in each log. So too `max` and `sum`, as text where they are not finite.
+        argmax: its value in each log, if both have it in the clear. So too `max` and `sum`, as text where
+            they are not finite.
     """
 
     step: int | None = None
@@ -48,13 +51,16 @@ class Comparison:
     """The result of `diff`.
 
     Attributes:
-        identical: whether both logs are finished and sound, hold records, and agree in every digest.
+        identical: whether both logs are finished and sound, hold records, and agree in every digest that
+            can be compared.
         first: the first difference; None exactly if they are identical.
         records: how many pairs of records were compared.
         environment: the two values of each fact that differs between the runs' environments.
         basis: what was compared: "digest", or with a file of FastDeploy's "md5" or "figures". Equal figures
             do not prove equal bits.
         requests: what was found for each request of either log.
+        uncompared: what is keyed with a secret in one log and not with the same in the other, so that
+            nothing is known of it: "input tokens", "argmax" and the names of tensors.
     """
 
     identical: bool
@@ -63,6 +69,7 @@ class Comparison:
     environment: dict[str, tuple[Any, Any]]
     basis: Basis = "digest"
     requests: tuple[RequestComparison, ...] = dataclasses.field(default=(), repr=False)
+    uncompared: tuple[str, ...] = ()
 
 
 def diff(path_a: str | os.PathLike[str], path_b: str | os.PathLike[str]) -> Comparison:
@@ -76,10 +83,8 @@ def diff(path_a: str | os.PathLike[str], path_b: str | os.PathLike[str]) -> Comp
             that can be compared. A log that is empty, shorter, unfinished, torn or edited is a difference.
     """
     with Source(Path(path_a)) as a, Source(Path(path_b)) as b:
-        basis = _basis(a, b)
-        pairing = Pairing(
-            a.records(basis, b.files), b.records(basis, a.files), probs_are_optional=basis == "md5"
-        )
+        basis, key = _basis(a, b), existing_key()
+        pairing = Pairing(a.records(basis, b.files, key), b.records(basis, a.files, key), basis, key)
     tokens = _compare_inputs(pairing, a, b)
     finding = pairing.finding()
     first = None if finding is None else _explain(finding, pairing, a, b)
@@ -90,6 +95,11 @@ def diff(path_a: str | os.PathLike[str], path_b: str | os.PathLike[str]) -> Comp
     ]:
         reason = "; ".join([first.reason, *flaws] if first else flaws)
         first = dataclasses.replace(first, reason=reason) if first else Difference(reason=reason)
+    if first is None and not pairing.compared:
+        raise InputError(
+            f"{a.path} and {b.path} hold only integers, and not under one secret, so nothing can be "
+            f"compared; record both with the same {VARIABLE}, or with clear_tokens=True."
+        )
     return Comparison(
         identical=first is None,
         first=first,
@@ -97,6 +107,7 @@ def diff(path_a: str | os.PathLike[str], path_b: str | os.PathLike[str]) -> Comp
         environment=_changes(a.environments, b.environments),
         basis=basis,
         requests=tuple(pairing.requests.values()),
+        uncompared=tuple(pairing.uncompared),
     )
 
 
@@ -115,8 +126,10 @@ def _compare_inputs(pairing: Pairing, a: Source, b: Source) -> Difference | None
             pairing.request(name)
     first = None
     for name, request in pairing.requests.items():
-        tokens, position = agreement(a.inputs, b.inputs, name), request.first_position
-        request.inputs_differ = _inputs_differ(tokens, pairing.input_places.get(name), position, position)
+        tokens, position = agreement(a.inputs, b.inputs, name, pairing.key), request.first_position
+        request.inputs_differ = _inputs_differ(tokens, pairing, name, position, position)
+        if tokens and not tokens.is_compared:
+            pairing.leave_out("input tokens", name)
         if tokens is None or not (tokens.differing or tokens.stops[0] != tokens.stops[1]):
             continue
         request.identical = False
@@ -128,13 +141,17 @@ def _compare_inputs(pairing: Pairing, a: Source, b: Source) -> Difference | None
 
 
 def _inputs_differ(
-    tokens: Agreement | None, input_place: float | None, position: int | None, place: int | None
+    tokens: Agreement | None, pairing: Pairing, request: str, position: int | None, place: int | None
 ) -> bool | None:
     """Joins what the batch lines say of `position` with what the tensors named `inputs` say of `place`."""
     verdict = None if tokens is None else tokens.differ_by(position)
-    if input_place is None or verdict:
-        return verdict
-    return math.isfinite(input_place) if place is None else input_place <= place
+    differing = pairing.input_places.get(request)
+    last = sys.float_info.max if place is None else place
+    if verdict or (differing is not None and differing <= last):
+        return True
+    if pairing.unknown_input_places.get(request, math.inf) <= last or (tokens and not tokens.is_compared):
+        return None
+    return verdict if differing is None else False
 
 
 def _explain_tokens(request: str | int, tokens: Agreement) -> Difference:
@@ -154,7 +171,7 @@ def _where(positions: range) -> str:
 
 
 def _explain(finding: Finding, pairing: Pairing, *sources: Source) -> Difference:
-    record, partner, side, _, number = finding
+    record, partner, side, _, number, same_argmax = finding
     request, position = record.request, record.position
     subject = repr(record.tensor)
     if request is not None:
@@ -169,11 +186,11 @@ def _explain(finding: Finding, pairing: Pairing, *sources: Source) -> Difference
         reason = f"{subject} at step {record.step} is missing from {_LOGS[1 - side]}{shorter}"
         return Difference(**fields, reason=reason)
 
-    size = size_of(record, partner)
+    size = size_of(record, partner, same_argmax)
     owner = "" if request is None else to_json(request)
-    tokens = agreement(sources[0].inputs, sources[1].inputs, owner)
+    tokens = agreement(sources[0].inputs, sources[1].inputs, owner, pairing.key)
     place = record.step if position is None else position
-    inputs_differ = _inputs_differ(tokens, pairing.input_places.get(owner), position, place)
+    inputs_differ = _inputs_differ(tokens, pairing, owner, position, place)
     reason = f"{subject} differs at step {record.step}: {size.words}"
     if inputs_differ:
         where = tokens and tokens.differing and tokens.differ_by(position) and _where(tokens.differing)

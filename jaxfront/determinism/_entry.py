@@ -14,8 +14,9 @@ import numpy as np
 from jaxfront._errors import InputError
 from jaxfront._mesh import is_spread
 from jaxfront.determinism._fingerprint import Fingerprint, summarise
-from jaxfront.determinism._format import Line, figure, figure_json, to_json
+from jaxfront.determinism._format import Line, figure, to_json
 from jaxfront.determinism._hash import Array, on_device
+from jaxfront.determinism._hiding import Exposure, Hider, Values, clear_fields, exposure_of, place_of
 from jaxfront.determinism._leaves import as_array, is_key, leaf_name
 from jaxfront.determinism._slots import Slots, are_ready, start_transfer, to_host
 from jaxfront.determinism._summary import Summary
@@ -32,6 +33,16 @@ class _Tensor(NamedTuple):
     float32: Array | None
 
 
+class _Description(NamedTuple):
+    """What a tensor's records share from step to step. `fields`, `stage` and `tensor` are JSON."""
+
+    fields: str
+    stage: str
+    tensor: str
+    shape: tuple[int, ...]
+    exposure: Exposure
+
+
 class Entry:
     """Starts the work without waiting for it. The caller may then change, donate or delete what it passed."""
 
@@ -45,35 +56,39 @@ class Entry:
         """Whether `lines` would return without waiting for a device."""
         return are_ready([*self._slots.arrays, *(tensor.summary for tensor in self._tensors)])
 
-    def lines(self) -> tuple[bytes, int]:
+    def lines(self, hider: Hider | None) -> tuple[bytes, int]:
         """The lines, tensor by tensor, and how many are records. A JSON encoder would take far longer."""
         lines, records = [], 0
         for tensor in self._tensors:
             is_whole = tensor.summary.ndim == 1
             slots = [(0, None, self._slots.stage, None)] if is_whole else [*self._slots.live(tensor.summary)]
             summaries = to_host(tensor.summary).tobytes()
-            parts = None if tensor.float32 is None else _live_parts(tensor, [slot[0] for slot in slots])
+            # An MD5 would give away what the digest is hidden for.
+            is_open = not hider or exposure_of(*tensor[:3], has_request=not is_whole) is Exposure.OPEN
+            has_md5 = tensor.float32 is not None and is_open
+            parts = _live_parts(tensor, [slot[0] for slot in slots]) if has_md5 else None
             for number, (index, request, stage, position) in enumerate(slots):
-                owner = "" if request is None else f',"request":{to_json(request)}'
-                place = "" if position is None else f',"position":{position}'
+                described = _describe(stage, *tensor[:3], not is_whole)
+                values = _values(summaries, index, tensor.record_shape)
+                record = _record(self.step, described, values, hider, request, position)
                 md5 = "" if parts is None else f',"md5":"{_md5(parts[number])}"'
-                lines.append(
-                    f'{{"step":{self.step},{_describe(stage, *tensor[:3])}{owner}{place},'
-                    f"{_figures(summaries, index, tensor.record_shape)}{md5}}}\n"
-                )
+                lines.append(f"{{{record}{md5}}}\n")
             records += len(slots)
             if parts is not None and slots:
                 batch = np.atleast_1d(parts[0]) if is_whole else parts
-                lines.append(to_json(self._md5_line(tensor.name, batch)) + "\n")
+                lines.append(to_json(self._md5_line(tensor.name, batch, hider)) + "\n")
         return "".join(lines).encode(), records
 
-    def _md5_line(self, name: str, batch: np.ndarray) -> Line:
+    def _md5_line(self, name: str, batch: np.ndarray, hider: Hider | None) -> Line:
         """What FastDeploy logs of a batch: its MD5 and sum, and the maximum of its first row alone."""
         row = batch[0] if batch.size else np.float32(-np.inf)
         with np.errstate(over="ignore", invalid="ignore"):
             figures = {"sum": figure(float(batch.sum())), "max": figure(float(row.max()))}
-        line = {"kind": "md5", "step": self.step, "tensor": name, "md5": _md5(batch), "batch": len(batch)}
-        return {**line, **figures, "argmax": int(row.argmax())}
+        md5, argmax = _md5(batch), int(row.argmax())
+        line = {"kind": "md5", "step": self.step, "tensor": name, "md5": md5, "batch": len(batch), **figures}
+        if hider is None:
+            return {**line, "argmax": argmax}
+        return {**line, "argmax": f"{hider.key.mask(md5, argmax):016x}", "key": hider.key.id}
 
 
 class SummaryRun:
@@ -103,25 +118,44 @@ class SummaryRun:
         """Whether `lines` would return without waiting for a device."""
         return not on_device(self._words[0]) or all(words.is_ready() for words in self._words)
 
-    def lines(self) -> tuple[bytes, int]:
+    def lines(self, hider: Hider | None) -> tuple[bytes, int]:
         """As for an `Entry`."""
         tensors, stage = self._kind[:2]
-        described = [(_describe(stage, *tensor), tensor[2]) for tensor in tensors]
+        described = [_describe(stage, *tensor, False) for tensor in tensors]
         words = np.array([np.asarray(words) for words in self._words]).tobytes()
         lines = [
-            f'{{"step":{step},{description},{_figures(words, index, shape)}}}\n'
-            for index, (step, (description, shape)) in enumerate(itertools.product(self._steps, described))
+            f"{{{_record(step, tensor, _values(words, index, tensor.shape), hider)}}}\n"
+            for index, (step, tensor) in enumerate(itertools.product(self._steps, described))
         ]
         return "".join(lines).encode(), len(lines)
 
 
-def _figures(summaries: bytes, index: int, shape: tuple[int, ...]) -> str:
-    """The fields of a record that its words in `summaries` give."""
+def _values(summaries: bytes, index: int, shape: tuple[int, ...]) -> Values:
+    """What a record's words in `summaries` give."""
     first, second, total, peak, row, column = _SUMMARY.unpack_from(summaries, index * _SUMMARY.size)
-    return (
-        f'"digest":"{first << 32 | second:016x}","sum":{figure_json(total)},"max":{figure_json(peak)},'
-        f'"argmax":{row * shape[-1] + column if shape else 0}'
-    )
+    return f"{first << 32 | second:016x}", total, peak, row * shape[-1] + column if shape else 0
+
+
+def _record(
+    step: int,
+    described: _Description,
+    values: Values,
+    hider: Hider | None,
+    request: str | int | None = None,
+    position: int | None = None,
+) -> str:
+    """A record's JSON, without its braces."""
+    start, owner = f'"step":{step},{described.fields}', ""
+    if request is not None:
+        owner = to_json(request)
+        start += f',"request":{owner}' if position is None else f',"request":{owner},"position":{position}'
+    if hider is None or (described.exposure is Exposure.OPEN and not described.shape):
+        return f"{start},{clear_fields(*values)}"
+    place = place_of(step, described.stage, described.tensor, owner, "" if position is None else position)
+    turn = 0
+    if position is None:
+        turn = hider.request_turn(place) if owner else hider.step_turn(step, place)
+    return f"{start},{hider.fields(described.exposure, place, turn, values)}"
 
 
 def _is_summarised(node: Any) -> bool:
@@ -175,7 +209,14 @@ def _md5(x: np.ndarray) -> str:
 
 
 @functools.lru_cache(maxsize=4096)
-def _describe(stage: str | None, name: str, dtype: str, shape: tuple[int, ...]) -> str:
-    """The fields that a tensor's records share from step to step."""
+def _describe(
+    stage: str | None, name: str, dtype: str, shape: tuple[int, ...], has_request: bool
+) -> _Description:
     staged = {} if stage is None else {"stage": stage}
-    return to_json({**staged, "tensor": name, "dtype": dtype, "shape": shape})[1:-1]
+    return _Description(
+        fields=to_json({**staged, "tensor": name, "dtype": dtype, "shape": shape})[1:-1],
+        stage="" if stage is None else to_json(stage),
+        tensor=to_json(name),
+        shape=shape,
+        exposure=exposure_of(name, dtype, shape, has_request=has_request),
+    )

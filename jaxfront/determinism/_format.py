@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
@@ -10,13 +11,16 @@ from typing import Any, BinaryIO, TypeAlias
 from jaxfront._errors import InputError
 
 _FORMAT = "jaxfront.determinism"
-_VERSION = 1
+# Version 1 has no keyed fields.
+_VERSION = 2
 
 Line: TypeAlias = dict[str, Any]
 
 _ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
 _DECODE = json.JSONDecoder().raw_decode
 _TEXT, _ID, _PLACE = (str, type(None)), (str, int, type(None)), (int, type(None))
+# A key's id, and the record's turn unless that is 0.
+KEY_PATTERN = r"[0-9a-f]{8}(?:/[0-9]{1,18})?"
 _HEADER_START = f'{{"format":"{_FORMAT}"'.encode()
 # Keeps a large file that is not a log from being read whole in search of a newline.
 _MAX_HEADER_NBYTES = 2**20
@@ -54,6 +58,11 @@ def header(process: int, processes: int, environment: Line) -> Line:
     return {**identity, "process": process, "processes": processes, "environment": environment}
 
 
+def current_header(data: bytes) -> bytes:
+    """The header `data` with this release's version, which reads all earlier lines. Its length stays."""
+    return data.replace(b'"version":1,', b'"version":%d,' % _VERSION, 1)
+
+
 def log_name(process: int | str | None = None) -> str:
     """The name of a log in its run's folder. `process` is None if the run has only one."""
     return "fingerprints.jsonl" if process is None else f"fingerprints.process-{process}.jsonl"
@@ -62,6 +71,11 @@ def log_name(process: int | str | None = None) -> str:
 def is_record(line: Line) -> bool:
     """Whether `line` holds a digest. All other lines name their `kind`."""
     return "kind" not in line
+
+
+def role(tensor: str) -> str:
+    """The last part of a tensor's name, by which logits and probabilities are known."""
+    return tensor.rpartition("/")[2]
 
 
 class Tally:
@@ -77,11 +91,6 @@ class Tally:
         self.nbytes += len(data)
         self._checksum.update(data)
 
-    def copy(self) -> "Tally":
-        twin = Tally()
-        twin.records, twin.nbytes, twin._checksum = self.records, self.nbytes, self._checksum.copy()
-        return twin
-
     def end_record(self) -> Line:
         return {"kind": "end", "records": self.records, "sha256": self._checksum.hexdigest()}
 
@@ -91,7 +100,7 @@ class LogReader:
 
     Attributes:
         header: None if the file is empty or stops inside its header.
-        data: the bytes of the line that was yielded last.
+        data: the bytes of the line that was yielded last, or at first of the header.
         tally: covers everything before that line.
         flaw: the first thing found wrong, as words that follow "the log"; None for a sound, finished log.
         altered: whether the end record disagrees with the rest of the file.
@@ -164,10 +173,12 @@ class LogReader:
                 f"{path} has log format version {version}, and this jaxfront reads up to {_VERSION}; "
                 "upgrade jaxfront."
             )
-        if (line.get("format"), version) != (_FORMAT, _VERSION) or type(line.get("environment")) is not dict:
+        is_ours = line.get("format") == _FORMAT and version in range(1, _VERSION + 1)
+        if not is_ours or type(line.get("environment")) is not dict:
             raise InputError(
                 f"{path} is not a fingerprint log; give the JSON Lines as the logger wrote them."
             )
+        self.data = data
         self.tally.count(data, 0)
         return line
 
@@ -192,6 +203,7 @@ def _is_sound(line: Line) -> bool:
             and type(get("stage")) in _TEXT
             and type(get("request")) in _ID
             and type(get("position")) in _PLACE
+            and _has_sound_key(line)
         )
     kind = line["kind"]
     if kind == "end":
@@ -201,14 +213,20 @@ def _is_sound(line: Line) -> bool:
     if kind == "batch":
         return type(get("inputs")) is list and all(map(_is_sound_input, line["inputs"]))
     if kind == "md5":
-        return type(get("tensor")) is str and type(get("md5")) is str
+        has_argmax = "key" not in line or re.fullmatch("[0-9a-f]{16}", str(get("argmax"))) is not None
+        return type(get("tensor")) is str and type(get("md5")) is str and has_argmax and _has_sound_key(line)
     return kind != "environment" or isinstance(get("environment"), dict)
+
+
+def _has_sound_key(line: Line) -> bool:
+    return "key" not in line or (type(line["key"]) is str and bool(re.fullmatch(KEY_PATTERN, line["key"])))
 
 
 def _is_sound_input(fed: Any) -> bool:
     try:
         start, stop = fed["start"], fed["stop"]
         is_range = type(start) is type(stop) is int and 0 <= start < stop < 2**64
-        return is_range and type(fed["request"]) in (str, int) and 0 <= int(fed["digest"], 16) < 2**64
+        has_digest = 0 <= int(fed["digest"], 16) < 2**64 and _has_sound_key(fed)
+        return is_range and has_digest and type(fed["request"]) in (str, int)
     except (KeyError, TypeError, ValueError):
         return False

@@ -7,9 +7,12 @@ every boundary between them, and the two runs can be compared between any bounda
 import array
 import itertools
 import operator
+import re
 from typing import NamedTuple, TypeAlias
 
+from jaxfront.determinism._hiding import keyed_range
 from jaxfront.determinism._rows import Fed
+from jaxfront.determinism._secret import Key
 
 # Start, stop and digest.
 _Range: TypeAlias = tuple[int, int, int]
@@ -20,17 +23,41 @@ _CHAIN_SHIFT = 128
 
 
 class Inputs:
-    """For each request, as JSON, the start, stop and digest of each range that it was fed, in order."""
+    """For each request, as JSON, the start, stop and digest of each range that it was fed, in order.
+
+    Attributes:
+        keys: for each request, the id of the key of its digests: "" for none, and None if they have several.
+    """
 
     def __init__(self) -> None:
         self.ranges: dict[str, array.array[int]] = {}
+        self.keys: dict[str, str | None] = {}
+        self._tokens: dict[str, list[str]] = {}
 
     def add(self, inputs: list[Fed]) -> None:
-        for request, start, stop, digest in inputs:
+        for request, start, stop, digest, key, tokens in inputs:
             ranges = self.ranges.get(request)
             if ranges is None:
                 ranges = self.ranges[request] = array.array("Q")
+                self.keys[request] = key
+            elif self.keys[request] != key:
+                self.keys[request] = None
             ranges.fromlist([int(start), int(stop), int(digest, 16)])
+            if tokens:
+                self._tokens.setdefault(request, []).append(tokens)
+
+    def keyed(self, request: str, key: Key | None) -> "array.array[int] | None":
+        """A request's ranges under `key`, if they are so or if their tokens are clear."""
+        ranges, clear = self.ranges[request], self._tokens.get(request, [])
+        if key and self.keys[request] == key.id:
+            return ranges
+        if key is None or 3 * len(clear) != len(ranges):
+            return None
+        keyed = ranges[:]
+        for number, tokens in enumerate(clear):
+            ids = map(int, re.findall(r"-?[0-9]{1,20}", tokens))
+            keyed[3 * number + 2] = int(keyed_range(key, request, ranges[3 * number], ids), 16)
+        return keyed
 
 
 class Agreement(NamedTuple):
@@ -40,11 +67,13 @@ class Agreement(NamedTuple):
         same_until: no token before this position differs, of those that both runs were fed.
         differing: the first range of positions that is known to hold a difference.
         stops: the position at which each run's tokens end.
+        is_compared: false if their keys differ, so that only `stops` says anything.
     """
 
     same_until: int
     differing: range | None
     stops: tuple[int, int]
+    is_compared: bool = True
 
     def differ_by(self, position: int | None) -> bool | None:
         """Whether the tokens that led to an output at `position` differ; None if the logs do not say."""
@@ -55,12 +84,17 @@ class Agreement(NamedTuple):
         return False if position < self.same_until else None
 
 
-def agreement(first: Inputs, second: Inputs, request: str) -> Agreement | None:
-    """None unless both logs have batch lines, and either names `request`."""
+def agreement(first: Inputs, second: Inputs, request: str, key: Key | None) -> Agreement | None:
+    """None unless both logs have batch lines, and either names `request`. `key` is the user's own."""
     a, b = (inputs.ranges.get(request, array.array("Q")) for inputs in (first, second))
     if not (first.ranges and second.ranges and (a or b)):
         return None
     stops = max(a[1::3], default=0), max(b[1::3], default=0)
+    if a and b and (first.keys[request] is None or first.keys[request] != second.keys[request]):
+        keyed_a, keyed_b = first.keyed(request, key), second.keyed(request, key)
+        if keyed_a is None or keyed_b is None:
+            return Agreement(0, None, stops, is_compared=False)
+        a, b = keyed_a, keyed_b
     if a == b:
         return Agreement(stops[0], None, stops)
     ranges = [list(zip(fed[::3], fed[1::3], fed[2::3], strict=True)) for fed in (a, b)]

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,17 +12,18 @@ from jaxfront._errors import InputError
 from jaxfront._io.store._atomic import sync_folder
 from jaxfront._io.store._lock import lock
 from jaxfront.determinism._environment import describe_environment
-from jaxfront.determinism._format import Line, LogReader, Tally, encode, header, is_record
+from jaxfront.determinism._format import Line, LogReader, Tally, current_header, encode, header, is_record
 
 
 class LogFile:
     """A log that this object alone may write until it is closed.
 
-    The file changes in two ways only, by appending and by one truncation on resuming. Steps never fall, so
-    a kill at any moment leaves a prefix of the finished log, and at worst a torn last line.
+    The file changes only by appending and, on resuming, by one truncation and the digit of an older version.
+    Steps never fall, so a kill at any moment leaves a prefix of the finished log, and at worst a torn last
+    line. `on_kept` is called with each line that a resumed log keeps.
     """
 
-    def __init__(self, path: Path, resume_at: int | None) -> None:
+    def __init__(self, path: Path, resume_at: int | None, on_kept: Callable[[Line], None] | None) -> None:
         self._path = path
         self._tally = Tally()
         environment = describe_environment()
@@ -30,7 +32,7 @@ class LogFile:
         try:
             self._lock = lock(self._file, path)
             if resume_at:
-                self._resume(resume_at, environment)
+                self._resume(resume_at, environment, on_kept)
             else:
                 self._start(environment, replace=resume_at == 0)
             self.sync()
@@ -69,12 +71,13 @@ class LogFile:
         self._truncate()
         self.append(encode(header(jax.process_index(), jax.process_count(), environment)))
 
-    def _resume(self, step: int, environment: Line) -> None:
+    def _resume(self, step: int, environment: Line, on_kept: Callable[[Line], None] | None) -> None:
         reader = LogReader(self._file, self._path)
         if reader.header is None:
             raise self._cannot_resume(step, reader)
         earlier_environment = reader.header["environment"]
-        self._tally = reader.tally.copy()
+        first_line = current_header(reader.data)
+        self._tally.count(first_line, 0)
         for line in reader:
             if line["step"] >= step:
                 continue
@@ -82,11 +85,14 @@ class LogFile:
                 # Something that would be dropped lies before a line that must be kept.
                 raise self._cannot_resume(step, reader)
             self._tally.count(reader.data, is_record(line))
+            if on_kept:
+                on_kept(line)
             if line.get("kind") == "environment":
                 earlier_environment = line["environment"]
         if reader.altered:
             raise self._cannot_resume(step, reader)
         self._truncate()
+        os.pwrite(self._file.fileno(), first_line, 0)
         if environment != earlier_environment:
             self.append(encode({"kind": "environment", "step": step, "environment": environment}))
 

@@ -7,8 +7,11 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from jaxfront.determinism._rows import ARGMAX, DIGEST, REQUEST, STEP, TENSOR, Record, Row, record_of, value_of
-from jaxfront.determinism._source import Keyed, role
+from jaxfront.determinism._format import role
+from jaxfront.determinism._matching import same_argmax, same_digest, shown_record
+from jaxfront.determinism._rows import DIGEST, REQUEST, STEP, TENSOR, Record, Row, value_of
+from jaxfront.determinism._secret import Key
+from jaxfront.determinism._source import Basis, Keyed
 
 # From this many repeats of a key, a deque's constant-time removal is worth its size.
 _MANY_REPEATS = 64
@@ -28,6 +31,8 @@ class RequestComparison:
             logs have none named `logits`.
         inputs_differ: whether its inputs differed by `first_position`, or anywhere if that is None. None if
             the logs do not say.
+        fully_compared: false if the logs' secrets kept a record, an argmax or its inputs from being compared.
+            The other fields then speak only of the rest.
     """
 
     request: str | int
@@ -37,6 +42,7 @@ class RequestComparison:
     first_position: int | None = None
     first_argmax_position: int | None = None
     inputs_differ: bool | None = None
+    fully_compared: bool = True
 
 
 class Finding(NamedTuple):
@@ -51,6 +57,7 @@ class Finding(NamedTuple):
     side: int
     is_effect: bool
     number: int
+    same_argmax: bool | None
 
 
 class Pairing:
@@ -59,17 +66,24 @@ class Pairing:
     Requests are keyed by their JSON text, and whole tensors by "".
 
     Attributes:
-        compared: the number of pairs.
+        compared: the number of pairs whose digests were compared.
+        uncompared: as in `Comparison`, as the keys of a dictionary.
         requests: in the order in which they were met. Their `inputs_differ` is left for the caller.
         input_places: for each request whose tensors named `inputs` were compared, the lowest position, or
             else step, at which one differs. Infinite if none does.
+        unknown_input_places: the same, for the lowest that could not be compared.
     """
 
-    def __init__(self, first: Iterator[Keyed], second: Iterator[Keyed], *, probs_are_optional: bool) -> None:
+    def __init__(
+        self, first: Iterator[Keyed], second: Iterator[Keyed], basis: Basis, key: Key | None
+    ) -> None:
         self.compared = 0
+        self.uncompared: dict[str, None] = {}
+        self.key, self._by_figures = key, basis == "figures"
         self._first: tuple[Row, Row | None, int] | None = None
         self.requests: dict[str, RequestComparison] = {}
         self.input_places: dict[str, float] = {}
+        self.unknown_input_places: dict[str, float] = {}
         self._rank: tuple[bool, float, int] = (True, math.inf, 0)
         self._roles: dict[str, str] = {}
         self._has_logits = False
@@ -88,7 +102,7 @@ class Pairing:
                 waiting_b.add(*b)
         for side, waiting in enumerate((waiting_a, waiting_b)):
             for number, row in waiting.drain():
-                is_effect = bool(row[REQUEST]) or (probs_are_optional and self._role(row[TENSOR]) == "probs")
+                is_effect = bool(row[REQUEST]) or (basis == "md5" and self._role(row[TENSOR]) == "probs")
                 if (rank := (is_effect, int(row[STEP]), number)) < self._rank:
                     self._rank, self._first = rank, (row, None, side)
                 if row[REQUEST]:
@@ -100,15 +114,23 @@ class Pairing:
             found = self.requests[text] = RequestComparison(value_of(text))
         return found
 
+    def leave_out(self, what: str, request: str) -> None:
+        """Notes something that the logs' secrets keep from being compared."""
+        self.uncompared[what] = None
+        if request:
+            self.request(request).fully_compared = False
+
     def finding(self) -> Finding | None:
         """The earliest finding."""
         if self._first is None:
             return None
         row, partner, side = self._first
         is_effect, _, number = self._rank
-        return Finding(
-            record_of(row), None if partner is None else record_of(partner), side, is_effect, number
-        )
+        record = shown_record(row, self.key)
+        if partner is None:
+            return Finding(record, None, side, is_effect, number, None)
+        same = same_argmax(row, partner, self.key)
+        return Finding(record, shown_record(partner, self.key), side, is_effect, number, same)
 
     def _role(self, tensor: str) -> str:
         """Works out "inputs", "logits", "probs" or "other" from a name, and remembers it."""
@@ -117,10 +139,24 @@ class Pairing:
         kind = self._roles[tensor] = "inputs" if name.partition("/")[0] == "inputs" else kind
         return kind
 
+    def _argmax_differs(self, a: Row, b: Row) -> bool:
+        same = same_argmax(a, b, self.key)
+        if same is None:
+            self.leave_out("argmax", a[REQUEST])
+        return same is False
+
     def _compare(self, number: int, a: Row, b: Row) -> None:
-        step, _, tensor, _, owner, place, digest, _, argmax = a
+        step, _, tensor, _, owner, place, digest, _, _, _ = a
+        kind = self._roles.get(tensor) or self._role(tensor)
+        same = digest == b[DIGEST] or same_digest(a, b, self.key)
+        if same is None:
+            self.leave_out(value_of(tensor), owner)
+            if kind == "inputs":
+                lowest = self.unknown_input_places.get(owner, math.inf)
+                self.unknown_input_places[owner] = min(lowest, int(place or step))
+            return
         self.compared += 1
-        differs, kind = digest != b[DIGEST], self._roles.get(tensor) or self._role(tensor)
+        differs = not same or (self._by_figures and self._argmax_differs(a, b))
         if differs and (rank := (False, int(step), number)) < self._rank:
             self._rank, self._first = rank, (a, b, 0)
         if kind == "inputs":
@@ -145,7 +181,7 @@ class Pairing:
             return
         if request.first_position is None or position < request.first_position:
             request.first_position = position
-        if argmax != b[ARGMAX] and (kind == "logits" or not self._has_logits):
+        if (kind == "logits" or not self._has_logits) and self._argmax_differs(a, b):
             known = request.first_argmax_position
             request.first_argmax_position = position if known is None else min(known, position)
 

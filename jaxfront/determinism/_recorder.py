@@ -13,7 +13,9 @@ import numpy as np
 from jaxfront._errors import InputError, whole_number
 from jaxfront.determinism._entry import Entry, SummaryRun
 from jaxfront.determinism._format import log_name
+from jaxfront.determinism._hiding import Hider
 from jaxfront.determinism._log_file import LogFile
+from jaxfront.determinism._secret import recording_key
 from jaxfront.determinism._slots import Slots
 from jaxfront.determinism._summary import Summary
 from jaxfront.determinism._token_entry import TokenEntry
@@ -37,7 +39,8 @@ class Recorder:
             that ends with a slash), in which each process gets its own.
         resume_at: continues the log at `path` from this step: earlier records stay and all else is dropped.
             With 0 the log need not exist.
-        clear_tokens: whether `record_batch` logs the token ids beside their digests.
+        clear_tokens: logs the token ids of `record_batch`, each argmax and the figures of integers as they
+            are. Otherwise all that would spell the text is keyed with the user's secret.
     """
 
     def __init__(
@@ -46,7 +49,7 @@ class Recorder:
         if resume_at is not None:
             resume_at = _step_number("resume_at", resume_at)
         self._step = resume_at or 0
-        self._clear_tokens = clear_tokens
+        self._hider = None if clear_tokens else Hider(recording_key())
         self._pending: collections.deque[Entry | SummaryRun | TokenEntry] = collections.deque()
         self._records_since_burst = 0
         # The newest pending entry, if further summaries may join it.
@@ -54,7 +57,7 @@ class Recorder:
         self.path = Path(path)
         if self.path.is_dir() or os.fspath(path).endswith(("/", os.sep)):
             self.path /= log_name(jax.process_index() if jax.process_count() > 1 else None)
-        self._file = LogFile(self.path, resume_at)
+        self._file = LogFile(self.path, resume_at, self._hider.replay if self._hider else None)
 
     def record(
         self,
@@ -77,7 +80,8 @@ class Recorder:
                 Each position then gets its own record.
             stage: a label such as "prefill" or "decode", or a list with one for each request.
             md5: also logs the MD5 of each array's float32 bytes, as FastDeploy does. That copies the whole
-                array to the host and hashes it there, so it is slow, and it takes no fingerprints.
+                array to the host and hashes it there, so it is slow, and it takes no fingerprints. A
+                tensor whose digest the log hides gets none.
         """
         is_summary = type(pytree) is Summary and requests is None and positions is None and not md5
         # A short step pays for every line of Python here, since it has pushed them all out of the caches.
@@ -116,9 +120,7 @@ class Recorder:
             stage: "prefill" or "decode", or a list with one for each request.
         """
         step = self._checked_step(step)
-        self._add(
-            TokenEntry(step, tokens, Slots(requests, positions, stage), in_the_clear=self._clear_tokens)
-        )
+        self._add(TokenEntry(step, tokens, Slots(requests, positions, stage)))
 
     def flush(self) -> None:
         """Waits for all that was recorded and makes it durable. Call it before each checkpoint."""
@@ -171,7 +173,7 @@ class Recorder:
     def _write_oldest(self) -> None:
         self._open_run = None
         try:
-            self._file.append(*self._pending.popleft().lines())
+            self._file.append(*self._pending.popleft().lines(self._hider))
         except BaseException:
             # The log now lacks records, so nothing more may be written, least of all an end record.
             self._file.close()

@@ -12,12 +12,13 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from jaxfront.determinism._format import Line, LogReader, figure, is_record, parse, to_json
+from jaxfront.determinism._format import KEY_PATTERN, Line, LogReader, figure, is_record, parse, to_json
 
 # A record's fields, each "" if absent. LAYOUT is the type and the shape, and FIGURES the sum and the maximum.
+# KEY has no quotes.
 Row: TypeAlias = Sequence[str]
-STEP, STAGE, TENSOR, LAYOUT, REQUEST, POSITION, DIGEST, FIGURES, ARGMAX = range(9)
-# The request, start, stop and digest of a range of input tokens.
+STEP, STAGE, TENSOR, LAYOUT, REQUEST, POSITION, DIGEST, FIGURES, ARGMAX, KEY = range(10)
+# The request, start, stop, digest, key and clear tokens of a range of input tokens.
 Fed: TypeAlias = tuple[str, ...]
 
 _BLOCK_NBYTES = 2**16
@@ -27,10 +28,12 @@ _ID = rf"{_TEXT}|-?[0-9]++"
 _RECORD = re.compile(
     rf'\n\{{"step":({_WHOLE}),(?:"stage":({_TEXT}),)?+"tensor":({_TEXT}),("dtype":[^]]++\]),'
     rf'(?:"request":({_ID}),)?+(?:"position":({_WHOLE}),)?+"digest":({_TEXT}),'
-    rf'("sum":[^,]++,"max":[^,]++),"argmax":({_WHOLE})(?:,"md5":{_TEXT})?+\}}(?=\n)'
+    rf'("sum":[^,]++,"max":[^,]++|"figures":{_TEXT}),"argmax":({_WHOLE}|{_TEXT})'
+    rf'(?:,"key":"({KEY_PATTERN})")?+(?:,"md5":{_TEXT})?+\}}(?=\n)'
 )
 _FED = re.compile(
     rf'\{{"request":({_ID}),"stage":{_TEXT},"start":({_WHOLE}),"stop":({_WHOLE}),"digest":"([0-9a-f]{{16}})"'
+    rf'(?:,"key":"({KEY_PATTERN})"|,"tokens":(\[[^]]*+\]))?+\}}'
 )
 
 
@@ -81,13 +84,14 @@ def row_of(line: Line) -> Row:
     def fields(*names: str) -> str:
         return to_json({name: _finite(line.get(name)) for name in names})[1:-1]
 
-    argmax = text("argmax") if type(line.get("argmax")) is int else ""
+    argmax = text("argmax") if type(line.get("argmax")) in (int, str) else ""
+    figures = fields("figures") if "figures" in line else fields("sum", "max")
     tensor = text("step"), text("stage"), text("tensor"), fields("dtype", "shape")
-    return *tensor, text("request"), text("position"), text("digest"), fields("sum", "max"), argmax
+    return *tensor, text("request"), text("position"), text("digest"), figures, argmax, line.get("key", "")
 
 
 def record_of(row: Row) -> Record:
-    step, stage, tensor, layout, request, position, digest, figures, argmax = row
+    step, stage, tensor, layout, request, position, digest, figures, argmax, _ = row
     rest = parse(f"{{{layout},{figures}}}".encode()) or {}
     return Record._make(
         (
@@ -129,9 +133,9 @@ def _parse(lines: Iterator[Line]) -> Block:
             block.rows.append(row_of(line))
         elif line["kind"] == "batch":
             for fed in line["inputs"]:
-                block.inputs.append(
-                    (to_json(fed["request"]), str(fed["start"]), str(fed["stop"]), fed["digest"])
-                )
+                place = to_json(fed["request"]), str(fed["start"]), str(fed["stop"])
+                tokens = json.dumps(fed["tokens"]) if "tokens" in fed else ""
+                block.inputs.append((*place, fed["digest"], fed.get("key", ""), tokens))
         elif line["kind"] == "environment":
             block.environments.append(line["environment"])
     return block

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 
+from jaxfront.determinism._hiding import is_integer
 from jaxfront.determinism._rows import Record
 
 Kind: TypeAlias = Literal["layout", "nonfinite", "argmax", "rounding", "large"]
@@ -30,33 +31,38 @@ def as_float32(figure: Any) -> float | None:
         return None
 
 
-def size_of(a: Record, b: Record) -> Size:
-    """Compares two records whose digests differ."""
+def size_of(a: Record, b: Record, same_argmax: bool | None) -> Size:
+    """Compares two records whose digests differ. `same_argmax` is None where it cannot be told."""
     if a.shape is not None and b.shape is not None and (a.dtype, a.shape) != (b.dtype, b.shape):
         return Size("layout", None, f"{_layout(a)} against {_layout(b)}")
     known = [as_float32(figure) for figure in (a.max, b.max, a.sum, b.sum)]
     figures = [figure for figure in known if figure is not None]
+    if len(figures) < len(known) and is_integer(a.dtype):
+        return Size("argmax" if same_argmax is False else "large", None, "other integers")
     if len(figures) < len(known):
         return Size(None, None, f"digest {a.digest} against {b.digest}")
+    argmax = "another argmax" if None in (a.argmax, b.argmax) else _against("argmax", a, b)
     pairs = {"max": figures[:2], "sum": figures[2:]}
     moved = [name for name, (x, y) in pairs.items() if x != y and not (math.isnan(x) and math.isnan(y))]
     for name in moved:
         if not all(map(math.isfinite, pairs[name])):
             return Size("nonfinite", None, f"{_against(name, a, b)}, which is not finite")
     if not any(map(math.isfinite, figures)):
-        if a.argmax != b.argmax:
-            return Size("nonfinite", None, f"{_against('argmax', a, b)}, at a value that is not finite")
+        if same_argmax is False:
+            return Size("nonfinite", None, f"{argmax}, at a value that is not finite")
         return Size(None, None, f"by an unknown amount, since the max is {a.max} in both")
     relative = _relative(pairs, moved, a.shape)
     is_rounding = relative <= _rounding(a.dtype)
-    if a.argmax != b.argmax:
+    if same_argmax is False:
         how = "a near tie that rounding decides" if is_rounding else "with more than rounding"
-        words = f"a changed argmax, {how} ({_against('argmax', a, b)}, relative change {relative:.1e})"
+        values = "" if None in (a.argmax, b.argmax) else f"{argmax}, "
+        words = f"a changed argmax, {how} ({values}relative change {relative:.1e})"
         return Size("argmax", relative, words)
-    shown = f"{_against(moved[0], a, b)}, relative change {relative:.1e}" if moved else "as are sum and max"
+    kept = "as are sum and max" if same_argmax else "sum and max are the same"
+    shown = f"{_against(moved[0], a, b)}, relative change {relative:.1e}" if moved else kept
     kind: Kind = "rounding" if is_rounding else "large"
     how = "rounding" if is_rounding else f"more than rounding in {a.dtype or 'float32'}"
-    return Size(kind, relative, f"{how}; the argmax is the same ({shown})")
+    return Size(kind, relative, f"{how}; the argmax is {'the same' if same_argmax else 'unknown'} ({shown})")
 
 
 def _layout(record: Record) -> str:

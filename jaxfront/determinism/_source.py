@@ -11,20 +11,16 @@ from typing import Any, Literal, TypeAlias
 
 from jaxfront._errors import InputError
 from jaxfront.determinism._fastdeploy import FastDeployReader, fastdeploy_basis
-from jaxfront.determinism._format import Line, LogReader, log_name
+from jaxfront.determinism._format import Line, LogReader, log_name, role
 from jaxfront.determinism._inputs import Inputs
 from jaxfront.determinism._rows import POSITION, REQUEST, STAGE, STEP, TENSOR, Row, blocks, row_of
+from jaxfront.determinism._secret import Key
 from jaxfront.determinism._size import as_float32
 
 # What decides whether two records agree.
 Basis: TypeAlias = Literal["digest", "md5", "figures", "results"]
 # The key that a record shares with its partner in the other log, its number in its own log, and its row.
 Keyed: TypeAlias = tuple[str, int, Row]
-
-
-def role(tensor: str) -> str:
-    """The last part of a tensor's name, by which logits and probabilities are known."""
-    return tensor.rpartition("/")[2]
 
 
 class Source(contextlib.ExitStack):
@@ -57,14 +53,15 @@ class Source(contextlib.ExitStack):
     def files(self) -> int:
         return len(self._paths)
 
-    def records(self, basis: Basis, other_files: int = 1) -> Iterator[Keyed]:
+    def records(self, basis: Basis, other_files: int = 1, key: Key | None = None) -> Iterator[Keyed]:
         """The records, by step. For a comparison with FastDeploy, there is one for each batch's tensor.
 
         Every process records a global array alike. So against a run of more processes, this one's records of
-        whole tensors come again for each further process, unless files of its own run are missing.
+        whole tensors come again for each further process, unless files of its own run are missing. `key` is
+        the user's own, which decrypts the argmax of a batch.
         """
         if basis != "digest":
-            return self._batches(basis)
+            return self._batches(basis, key)
         numbers = [_process_of(path) if path != self.path else 0 for path in self._paths]
         parts = [self._blocks(reader, n) for n, reader in zip(numbers, self._readers, strict=True)]
         if all(reader.header and reader.header.get("processes") == self.files for reader in self._readers):
@@ -133,7 +130,7 @@ class Source(contextlib.ExitStack):
             for number, row in enumerate(rows, start)
         ]
 
-    def _batches(self, basis: Basis) -> Iterator[Keyed]:
+    def _batches(self, basis: Basis, key: Key | None) -> Iterator[Keyed]:
         """FastDeploy numbers nothing, so the nth logits of one log go with the nth of the other."""
         if len(self._readers) > 1:
             raise InputError(
@@ -147,11 +144,12 @@ class Source(contextlib.ExitStack):
             name, get = role(line["tensor"]), line.get
             # A line of FastDeploy's that cannot be read still takes up its step.
             batches = batches + (name == "logits") if is_ours else line["step"] + 1
-            figures = get("sum"), get("max"), get("argmax")
+            if key and get("key") == key.id:
+                line["argmax"] = key.mask(line["md5"], int(line["argmax"], 16))
             if basis == "md5":
                 digest = line["md5"]
             elif name == "logits":
-                digest = repr((get("batch"), *map(as_float32, figures[:2]), figures[2]))
+                digest = repr((get("batch"), as_float32(get("sum")), as_float32(get("max"))))
             else:
                 continue
             self.count += 1

@@ -1,10 +1,13 @@
 """One call of `Recorder.record_batch`: what a forward pass was fed."""
 
+import itertools
+
 import numpy as np
 
 from jaxfront._errors import InputError
-from jaxfront.determinism._format import Line, encode
+from jaxfront.determinism._format import Line, encode, to_json
 from jaxfront.determinism._hash import Array, absorb, on_device, position_keys
+from jaxfront.determinism._hiding import Hider, keyed_range
 from jaxfront.determinism._slots import Slots, are_ready, copy_integers, to_host
 
 _STAGES = ("prefill", "decode")
@@ -13,7 +16,7 @@ _STAGES = ("prefill", "decode")
 class TokenEntry:
     """Owns its arrays, as an `Entry` does."""
 
-    def __init__(self, step: int, tokens: Array, slots: Slots, *, in_the_clear: bool) -> None:
+    def __init__(self, step: int, tokens: Array, slots: Slots) -> None:
         if slots.requests is None or slots.positions is None:
             raise InputError("record_batch needs requests= and positions=, to say whose each token is.")
         self._tokens = copy_integers("tokens", tokens)
@@ -25,20 +28,20 @@ class TokenEntry:
         for slot, stage in enumerate(slots.stages):
             if stage not in _STAGES and (on_device(slots.requests) or slots.requests[slot] is not None):
                 raise InputError(f"The stage of slot {slot} is {stage!r}; give 'prefill' or 'decode'.")
-        self.step, self._slots, self._in_the_clear = step, slots, in_the_clear
+        self.step, self._slots = step, slots
         self.most_records = slots.shape[0]
 
     def is_ready(self) -> bool:
         """Whether `lines` would return without waiting for a device."""
         return are_ready([*self._slots.arrays, self._tokens])
 
-    def lines(self) -> tuple[bytes, int]:
+    def lines(self, hider: Hider | None) -> tuple[bytes, int]:
         """The batch line, which is not a record."""
-        inputs = self._inputs()
+        inputs = self._inputs(hider)
         counts = {stage: len({i["request"] for i in inputs if i["stage"] == stage}) for stage in _STAGES}
         return encode({"kind": "batch", "step": self.step, **counts, "inputs": inputs}), 0
 
-    def _inputs(self) -> list[Line]:
+    def _inputs(self, hider: Hider | None) -> list[Line]:
         """One for each run of consecutive positions of a request."""
         inputs: list[Line] = []
         indices: list[int] = []
@@ -54,11 +57,17 @@ class TokenEntry:
         if not inputs:
             return inputs
         tokens, positions = (to_host(x).ravel()[indices] for x in (self._tokens, self._slots.positions))
+        every_id = tokens.tolist()
+        ranges = [every_id[start:stop] for start, stop in itertools.pairwise([*starts, len(every_id)])]
+        if hider:
+            for fed, ids in zip(inputs, ranges, strict=True):
+                fed["digest"] = keyed_range(hider.key, to_json(fed["request"]), fed["start"], ids)
+                fed["key"] = hider.key.id
+            return inputs
         # The sums are left unsealed, so that those of adjacent ranges add up to that of their union.
         terms = absorb(position_keys(positions.astype(np.uint32), 0), [tokens.astype(np.uint32)])
         sums = np.add.reduceat(np.stack(terms, -1), starts, dtype=np.uint32).tolist()
-        for fed, start, (first, second) in zip(inputs, starts, sums, strict=True):
+        for fed, ids, (first, second) in zip(inputs, ranges, sums, strict=True):
             fed["digest"] = f"{first:08x}{second:08x}"
-            if self._in_the_clear:
-                fed["tokens"] = tokens[start : start + fed["stop"] - fed["start"]].tolist()
+            fed["tokens"] = ids
         return inputs

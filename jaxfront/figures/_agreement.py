@@ -10,7 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxfront._errors import InputError
-from jaxfront.determinism._rows import Row, record_of, value_of
+from jaxfront.determinism._matching import decrypted_record, has_argmax, same_argmax, same_digest
+from jaxfront.determinism._rows import TENSOR, Row, value_of
+from jaxfront.determinism._secret import Key, existing_key
 from jaxfront.determinism._source import Source
 from jaxfront.figures._kind import Omissions
 from jaxfront.figures._labels import differing, grouped
@@ -25,16 +27,21 @@ _INCIDENTAL = {
     "train": ("devices", *with_role(TrainOptions, Role.TUNING)),
     "cluster": tuple(with_role(ClusterOptions, Role.TUNING)),
 }
-_DIGEST = 6  # Its place in a row.
 
 
 class State(enum.IntEnum):
-    """Where records share a place, the highest stands for them."""
+    """Where records share a place, the highest stands for them.
+
+    Tokens that are keyed with two secrets cannot be compared. A place is then NOT_COMPARED if its other bits
+    agree, and TOKENS_UNKNOWN if they differ.
+    """
 
     SAME = 0
-    ONE_RUN = 1
-    BITS_DIFFER = 2
-    TOKENS_DIFFER = 3
+    NOT_COMPARED = 1
+    ONE_RUN = 2
+    BITS_DIFFER = 3
+    TOKENS_UNKNOWN = 4
+    TOKENS_DIFFER = 5
 
 
 class Span(NamedTuple):
@@ -72,26 +79,50 @@ def spans(first: Run, second: Run) -> list[Span]:
     """By request and position for `generate`, and else by tensor and step."""
     by_request = first.command == "generate"
     cells: dict[str, array.array[int]] = collections.defaultdict(lambda: array.array("q"))
-    tokens: list[dict[tuple[str, int], float]] = [{}, {}]
+    tokens: list[dict[tuple[str, int], Row]] = [{}, {}]
+    apart: set[tuple[str, int]] = set()
+    key = existing_key()
     for rows in _partners(first, second):
         step, _, tensor, _, request, position, *_ = next(filter(None, rows))
         name, place = (request, position) if by_request else (tensor, step)
         if not name or not place:
             continue
-        digests = {row[_DIGEST] for row in rows if row}
-        state = State.ONE_RUN if None in rows else State.BITS_DIFFER if len(digests) > 1 else State.SAME
+        state = _state(rows[0], rows[1], key)
         cells[name].append(len(State) * int(place) + state)
+        if by_request and state is State.BITS_DIFFER:
+            apart.add((name, int(place)))
         for row, picked in zip(rows, tokens, strict=True):
             # A greedy token is the argmax of its logits, and a sampled one has a record of its own.
             if by_request and row and value_of(tensor) == "token":
-                picked[name, int(place)] = record_of(row).max
+                picked[name, int(place)] = row
             elif by_request and row and value_of(tensor) == "logits":
-                picked.setdefault((name, int(place)), record_of(row).argmax)
+                picked.setdefault((name, int(place)), row)
     forks: dict[str, int] = {}
-    for (name, at), token in sorted(tokens[0].items()):
-        if tokens[1].get((name, at), token) != token:
+    for name, at in sorted(tokens[0].keys() & tokens[1].keys()):
+        same = _same_token(tokens[0][name, at], tokens[1][name, at], key)
+        if same is False:
             forks.setdefault(name, at)
+        elif same is None:
+            state = State.TOKENS_UNKNOWN if (name, at) in apart else State.NOT_COMPARED
+            cells[name].append(len(State) * at + state)
     return [Span(value_of(name), *span) for name in cells for span in _merged(cells[name], forks.get(name))]
+
+
+def _state(a: Row | None, b: Row | None, key: Key | None) -> State:
+    if a is None or b is None:
+        return State.ONE_RUN
+    same = same_digest(a, b, key)
+    return State.NOT_COMPARED if same is None else State.SAME if same else State.BITS_DIFFER
+
+
+def _same_token(a: Row, b: Row, key: Key | None) -> bool | None:
+    """Each is the record of a sampled token, or that of a greedy one's logits."""
+    if a[TENSOR] != b[TENSOR]:
+        sampled, greedy = (a, b) if value_of(a[TENSOR]) == "token" else (b, a)
+        token = decrypted_record(sampled, key).max
+        return has_argmax(greedy, int(token), key) if isinstance(token, float) else None
+    same = same_digest(a, b, key)
+    return same if value_of(a[TENSOR]) == "token" else same or same_argmax(a, b, key)
 
 
 def _partners(*runs: Run) -> Iterator[tuple[Row | None, Row | None]]:

@@ -18,7 +18,9 @@ from jaxfront.figures._text import fitted
 # The more they differ, the darker.
 _LOOKS: dict[State, tuple[str, dict[str, Any]]] = {
     State.SAME: ("same bits", {"facecolor": "#C9E3F5"}),
+    State.NOT_COMPARED: ("tokens not compared", {"facecolor": "#DDDDDD"}),
     State.BITS_DIFFER: ("bits differ", {"facecolor": _style.ORANGE}),
+    State.TOKENS_UNKNOWN: ("bits differ, tokens not compared", {"facecolor": "#B56400"}),
     State.TOKENS_DIFFER: ("tokens differ", {"facecolor": "#7A2E00"}),
     State.ONE_RUN: ("in one run only", {"facecolor": "white", "edgecolor": _style.GREY, "hatch": "////////"}),
 }
@@ -109,6 +111,8 @@ def _title(panel: list[Row]) -> str:
 
 def _verdict(panel: list[Row]) -> str:
     if not (apart := [row for row in panel if State[row.state.upper()] >= State.BITS_DIFFER]):
+        if any(row.state == "not_compared" for row in panel):
+            return "The same logits; tokens not compared"
         is_whole = panel[0].finished and all(row.state == "same" for row in panel)
         return "Identical in every logged bit" if is_whole else "The same in all that both hold"
     if panel[0].command != "generate":
@@ -116,9 +120,9 @@ def _verdict(panel: list[Row]) -> str:
         return f"First difference: {earliest.name}, at step {earliest.first:,}"
     forks = {row.name for row in apart if row.state == "tokens_differ"}
     requests = counted(len({row.name for row in panel}), "request")
-    return (
-        f"Bits differ in {len({row.name for row in apart}):,} of {requests}, tokens in {len(forks) or 'none'}"
-    )
+    is_unknown = any(row.state in ("tokens_unknown", "not_compared") for row in panel)
+    tokens = "not compared" if is_unknown else f"in {len(forks) or 'none'}"
+    return f"Bits differ in {len({row.name for row in apart}):,} of {requests}, tokens {tokens}"
 
 
 def _draw_grid(axes: Any, panel: list[Row], names: list[Any]) -> bool:

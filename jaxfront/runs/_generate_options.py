@@ -96,7 +96,7 @@ class GenerateOptions:
     )
 
     tap_layers: bool = option(False, Role.RESULT, "Also log every layer's output, for every token.")
-    clear_tokens: bool = option(False, Role.RESULT, "Log input tokens in the clear, beside their digests.")
+    clear_tokens: bool = option(False, Role.RESULT, "Log the tokens in the clear, and key nothing.")
     md5: bool = option(False, Role.RESULT, "Also log MD5s of logits and probabilities, as FastDeploy does.")
 
     @property

@@ -47,7 +47,7 @@ def write_trace(options: TrainOptions, pairs: Pairs, workdir: Workdir, launch: L
         with contextlib.ExitStack() as stack:
             with processes.together():
                 own.mkdir(parents=True)
-                log = stack.enter_context(determinism.Recorder(own / "fingerprints.jsonl"))
+                log = stack.enter_context(determinism.Recorder(own / "fingerprints.jsonl", clear_tokens=True))
             steps = trainer.steps(log, MetricsFile(None), scratch / "checkpoint")
             for _ in itertools.islice(stack.enter_context(contextlib.closing(steps)), _WARM_UP_STEPS):
                 pass

@@ -128,7 +128,9 @@ class Workdir:
         """Collective: this process's fingerprint log. Before a checkpoint, flush it in `together()`."""
         with contextlib.ExitStack() as stack:
             with self.processes.together():
-                log = stack.enter_context(determinism.Recorder(self.fingerprints, resume_at=resume_at))
+                # These runs log no text, so their logs compare in full between users.
+                recorder = determinism.Recorder(self.fingerprints, resume_at=resume_at, clear_tokens=True)
+                log = stack.enter_context(recorder)
             yield log
 
     @contextlib.contextmanager

@@ -35,7 +35,7 @@ def generate(path, logits, batches):
 
 def write_pinned_run(path):
     logits = np.arange(12, dtype=np.float32).reshape(2, 2, 3)
-    with Recorder(path) as log:
+    with Recorder(path, clear_tokens=True) as log:
         log.record(0, {"logits": logits, "loss": np.float32("nan")})
         log.record(1, {"logits": logits}, requests=["a", 7], positions=[[0, 1], [-1, 0]], stage="prefill")
 
@@ -51,7 +51,7 @@ def b(tmp_path):
 
 
 def test_a_rerun_is_identical(a, b):
-    assert dataclasses.astuple(diff(a, train(b))) == (True, None, 8, {}, "digest", ())
+    assert dataclasses.astuple(diff(a, train(b))) == (True, None, 8, {}, "digest", (), ())
 
 
 def test_unusual_settings_that_change_bits_are_named(a, b, monkeypatch):
@@ -77,7 +77,7 @@ def test_one_ulp_is_found_at_its_first_step_and_in_logits_before_loss(a, b):
 @pytest.mark.parametrize(
     ("logits", "words"),
     [
-        (-LOGITS, f"argmax {LOGITS[0].argmax()} against {LOGITS[0].argmin()}"),
+        (-LOGITS, "a changed argmax, with more than rounding"),
         (LOGITS.astype(np.float16), "float32[3, 5] against float16[3, 5]"),
     ],
 )
@@ -133,7 +133,7 @@ def test_a_log_without_records_is_not_even_identical_to_itself(b):
         (lambda data: data.replace(b'{"step":1', b"\xff", 1), "line 4 cannot be read"),
         (lambda data: data.replace(b'"step":1', b'"step":[]', 1), "line 4 cannot be read"),
         (lambda data: data.replace(b'"step":1', b'"step":1,"request":true', 1), "line 4 cannot be read"),
-        (lambda data: data.replace(b'"argmax":', b'"argmax":1', 1), "checksum"),
+        (lambda data: data.replace(b'"argmax":0', b'"argmax":1', 1), "checksum"),
         (lambda data: data + data, "after its end record"),
     ],
 )
@@ -158,7 +158,7 @@ def test_figures_environments_and_unknown_additions_decide_nothing(a, b):
     lines = [header, {"kind": "new", "step": 0}, *({**record, "sum": 0, "new": 1} for record in records)]
     body = "".join(json.dumps(line) + "\n" for line in lines)
     b.write_text(body + json.dumps({**end, "sha256": hashlib.sha256(body.encode()).hexdigest()}) + "\n")
-    assert dataclasses.astuple(diff(a, b)) == (True, None, 8, {"jax": (version, "0.0")}, "digest", ())
+    assert dataclasses.astuple(diff(a, b)) == (True, None, 8, {"jax": (version, "0.0")}, "digest", (), ())
 
 
 @pytest.mark.parametrize(
@@ -168,7 +168,7 @@ def test_figures_environments_and_unknown_additions_decide_nothing(a, b):
         (b"user,item\n", "not a fingerprint log"),
         (b'{"step":0,"loss":1}\n', "not a fingerprint log"),
         (b"\x93NUMPY", "not a fingerprint log"),
-        (b'{"format":"jaxfront.determinism","version":2}\n', "version 2"),
+        (b'{"format":"jaxfront.determinism","version":3}\n', "version 3"),
     ],
 )
 def test_what_is_not_a_log_of_ours_is_bad_input(a, b, content, message):
@@ -178,7 +178,7 @@ def test_what_is_not_a_log_of_ours_is_bad_input(a, b, content, message):
         diff(a, b)
 
 
-def test_format_1_is_still_read_and_written(b):
+def test_a_clear_log_has_the_records_of_format_1(b):
     write_pinned_run(b)
     result = diff(PINNED, b)
     assert (result.identical, result.records) == (True, 5)

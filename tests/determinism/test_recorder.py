@@ -42,7 +42,7 @@ def run(path, steps=4, resume_at=None):
 def test_a_log_is_a_header_records_and_a_checksum(path):
     data = run(path)
     header, *middle, end = read(path)
-    assert (header["format"], header["version"], header["process"]) == ("jaxfront.determinism", 1, 0)
+    assert (header["format"], header["version"], header["process"]) == ("jaxfront.determinism", 2, 0)
     assert header["environment"] == describe_environment()
     assert [(r["step"], r["tensor"]) for r in middle] == [
         (s, t) for s in range(4) for t in ("logits", "loss")
@@ -63,7 +63,7 @@ def test_the_environment_names_versions_devices_and_flags(monkeypatch):
 
 @pytest.mark.parametrize("x", [X, X[0, 0], X[0, 0, 0]], ids=["tensor", "row", "scalar"])
 def test_an_array_and_its_fingerprint_give_the_same_record(path, x):
-    with Recorder(path) as log:
+    with Recorder(path, clear_tokens=True) as log:
         log.record(0, {"x": [x, jnp.asarray(x), fingerprint(x), jax.device_get(fingerprint(x))]})
     assert [record["tensor"] for record in records(path)] == ["x/0", "x/1", "x/2", "x/3"]
     for record in records(path):
@@ -78,7 +78,7 @@ def test_a_summary_gives_the_records_of_its_tensors(path, special):
     x = np.round(X[0] * 10)  # Whole numbers have one sum in any order.
     x[[1, 1, 2], [2, 4, 0]] = special
     tree = {"x": x, "loss": x[0, 0], "rows": fingerprint(x)}
-    with Recorder(path) as log:
+    with Recorder(path, clear_tokens=True) as log:
         log.record(0, tree, stage="train")
         log.record(0, jax.jit(summary)(tree), stage="train")
         log.record(0, summary({}))
@@ -89,7 +89,7 @@ def test_a_summary_gives_the_records_of_its_tensors(path, special):
 def test_runs_of_summaries_are_written_in_order_among_other_calls(path, monkeypatch):
     monkeypatch.setattr("jaxfront.determinism._recorder._BURST_RECORDS", 4)
     calls = [(step, "eval" if step == 5 else None) for step in range(16)]
-    with Recorder(path) as log:
+    with Recorder(path, clear_tokens=True) as log:
         for step, stage in calls:
             log.record(step, step if step == 9 else summary(step), stage=stage)
             if step == 12:
@@ -104,7 +104,7 @@ def test_runs_of_summaries_are_written_in_order_among_other_calls(path, monkeypa
 def test_every_float32_survives_as_a_figure(path):
     values = np.random.default_rng(0).integers(2**32, size=500, dtype=np.uint32).view(np.float32)
     values = np.append(values[np.isfinite(values)], np.float32([-0.0, 3, 1e9, 1.5e12, 0.1]))
-    with Recorder(path) as log:
+    with Recorder(path, clear_tokens=True) as log:
         log.record(0, values, requests=range(len(values)))
     assert np.float32([record["max"] for record in records(path)]).tobytes() == values.tobytes()
 
@@ -120,7 +120,7 @@ def test_nan_infinity_and_empty_tensors_are_valid_json(path):
 def test_requests_get_a_record_for_each_position_but_padding(path, place):
     tokens = np.arange(6, dtype=np.int32).reshape(2, 3)
     tensors = {"logits": fingerprint(X), "tokens": place(tokens)}
-    with Recorder(path) as log:
+    with Recorder(path, clear_tokens=True) as log:
         log.record(
             0, tensors, requests=place([7, 9]), positions=place([[0, 1, 2], [-1, -1, 4]]), stage="prefill"
         )
@@ -142,7 +142,7 @@ def test_idle_slots_are_left_out_and_a_scalar_is_logged_whole(path):
 
 def test_what_was_recorded_may_be_changed_or_donated(path):
     buffer, positions, array, result = X.copy(), np.array([3, 4]), jnp.array(X), fingerprint(jnp.array(X))
-    with Recorder(path) as log:
+    with Recorder(path, clear_tokens=True) as log:
         log.record(0, [buffer, array, result], requests=["a", "b"], positions=positions)
         buffer[:], positions[:] = 0, 0
         jax.jit(lambda tree: jax.tree.map(lambda x: x + 1, tree), donate_argnums=0)((array, result))

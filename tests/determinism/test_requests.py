@@ -1,6 +1,7 @@
 """Logs of a serving loop: batch lines, input digests, and what the diff makes of them."""
 
 import json
+import re
 from pathlib import Path
 
 import jax
@@ -186,14 +187,15 @@ def test_a_bad_batch_is_refused_at_once(tmp_path, change, message):
 
 def write_pinned_run(path):
     slots = {"requests": ["a", None, 7], "stage": ["prefill", None, "decode"]}
-    with Recorder(path) as log:
+    with Recorder(path, clear_tokens=True) as log:
         log.record_batch(0, [[5, 6], [0, 0], [9, 0]], positions=[[0, 1], [0, 1], [4, -1]], **slots)
         logits = np.arange(9, dtype=np.float32).reshape(3, 3)
         log.record(0, {"logits": logits}, positions=[1, 1, 4], md5=True, **slots)
     return path
 
 
-def test_batch_and_md5_lines_are_still_read_and_written(tmp_path):
+def test_batch_and_md5_lines_of_format_1_are_read_and_a_clear_log_adds_only_the_tokens(tmp_path):
     path = write_pinned_run(tmp_path / "log")
-    assert diff(PINNED, path).identical
-    assert path.read_text().splitlines()[1:-1] == PINNED.read_text().splitlines()[1:-1]
+    assert (diff(PINNED, path).identical, diff(PINNED, path).uncompared) == (True, ())
+    written = re.sub(r',"tokens":\[.*?\]', "", path.read_text())
+    assert written.splitlines()[1:-1] == PINNED.read_text().splitlines()[1:-1]

@@ -276,6 +276,22 @@ def test_sampled_tokens_part_where_the_tokens_do_and_not_the_argmax(tmp_path):
     assert spans_of(rows) == [("a", 4, 4, "bits_differ"), ("a", 5, 6, "same"), ("a", 7, 9, "tokens_differ")]
 
 
+@pytest.mark.parametrize(
+    ("tokens", "changes", "state", "verdict"),
+    [
+        (None, {}, "same", "Identical in every logged bit"),
+        ({}, {}, "not_compared", "The same logits; tokens not compared"),
+        (None, {("a", 9): [2, 1]}, "tokens_unknown", "Bits differ in 1 of 1 request, tokens not compared"),
+    ],
+)
+def test_tokens_under_two_secrets_are_not_compared(tmp_path, monkeypatch, tokens, changes, state, verdict):
+    first = made.generate(tmp_path / "a", requests="a", tokens=tokens)
+    monkeypatch.setenv("JAXFRONT_LOG_SECRET", "another" * 5)
+    second = made.generate(tmp_path / "b", requests="a", tokens=tokens, changes=changes)
+    (rows,), _ = numbers(_divergence.REQUESTS, first, second)
+    assert (rows[-1].state, _divergence._verdict(rows)) == (state, verdict)
+
+
 def test_a_sampled_token_is_held_against_a_greedy_one(tmp_path):
     sampled = made.generate(tmp_path / "a", requests="a", tokens={("a", 7): 0})
     (rows,), _ = numbers(_divergence.REQUESTS, sampled, made.generate(tmp_path / "b", requests="a"))
