@@ -31,7 +31,7 @@ def outcome_of(comparison: Any, *, same: str, different: str) -> Outcome:
         lines = [f"{different}: {comparison.first.reason}.", *_request_lines(comparison.requests)]
     if comparison.uncompared:
         lines.append(
-            f"Not compared, since the logs are not keyed with one secret: {', '.join(comparison.uncompared)}. "
+            f"Not compared, since the logs do not share a secret: {', '.join(comparison.uncompared)}. "
             "New runs with the same JAXFRONT_LOG_SECRET compare in full."
         )
     lines += [
