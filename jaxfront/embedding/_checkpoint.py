@@ -1,8 +1,9 @@
 """Streams the tiers into a checkpoint, whole or as the changes since the last, and back."""
 
+import functools
+import hashlib
 import itertools
 import os
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from jaxfront._io.store._table_file import (
     COUNT,
     COUNTS,
     DELETED,
+    FILE_NAMES,
     FORMAT,
     ROWS,
     TableFile,
@@ -24,10 +26,11 @@ from jaxfront._io.store._table_file import (
     encode_part,
     shard_of,
 )
-from jaxfront._io.store._tree import decode_tree, encode_tree
+from jaxfront._io.store._tree import decode_tree, encode_tree, leaves_by_path
 from jaxfront._mesh import is_spread
 from jaxfront.cpu._entries import NOWHERE
 from jaxfront.embedding import _bulk
+from jaxfront.embedding._lineage import Lineage
 from jaxfront.embedding._optimizer import RowOptimizer
 from jaxfront.embedding._placement import grouped
 from jaxfront.embedding._store import Store
@@ -108,12 +111,34 @@ def _collected(leaf: Any) -> Any:
     return jax.device_put(leaf, jax.NamedSharding(leaf.sharding.mesh, jax.P()))
 
 
+def _checksums(extra: Any) -> dict[str, str]:
+    """Each leaf's, by its path."""
+    description, pieces = encode_tree(extra, "extra")
+    return {
+        leaf["path"]: hashlib.sha256(repr(leaf).encode() + piece).hexdigest()[:16]
+        for leaf, piece in zip(description["leaves"], pieces, strict=True)
+    }
+
+
+def _check_one_extra(by_process: Sequence[Any]) -> None:
+    """Refuses a process's `extra` that would be lost, since the first one's is stored for all."""
+    for process, checksums in enumerate(by_process):
+        for path in checksums or ():
+            if checksums[path] != by_process[0].get(path):
+                raise InputError(
+                    f"extra{path} differs between processes 0 and {process}, and a checkpoint holds one "
+                    "extra. Gather what differs, as jax.experimental.multihost_utils.process_allgather does, "
+                    "or give extra=None on all processes but the first."
+                )
+
+
 class Checkpoints:
     """Saves and loads a table's shards, and remembers the checkpoint that their changes are counted from."""
 
     def __init__(self, store: Store) -> None:
         self._store, self._optimizer = store, store.tiers[0].optimizer
         self._last: Any = None
+        self._lineage = Lineage()
 
     def _base(self, folder: Path, censuses: Sequence[_Census]) -> TableFile | None:
         """The checkpoint in `folder`, if it is the last one, untouched, and worth adding to."""
@@ -130,12 +155,14 @@ class Checkpoints:
         is_few = len(parts) <= min(_MOST_PARTS_A_SHARD * len(censuses), _MOST_PARTS)
         return base if is_compact and is_few else None
 
-    def save(self, path: Any, content: dict[str, Any], extra: Any, incremental: bool) -> Saved:
+    def save(
+        self, path: Any, content: dict[str, Any], extra: Any, incremental: bool, overwrite: bool
+    ) -> Saved:
         """Commits the shards with the first process's `content` and `extra`."""
         store, is_first = self._store, self._store.processes.index == 0
         with store.together("save") as start:
-            folder, leaves = checked_folder(path), jax.tree_util.tree_leaves_with_path(extra)
-            spread = [jax.tree_util.keystr(where) for where, leaf in leaves if is_spread(leaf)]
+            folder = checked_folder(path)
+            spread = [where for where, leaf in leaves_by_path(extra, "extra") if is_spread(leaf)]
             start.settings.update({"incremental": bool(incremental), "What is sharded in extra": spread})
             start.note["shards"] = list(zip(store.numbers, map(_Census.of, store.tiers), strict=True))
         censuses = [_Census(*each) for _, each in sorted(s for note in start.notes for s in note["shards"])]
@@ -145,8 +172,11 @@ class Checkpoints:
         with store.together("the plan of a save") as plan:
             for name, tree in {"shared": store.shared[0], "extra": extra}.items() if is_first else ():
                 content[name], files[f"{name}.bin"] = encode_tree(tree, name)
+            if store.processes.count > 1 and (is_first or extra is not None):
+                plan.note["extra"] = _checksums(extra)
             base = self._base(folder, censuses) if incremental and is_first else None
             plan.note["kept"] = len(base.parts) if base else None
+        _check_one_extra([note.get("extra") for note in plan.notes])
         is_incremental, first = plan.notes[0]["kept"] is not None, plan.notes[0]["kept"] or 0
 
         parts, shards = (list(base.parts), dict(base.shards)) if base else ([], {})
@@ -167,7 +197,18 @@ class Checkpoints:
             if store.count > 1:
                 shards[file] = [shard, store.count]
         content |= {"parts": [part._asdict() for part in parts]} | ({"shards": shards} if shards else {})
-        written = write_checkpoint(folder, FORMAT, content, files, kept=kept, processes=store.processes)
+        check = None if overwrite else functools.partial(self._lineage.check_replaced, folder, content)
+        written = write_checkpoint(
+            folder,
+            FORMAT,
+            content,
+            files,
+            names=FILE_NAMES,
+            kept=kept,
+            check_replaced=check,
+            processes=store.processes,
+        )
+        self._lineage.note_save(content | {"files": written.files})
         self._count_from(written.stamp)
         return Saved(is_incremental, sum(each[ROWS] for each in lengths), written.nbytes)
 
@@ -191,7 +232,8 @@ class Checkpoints:
                 if block["feature"].all():
                     self._deal(part.kind, block)
         self._count_from(stored.stamp)
-        store.share(self._optimizer.resumed(_stored_tree(stored, "shared")))
+        self._lineage = Lineage.restored_from(stored.content)
+        store.share(self._optimizer.resumed(stored_tree(stored, "shared")))
         for tiers in store.tiers:
             tiers.warm()
 
@@ -220,7 +262,7 @@ def _apply(tiers: Tiers, kind: str, block: np.ndarray) -> None:
 
 
 def checked_folder(path: Any) -> Path:
-    if not isinstance(path, str | os.PathLike):
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise InputError(f"path is {path!r}. Give the path of a folder.")
     return Path(path)
 
@@ -237,28 +279,7 @@ def restored_options(stored: TableFile, given: dict[str, Any]) -> dict[str, Any]
     return options
 
 
-def stored_extra(stored: TableFile, like: Any) -> Any:
-    """The saved `extra` in the containers of `like`.
-
-    Another shape is no error, since an array such as a history of losses may have grown. A number or an empty
-    array in `like` stands for any shape.
-    """
-    extra = _stored_tree(stored, "extra", like)
-    pairs = zip(jax.tree_util.tree_leaves_with_path(like), jax.tree.leaves(extra), strict=False)
-    for (where, given), saved in pairs:
-        wanted, found = (tuple(getattr(leaf, "shape", ())) for leaf in (given, saved))
-        if wanted and all(wanted) and wanted != found:
-            warnings.warn(
-                f"The checkpoint at {stored.folder} has extra{jax.tree_util.keystr(where)} of shape {found} "
-                f"where the given extra has {wanted}, and table.extra holds the saved one. If its shape is "
-                "meant to change, give an empty array in its place.",
-                stacklevel=3,
-            )
-            break
-    return extra
-
-
-def _stored_tree(stored: TableFile, name: str, like: Any = None) -> Any:
+def stored_tree(stored: TableFile, name: str, like: Any = None) -> Any:
     """Returns the pytree called `shared` or `extra`."""
     return decode_tree(stored.content[name], b"".join(stored.read(f"{name}.bin")), name, like)
 

@@ -416,15 +416,19 @@ class Table:
                     break
                 yield block
 
-    def save(self, path: _Folder, *, extra: Any = None, incremental: bool = False) -> _checkpoint.Saved:
+    def save(
+        self, path: _Folder, *, extra: Any = None, incremental: bool = False, overwrite: bool = False
+    ) -> _checkpoint.Saved:
         """Writes a checkpoint into the folder `path`. An earlier one there stays whole until this one is.
 
         Args:
             path: A folder, which is created if need be.
             extra: A pytree of arrays, numbers and strings that commits with the table, such as the dense
-                model and the data cursor. Of several processes', the first one's is stored.
+                model and the data cursor. Several processes give the same one, or all but the first None.
             incremental: Write only the keys that changed, if `path` holds this table's last save or the
                 checkpoint that it was restored from, and would not grow past twice the table's size.
+            overwrite: Replace a checkpoint even if it is another table's: one with other options or features,
+                or one that another table of this process saved.
 
         Returns:
             Whether the save was `incremental`, and how many `rows` and `nbytes` it wrote.
@@ -432,7 +436,7 @@ class Table:
         with self._reading(), uninterrupted(allow_ctrl_c=True):
             features = {name: self._features.tag(name) for name in sorted(self._features.own)}
             content = self._options() | {"step": self._step, "features": features}
-            return self._checkpoints.save(path, content, extra, incremental)
+            return self._checkpoints.save(path, content, extra, incremental, overwrite)
 
     @classmethod
     def restore(
@@ -445,8 +449,9 @@ class Table:
             cache_rows: As for a new table. It need not be what it was.
             optimizer: One with the saved structure of state. Its hyperparameters may differ.
             extra: A pytree with the structure of the saved `extra`, whose containers `table.extra` then has.
-                Without it, named tuples and dataclasses come back as dictionaries. Arrays are NumPy's,
-                in their saved shapes. It warns of a given array that has another, unless that is empty.
+                Its arrays must have the saved shapes and types, unless they are empty. Without it, named
+                tuples come back in a class that stands in for theirs, and dataclasses as dictionaries.
+                Arrays come back as NumPy's.
             **options: A new table's other options. `seed`, `initializer` and `min_count` default to the saved
                 ones, but a checkpoint cannot hold an initializer that is a function. `mesh` need not be
                 what it was.
@@ -458,7 +463,7 @@ class Table:
             meeting.settings["The checkpoint's checksum"] = checksum(stored.content)[:16]
         table = cls(cache_rows=cache_rows, optimizer=optimizer, **options)
         with table._store.together("the end of restore"), table._store.by_device():
-            table.extra = _checkpoint.stored_extra(stored, extra)
+            table.extra = _checkpoint.stored_tree(stored, "extra", extra)
             table._checkpoints.load(stored)
             table._step = stored.content["step"]
             table._features.adopt(stored.content["features"])

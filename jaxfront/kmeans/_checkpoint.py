@@ -127,7 +127,7 @@ class Store:
                 file = io.BytesIO()
                 np.save(file, run.centroids.astype(run.centroids.dtype.newbyteorder("<"), copy=False))
                 files[f"{name}.npy"] = [file.getbuffer()]
-        write_checkpoint(self._folder, _FORMAT, content, files)
+        write_checkpoint(self._folder, _FORMAT, content, files, names=r"(current|best)\.npy")
 
     def check_data(self, saved: Run, inertia: float) -> None:
         """Refuses data on which the saved centroids have another inertia. That costs no pass of its own."""

@@ -157,7 +157,8 @@ class Trainer:
                 log.flush()
                 metrics.sync()
             # Of a large table, few rows change between two. The last is whole, as it stays on the disk.
-            self.table.save(checkpoint, extra=self._extra(), incremental=self.table.step < self._steps)
+            extra = None if self._processes.index else self._extra()  # Each has its own timings.
+            self.table.save(checkpoint, extra=extra, incremental=self.table.step < self._steps)
 
     def speed(self) -> dict[str, Any]:
         """The results that describe the table's and the step's work."""

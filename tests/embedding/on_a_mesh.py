@@ -261,11 +261,11 @@ def a_checkpoint_restores_on_any_mesh():
     spread = jax.jit(
         lambda: jnp.arange(24.0), out_shardings=NamedSharding(mesh_of(), PartitionSpec("data"))
     )()
-    saved = table.save(FOLDER / "moved", extra={"spread": spread, "total": spread.sum(), "who": ME})
+    saved = table.save(FOLDER / "moved", extra={"spread": spread, "total": spread.sum()})
     assert (saved.incremental, saved.rows) == (False, len(reference))
     for turn, mesh in enumerate([*others, mesh_of()]):
         table = restore("moved", mesh, cache_rows=128 + 3000 * turn)
-        np.testing.assert_equal(table.extra, {"spread": np.arange(24.0), "total": 276, "who": 0})
+        np.testing.assert_equal(table.extra, {"spread": np.arange(24.0), "total": 276})
         for each in (table, reference):
             each.delete({"user": np.arange(turn, 20, 3)})
             train(each, [3 + turn], by_key)
@@ -345,6 +345,7 @@ def bad_input_on_one_process_raises_on_all():
         "at the end of its examples": lambda: list(table.prefetch([ids] * (1 + ME))),
         "is ragged": lambda: list(table.prefetch([ids, [[1], []] if ME else ids])),
         "cannot be stored": lambda: table.save(FOLDER / "bad", extra=object()),
+        "differs between processes 0 and 1": lambda: table.save(FOLDER / "bad", extra={"cursor": ME}),
         "no checkpoint at": lambda: restore("bad", mesh_of()),
         "seed is 0 on process 0": lambda: make(mesh_of(), seed=ME),
         "dim is 0": lambda: make(mesh_of(), dim=ME),
@@ -357,6 +358,9 @@ def bad_input_on_one_process_raises_on_all():
         assert (len(table), len(other)) == (4, 0)
     table.update(batches, [batch.rows for batch in batches])
     assert (len(table), table.step) == (4, 1)
+    table.save(FOLDER / "first's", extra=None if ME else 7)
+    table.save(FOLDER / "gathered", extra=multihost_utils.process_allgather(ME))
+    assert (restore("first's").extra, restore("gathered").extra.tolist()) == (7, [0, 1])
 
 
 for check in sys.argv[2:]:

@@ -1,11 +1,13 @@
 import collections
+import contextlib
+import enum
 import errno
+import fcntl
 import json
 import os
 import shutil
 import subprocess
 import sys
-import warnings
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +15,10 @@ import numpy as np
 import optax
 import pytest
 
-from jaxfront import embedding
-from tests.embedding.optimizers import ADAM
+from jaxfront import embedding, kmeans
+from jaxfront._io.store._checkpoint import write_checkpoint
+from jaxfront._io.store._document import Format
+from tests.embedding.optimizers import ADAM, SGD
 
 
 def restore(path, **options):
@@ -86,15 +90,55 @@ def test_extra_commits_with_the_table(make_table, tmp_path):
         restore(tmp_path, extra={"x": 0})
 
 
-def test_a_restore_warns_of_an_array_in_extra_that_has_another_shape(saved, tmp_path):
-    with pytest.warns(
-        UserWarning, match=r"\['cursor'\] of shape \(3,\) where the given extra has \(3, 1\)"
-    ) as caught:
-        assert restore(tmp_path, extra={"cursor": np.ones((3, 1))}).extra["cursor"].tolist() == [0, 1, 2]
-    assert caught[0].filename == __file__
-    for placeholder in (np.ones(3), jax.ShapeDtypeStruct((3,), np.int32), np.zeros(0), 0):
-        with warnings.catch_warnings(action="error"):
-            assert restore(tmp_path, extra={"cursor": placeholder}).extra["cursor"].tolist() == [0, 1, 2]
+def test_a_template_with_another_shape_or_type_is_refused(make_table, tmp_path):
+    extra = {"cursor": np.arange(3), "step": 5, "key": jax.random.key(0)}
+    make_table(optimizer=ADAM).save(tmp_path, extra=extra)
+    for name, wrong in [
+        ("cursor", np.ones((3, 1), int)),
+        ("cursor", np.ones(3)),
+        ("cursor", np.int64(0)),
+        ("cursor", jax.ShapeDtypeStruct((3,), np.int32)),
+        ("step", np.ones(2, int)),
+        ("step", np.float32(0)),
+        ("key", jax.random.PRNGKey(0)),
+    ]:
+        with pytest.raises(ValueError, match=rf"extra\['{name}'\] as .* an empty array"):
+            restore(tmp_path, extra=extra | {name: wrong})
+    for fitting in (np.ones(3, int), jax.ShapeDtypeStruct((3,), np.int64), np.zeros(0), 0):
+        restored = restore(tmp_path, extra=extra | {"cursor": fitting, "step": jnp.int32(0)})
+        assert (restored.extra["cursor"].tolist(), restored.extra["step"]) == ([0, 1, 2], 5)
+
+
+def test_keys_and_scalars_come_back_with_their_types(make_table, tmp_path):
+    keys = [np.int64(2**40), np.uint8(3), np.float32(0.1), np.str_("a"), np.True_, True, None, 0.5, "7", 7]
+    leaves = [np.float64(0.1), np.int16(-3), np.False_, np.array(2.0), False, None, (), 1.0, "1"]
+    extra = [[{key: 1} for key in (*keys, ("dense", 0, (np.int32(1),)), -float("inf"))], leaves]
+    make_table(optimizer=ADAM).save(tmp_path, extra=extra)
+    assert repr(restore(tmp_path).extra) == repr(restore(tmp_path, extra=extra).extra) == repr(extra)
+
+
+def test_a_named_tuple_needs_no_template(make_table, tmp_path):
+    Cursor = collections.namedtuple("Cursor", "index epoch")
+    make_table(optimizer=ADAM).save(tmp_path, extra=Cursor(70, 2))
+    table = restore(tmp_path)
+    assert table.extra == Cursor(**table.extra) == (table.extra.index, table.extra["epoch"]) == (70, 2)
+    table.save(tmp_path, extra=table.extra)
+    assert repr(restore(tmp_path, extra=Cursor(0, 0)).extra) == "Cursor(index=70, epoch=2)"
+
+
+@pytest.mark.parametrize(
+    ("extra", "message"),
+    [
+        ({"by": {enum.Enum("Split", "TRAIN").TRAIN: 1}}, r"extra\['by'\] has the key <Split.TRAIN"),
+        ({b"raw": 1}, "has the key b'raw'"),
+        ({1: 1, "one": 1}, "keys of one type"),
+        ([np.ma.array([1, 2], mask=[True, False])], r"extra\[0\] is a masked array"),
+    ],
+)
+def test_an_extra_that_would_come_back_changed_is_refused(make_table, tmp_path, extra, message):
+    with pytest.raises(ValueError, match=message):
+        make_table().save(tmp_path, extra=extra)
+    assert not list(tmp_path.iterdir())
 
 
 def test_hyperparameters_may_change_but_not_the_state_s_structure(saved, tmp_path):
@@ -238,10 +282,10 @@ def test_an_increment_is_never_added_to_the_wrong_base(saved, make_table, conten
     if event == "saved elsewhere":
         saved.save(tmp_path / "other")
     elif event == "replaced":
-        make_table(optimizer=ADAM).save(tmp_path)
+        make_table(optimizer=ADAM).save(tmp_path, overwrite=True)
     else:
         DAMAGE[event](*tmp_path.glob("*rows.npy"))
-    assert not saved.save(tmp_path, incremental=True).incremental
+    assert not saved.save(tmp_path, incremental=True, overwrite=True).incremental
     np.testing.assert_array_equal(contents(restore(tmp_path)), contents(saved))
 
 
@@ -265,8 +309,118 @@ def test_another_program_s_manifest_is_not_overwritten(make_table, tmp_path):
     assert (tmp_path / "checkpoint.json").read_text() == "{}"
 
 
+@pytest.fixture
+def filled(make_table):
+    def make(features=("user",), steps=0, **options):
+        table = make_table(**options)
+        table.lookup({name: [1, 2] for name in features})
+        for _ in range(steps):
+            table.update(table.lookup({features[0]: [1]}), np.ones((128, table.dim)))
+        return table
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("other", "cause"),
+    [
+        ({"dim": 300, "optimizer": ADAM}, "dim is 4 there and 300 here"),
+        ({"seed": 1}, "seed is 0 there"),
+        ({"optimizer": ADAM}, "the optimizer's state is"),
+        ({"features": ["item"]}, "its features are"),
+        ({"features": [""], "steps": 1}, "its features are"),
+    ],
+)
+def test_another_table_s_checkpoint_is_replaced_only_on_request(filled, tmp_path, other, cause):
+    filled(steps=2).save(tmp_path, extra="first")
+    table, before = filled(**other), {path: path.read_bytes() for path in tmp_path.iterdir()}
+    for incremental in (False, True):
+        with pytest.raises(ValueError, match=f"another table: {cause}.*overwrite=True"):
+            table.save(tmp_path, incremental=incremental)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    table.save(tmp_path, overwrite=True)
+    table.save(tmp_path, extra="second")
+    assert restore(tmp_path, optimizer=other.get("optimizer", SGD)).extra == "second"
+
+
+def test_two_tables_made_alike_do_not_share_a_folder(filled, tmp_path):
+    users, items = filled([""], steps=1), filled([""], steps=2)
+    users.save(tmp_path)
+    with pytest.raises(ValueError, match="still in use"):
+        items.save(tmp_path)
+    assert restore(tmp_path, optimizer=SGD).step == 1
+
+
+def test_a_rerun_replaces_the_first_run_s_checkpoint_from_its_first_step_on(filled, tmp_path):
+    for features in ([], ["user"], ["user", "item", "new"]):
+        filled(["user", "item"], steps=2).save(tmp_path, overwrite=True)
+        filled(features).save(tmp_path)
+        assert len(restore(tmp_path, optimizer=SGD)) == 2 * len(features)
+
+
+def test_a_restored_table_replaces_what_its_original_saved(filled, tmp_path):
+    original = filled(steps=1)
+    original.save(tmp_path / "best")
+    original.lookup({"user": [3]})
+    original.save(tmp_path / "last")
+    changed = restore(tmp_path / "best", optimizer=SGD, seed=5, min_count=2)
+    for table in (changed, original):
+        table.save(tmp_path / "last")
+        assert len(restore(tmp_path / "last", optimizer=SGD)) == len(table)
+    changed.save(tmp_path / "best")
+    del original, changed, table
+    restore(tmp_path / "best", optimizer=SGD, seed=6).save(tmp_path / "best")
+    assert json.loads((tmp_path / "best/checkpoint.json").read_text())["seed"] == 6
+
+
+def test_a_table_and_a_fit_do_not_replace_each_other(make_table, tmp_path):
+    rows = np.arange(32, dtype=np.float32).reshape(8, 4)
+    write_checkpoint(tmp_path / "fit", Format("jaxfront.kmeans", 1), {}, {"current.npy": [b"1"]}, names=".*")
+    make_table().save(tmp_path / "table")
+    with pytest.raises(ValueError, match=r"not a jaxfront\.table file"):
+        make_table().save(tmp_path / "fit", overwrite=True)
+    with pytest.raises(ValueError, match=r"not a jaxfront\.kmeans file"):
+        kmeans.fit(rows, 2, checkpoint=tmp_path / "table")
+    assert (tmp_path / "fit/generation-000001-current.npy").read_bytes() == b"1"
+
+
+def test_a_save_deletes_a_killed_save_s_files_and_none_of_the_user_s(saved, tmp_path):
+    ends = ["notes.txt", "0-rows.npy.bak", "rows.npy", "current.npy", "0-rows-copy.npy"]
+    theirs = [tmp_path / f"generation-00000{number}-{end}" for number in (1, 2) for end in ends]
+    leftovers = [tmp_path / f"generation-000002-{end}" for end in ("extra.bin", "12-counts.npy")]
+    for path in theirs + leftovers:
+        path.write_text("text")
+    (tmp_path / "generation-000001-plots").mkdir()
+    for incremental in (True, False):
+        saved.save(tmp_path, incremental=incremental)
+        assert [path for path in theirs + leftovers if path.exists()] == theirs
+
+
+@pytest.mark.parametrize("rival_ends", [True, False])
+def test_a_writer_that_the_lock_lets_through_is_noticed(saved, contents, tmp_path, monkeypatch, rival_ends):
+    """As from another machine, where locks hold only within one. The rival starts once a file is written."""
+    rival, sync = restore(tmp_path), os.fsync
+
+    def killed(descriptor):
+        raise KeyboardInterrupt
+
+    def start_rival(descriptor):
+        monkeypatch.setattr(os, "fsync", sync if rival_ends else killed)
+        with contextlib.suppress(KeyboardInterrupt):
+            rival.save(tmp_path, extra={"cursor": np.arange(1)})
+        monkeypatch.setattr(os, "fsync", sync)
+
+    monkeypatch.setattr(fcntl, "flock", lambda *_: None)
+    monkeypatch.setattr(os, "fsync", start_rival)
+    with pytest.raises(ValueError, match="has another writer"):
+        saved.save(tmp_path)
+    restored = restore(tmp_path)
+    assert len(restored.extra["cursor"]) == (1 if rival_ends else 3)
+    np.testing.assert_array_equal(contents(restored), contents(saved))
+
+
 def test_a_later_format_asks_for_an_upgrade(saved, tmp_path):
     manifest = tmp_path / "checkpoint.json"
-    manifest.write_text(manifest.read_text().replace('"version": 1', '"version": 2'))
-    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+    manifest.write_text(manifest.read_text().replace('"version": 2', '"version": 3'))
+    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
         restore(tmp_path)

@@ -1,7 +1,8 @@
 """A folder of data files that commit together.
 
 Each save writes its files under a new generation number, beside the previous save's. Replacing the
-manifest commits them, and only then are the older files deleted, but for those that the save keeps.
+manifest commits them, and only then are the older files deleted, but for those that the save keeps. A file
+is a save's only if it has a name that the format gives its files; all others are the user's.
 """
 
 import contextlib
@@ -9,7 +10,7 @@ import hashlib
 import os
 import re
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,11 +22,12 @@ from jaxfront._mesh import Processes
 
 MANIFEST = "checkpoint.json"
 _ALONE = Processes()
-_DATA_FILE = re.compile(r"generation-(\d{6,})-[\w.-]+")
 
 
-def _data_files(folder: Path) -> dict[Path, int]:
-    return {path: int(match[1]) for path in folder.iterdir() if (match := _DATA_FILE.fullmatch(path.name))}
+def _data_files(folder: Path, names: str) -> dict[Path, int]:
+    """Each one's generation."""
+    pattern = re.compile(rf"generation-([0-9]{{6,}})-(?:{names})")
+    return {path: int(match[1]) for path in folder.iterdir() if (match := pattern.fullmatch(path.name))}
 
 
 def _write_file(path: Path, pieces: Iterable[bytes | memoryview]) -> dict[str, Any]:
@@ -39,12 +41,20 @@ def _write_file(path: Path, pieces: Iterable[bytes | memoryview]) -> dict[str, A
         return {"file": path.name, "nbytes": file.tell(), "sha256": checksum.hexdigest()}
 
 
-def _delete_uncommitted(folder: Path, kind: Format) -> dict[str, Any]:
-    """Returns the manifest's `files`, and deletes other data files. Refuses a manifest that is not ours."""
-    files = read_document(folder / MANIFEST, kind)["files"] if (folder / MANIFEST).exists() else {}
-    for path in _data_files(folder).keys() - {folder / entry["file"] for entry in files.values()}:
-        path.unlink()
-    return files
+def _committed(folder: Path, kind: Format) -> dict[str, Any]:
+    """The manifest's content, or that of an empty checkpoint. Refuses a manifest that is not ours."""
+    try:
+        return read_document(folder / MANIFEST, kind) if (folder / MANIFEST).exists() else {"files": {}}
+    except InputError as error:
+        raise InputError(f"{error} To save, give another folder or delete this one.") from error
+
+
+def _delete_uncommitted(folder: Path, kind: Format, names: str, generation: int) -> None:
+    """Spares later generations, which can only be those of a writer that got past the lock."""
+    committed = {folder / entry["file"] for entry in _committed(folder, kind)["files"].values()}
+    for path, number in _data_files(folder, names).items():
+        if number <= generation and path not in committed:
+            path.unlink(missing_ok=True)
 
 
 def _stamp(folder: Path, files: Mapping[str, Any]) -> Any:
@@ -65,6 +75,7 @@ def stamp(folder: Path, kind: Format) -> Any:
 
 class Written(NamedTuple):
     stamp: Any
+    files: dict[str, Any]
     nbytes: int
 
 
@@ -74,51 +85,63 @@ def write_checkpoint(
     content: Mapping[str, Any],
     files: Mapping[str, Iterable[bytes | memoryview]],
     *,
+    names: str,
     kept: Mapping[str, Any] | None = None,
+    check_replaced: Callable[[dict[str, Any]], None] | None = None,
     processes: Processes = _ALONE,
 ) -> Written:
     """Streams each of `files` into `folder` and commits them with `content`, or changes nothing.
 
-    `kept` holds those of the present manifest's `files` that are part of the new checkpoint too. Each of
-    several `processes` gives its own `files`. The first commits them, with its `content` and `kept`, once all
-    are synced, and it alone gets a stamp.
+    Each of several `processes` gives its own `files`. The first commits them, with its `content` and `kept`,
+    once all are synced, and it alone gets a stamp.
+
+    Args:
+        names: A regular expression for every name that this format's `files` can have.
+        kept: Those of the present manifest's `files` that are part of the new checkpoint too.
+        check_replaced: Raises if the checkpoint with this content must not be replaced.
     """
     kept, is_first = kept or {}, processes.index == 0
     with contextlib.ExitStack() as stack:
         with processes.together("the start of a save") as start:
             if is_first:
                 stack.enter_context(sole_writer(folder))
-                start.note["generation"] = _next_generation(folder, kind, kept)
-                stack.callback(_delete_uncommitted, folder, kind)
+                before = _committed(folder, kind)
+                if check_replaced and before["files"]:
+                    check_replaced(before)
+                if any(before["files"].get(name) != entry for name, entry in kept.items()):
+                    raise _overtaken(folder)
+                start.note["generation"] = generation = 1 + max([0, *_data_files(folder, names).values()])
+                _delete_uncommitted(folder, kind, names, generation - 1)
+                stack.callback(_delete_uncommitted, folder, kind, names, generation)
         with processes.together("the middle of a save") as middle:
             folder.mkdir(parents=True, exist_ok=True)  # NFS may remember that it was not there.
             prefix = f"generation-{start.notes[0]['generation']:06d}-"
             middle.note = {name: _write_file(folder / (prefix + name), files[name]) for name in files}
             sync_folder(folder)
         written = {name: entry for note in middle.notes for name, entry in note.items()}
+        listed = {**kept, **written}
         with processes.together("the end of a save") as end:
+            # Some file systems' locks hold only within one machine.
+            if is_first and _committed(folder, kind) != before:
+                raise _overtaken(folder)
             end.note["is_whole"] = is_first and all((folder / e["file"]).exists() for e in written.values())
             if end.note["is_whole"]:
-                write_document(folder / MANIFEST, kind, {**content, "files": {**kept, **written}})
+                write_document(folder / MANIFEST, kind, {**content, "files": listed})
         if not end.notes[0]["is_whole"]:
             for entry in middle.note.values():
                 (folder / entry["file"]).unlink(missing_ok=True)
+            if processes.count == 1:
+                raise _overtaken(folder)
             raise InputError(
                 f"{folder} lacks files that were just written, so it is not one folder for all processes. "
                 "Give all a path on a shared file system."
             )
         nbytes = sum(entry["nbytes"] for entry in written.values())
-        return Written(_stamp(folder, {**kept, **written}) if is_first else None, nbytes)
+        return Written(_stamp(folder, listed) if is_first else None, listed, nbytes)
 
 
-def _next_generation(folder: Path, kind: Format, kept: Mapping[str, Any]) -> int:
-    try:
-        present = _delete_uncommitted(folder, kind)
-    except InputError as error:
-        raise InputError(f"{error} To save, give another folder or delete this one.") from error
-    if any(present.get(name) != entry for name, entry in kept.items()):
-        raise InputError(f"{folder} has another writer, which has just saved. Give another path.")
-    return max(_data_files(folder).values(), default=0) + 1
+def _overtaken(folder: Path) -> InputError:
+    return InputError(f"{folder} has another writer, so this save was given up. Give another path.")
 
 
 class Checkpoint:

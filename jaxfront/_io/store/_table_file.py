@@ -13,9 +13,10 @@ from jaxfront._io.store._checkpoint import Checkpoint
 from jaxfront._io.store._document import Format
 from jaxfront._splitmix import GOLDEN, finalise
 
-FORMAT = Format("jaxfront.table", 1)
+FORMAT = Format("jaxfront.table", 2)
 
 DELETED, COUNTS, ROWS = "deleted", "counts", "rows"
+FILE_NAMES = rf"(shared|extra)\.bin|[0-9]+-({DELETED}|{COUNTS}|{ROWS})\.npy"
 
 KEY = np.dtype([("id", "<i8"), ("feature", "<u4")])
 COUNT = np.dtype([*KEY.descr, ("frequency", "<i8"), ("version", "<i8")])

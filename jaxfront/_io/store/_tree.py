@@ -1,5 +1,7 @@
 """Pytrees as JSON and raw bytes, with no pickle."""
 
+import collections
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -12,31 +14,70 @@ import numpy as np
 from jaxfront._errors import InputError
 
 
-def _key(entry: Any) -> str | int:
-    key = next((getattr(entry, name) for name in ("key", "name", "idx") if hasattr(entry, name)), entry)
-    return key if isinstance(key, str | int) else str(key)
+def _encode_key(key: Any, name: str) -> Any:
+    if isinstance(key, np.generic) and key.dtype.kind in "biufU":
+        return {
+            "numpy": "str" if key.dtype.kind == "U" else key.dtype.name,
+            "of": _encode_key(key.item(), name),
+        }
+    if key is None or isinstance(key, str | int):
+        return key
+    if isinstance(key, float):
+        return {"float": repr(key)}
+    if isinstance(key, tuple):
+        return {"tuple": [_encode_key(part, name) for part in key]}
+    raise InputError(
+        f"{name} has the key {key!r}, which cannot be stored. Use strings, numbers or tuples of them as keys."
+    )
 
 
-def _structure(node: Any) -> Any:
-    """The tree's containers. Any but a list, a tuple or None is described as a dictionary."""
+def _decode_key(key: Any) -> Any:
+    if not isinstance(key, dict):
+        return key
+    if "numpy" in key:
+        return np.dtype(key["numpy"]).type(_decode_key(key["of"]))
+    return float(key["float"]) if "float" in key else tuple(map(_decode_key, key["tuple"]))
+
+
+def _structure(node: Any, name: str) -> Any:
+    """The tree's containers. Any but a list, a tuple, a named tuple or None is described as a dictionary."""
     if node is None:
         return "none"
     if jax.tree_util.all_leaves([node]):
         return "leaf"
-    children, _ = jax.tree_util.tree_flatten_with_path(node, is_leaf=lambda child: child is not node)
+    children = []
+    for (entry,), child in jax.tree_util.tree_leaves_with_path(node, is_leaf=lambda child: child is not node):
+        key = next(
+            (getattr(entry, kind) for kind in ("key", "name", "idx") if hasattr(entry, kind)), str(entry)
+        )
+        children.append([_encode_key(key, name), _structure(child, f"{name}{entry}")])
     if type(node) in (list, tuple):
-        return {type(node).__name__: [_structure(child) for _, child in children]}
-    return {"dict": [[_key(path[0]), _structure(child)] for path, child in children]}
+        return {type(node).__name__: [child for _, child in children]}
+    is_named = isinstance(node, tuple) and getattr(node, "_fields", None) == tuple(key for key, _ in children)
+    return {"namedtuple" if is_named else "dict": children}
+
+
+@functools.cache
+def _named_tuple(fields: tuple[str, ...]) -> type:
+    """Stands for a class that only a pickle could bring back. `Class(**it)` makes the real one."""
+
+    def item(self: tuple[Any, ...], key: Any) -> Any:
+        return tuple.__getitem__(self, fields.index(key) if isinstance(key, str) else key)
+
+    base = collections.namedtuple("Restored", fields, rename=True)  # type: ignore[misc]
+    keys = {} if "keys" in fields else {"keys": lambda self: fields}
+    return type("Restored", (base,), {"__slots__": (), "__getitem__": item, **keys})
 
 
 def _build(structure: Any, leaves: Iterator[Any]) -> Any:
     if isinstance(structure, str):
         return next(leaves) if structure == "leaf" else None
     ((container, children),) = structure.items()
-    if container == "dict":
-        return {key: _build(child, leaves) for key, child in children}
-    built = [_build(child, leaves) for child in children]
-    return built if container == "list" else tuple(built)
+    if container in ("list", "tuple"):
+        built = [_build(child, leaves) for child in children]
+        return built if container == "list" else tuple(built)
+    by_key = {_decode_key(key): _build(child, leaves) for key, child in children}
+    return by_key if container == "dict" else _named_tuple(tuple(by_key))(*by_key.values())
 
 
 def _encode_leaf(leaf: Any, name: str) -> tuple[dict[str, Any], bytes]:
@@ -44,7 +85,9 @@ def _encode_leaf(leaf: Any, name: str) -> tuple[dict[str, Any], bytes]:
         return {"value": leaf}, b""
     if type(leaf) is float:
         return {"float": repr(leaf)}, b""  # JSON has no NaN or infinity.
-    described = {}
+    if np.ma.isMaskedArray(leaf):
+        raise InputError(f"{name} is a masked array, which cannot be stored. Give its data and its mask.")
+    described: dict[str, Any] = {"scalar": True} if isinstance(leaf, np.generic) else {}
     if isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
         described["prng"] = str(jax.random.key_impl(leaf))
         leaf = jax.random.key_data(leaf)
@@ -65,29 +108,58 @@ def _decode_leaves(leaves: list[dict[str, Any]], data: bytes) -> Iterator[Any]:
         array = np.frombuffer(data, jnp.dtype(leaf["dtype"]), math.prod(leaf["shape"]), offset)
         offset += array.nbytes
         array = array.reshape(leaf["shape"]).copy()
-        yield jax.random.wrap_key_data(jnp.asarray(array), impl=leaf["prng"]) if "prng" in leaf else array
+        if "prng" in leaf:
+            yield jax.random.wrap_key_data(jnp.asarray(array), impl=leaf["prng"])
+        else:
+            yield array[()] if "scalar" in leaf else array
+
+
+def leaves_by_path(tree: Any, name: str) -> list[tuple[str, Any]]:
+    """The leaves in JAX's order. Errors call the tree `name`."""
+    try:
+        leaves = jax.tree_util.tree_leaves_with_path(tree)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{name} is not a pytree: {str(error).rstrip('.')}. Give each dictionary keys of one type."
+        ) from error
+    return [(jax.tree_util.keystr(path), leaf) for path, leaf in leaves]
 
 
 def encode_tree(tree: Any, name: str) -> tuple[dict[str, Any], list[bytes]]:
     """Returns a description of `tree` for JSON, and its arrays' bytes. Errors call the tree `name`."""
     leaves, pieces = [], []
-    for path, leaf in jax.tree_util.tree_leaves_with_path(tree):
-        where = jax.tree_util.keystr(path)
-        described, piece = _encode_leaf(leaf, name + where)
-        leaves.append({"path": where, **described})
+    for path, leaf in leaves_by_path(tree, name):
+        described, piece = _encode_leaf(leaf, name + path)
+        leaves.append({"path": path, **described})
         pieces.append(piece)
-    return {"structure": _structure(tree), "leaves": leaves}, pieces
+    return {"structure": _structure(tree, name), "leaves": leaves}, pieces
+
+
+def _type_of(leaf: Any) -> str:
+    return f"{leaf.dtype.name}{list(leaf.shape)}" if hasattr(leaf, "dtype") else type(leaf).__name__
+
+
+def _fits(saved: Any, given: Any) -> bool:
+    if not hasattr(given, "shape") or 0 in given.shape:
+        return True
+    if not hasattr(saved, "dtype"):  # A Python number has no width, so a scalar of its kind will do.
+        kinds: dict[type, Any] = {bool: jnp.bool, int: jnp.integer, float: jnp.floating, str: np.str_}
+        return given.shape == () and jnp.issubdtype(given.dtype, kinds[type(saved)])
+    return _type_of(saved) == _type_of(given)
 
 
 def decode_tree(description: dict[str, Any], data: bytes, name: str, like: Any = None) -> Any:
-    """Rebuilds a tree with NumPy arrays, in the containers of `like` if that is given."""
+    """Rebuilds a tree with NumPy arrays, in the containers of `like` if that is given.
+
+    An array in `like` must have the saved one's shape and type. An empty one or a number stands for any.
+    """
     leaves = _decode_leaves(description["leaves"], data)
     if like is None:
         return _build(description["structure"], leaves)
-    wanted, containers = jax.tree_util.tree_flatten_with_path(like)
+    wanted = leaves_by_path(like, name)
     for stored, given in itertools.zip_longest(
         (name + leaf["path"] for leaf in description["leaves"]),
-        (name + jax.tree_util.keystr(path) for path, _ in wanted),
+        (name + path for path, _ in wanted),
         fillvalue="nothing",
     ):
         if stored != given:
@@ -95,4 +167,12 @@ def decode_tree(description: dict[str, Any], data: bytes, name: str, like: Any =
                 f"The checkpoint has {stored} where the given {name} has {given}. "
                 "Give a pytree with the structure that was saved."
             )
-    return jax.tree.unflatten(containers, leaves)
+    found = list(leaves)
+    for (path, template), saved in zip(wanted, found, strict=True):
+        if not _fits(saved, template):
+            raise InputError(
+                f"The checkpoint has {name}{path} as {_type_of(saved)}, but the given one is "
+                f"{_type_of(template)}. Give the shapes and types that were saved, or an empty array in the "
+                "place of one that may differ."
+            )
+    return jax.tree.unflatten(jax.tree.structure(like), found)
