@@ -15,6 +15,7 @@ from jax import lax
 
 from jaxfront._cache_layout import KEY_WORDS, PLANES, SCORE, WAYS, Tick
 from jaxfront._dispatch import Implementation
+from jaxfront._scatter import set_distinct
 from jaxfront.cpu._records import gather, scatter
 from jaxfront.embedding import _reference
 from jaxfront.embedding._cache import BLOCK_ROWS, Array, Arrivals, Field, Patch, Trades
@@ -55,17 +56,13 @@ def ops_of(implementation: Implementation) -> _Ops:
     )
 
 
-def _past_the_end(records: jax.Array, slots: jax.Array) -> jax.Array:
-    """Indexing would wrap -1 round to the last record."""
-    return jnp.where(slots < 0, len(records), slots)
-
-
 def _columns(records: jax.Array, slots: jax.Array, start: int, width: int) -> jax.Array:
-    return records.at[_past_the_end(records, slots), start : start + width].get(mode="fill", fill_value=0)
+    slots = jnp.where(slots < 0, len(records), slots)  # Indexing would wrap -1 round to the last record.
+    return records.at[slots, start : start + width].get(mode="fill", fill_value=0)
 
 
 def _with_columns(records: jax.Array, slots: jax.Array, start: int, words: jax.Array) -> jax.Array:
-    return records.at[_past_the_end(records, slots), start : start + words.shape[1]].set(words, mode="drop")
+    return set_distinct(records, (slots, slice(start, start + words.shape[1])), words)
 
 
 @jax.jit

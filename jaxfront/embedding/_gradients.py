@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfront._errors import InputError
+from jaxfront._scatter import set_distinct
 from jaxfront.embedding._batch import Batch
 from jaxfront.embedding._keys import deduplicate
 from jaxfront.embedding._segments import take
@@ -43,7 +44,7 @@ def paired(batches: Any, grads: Any, dim: int) -> tuple[list[Batch], list[Any]]:
 @jax.jit
 def _add(total: jax.Array, positions: jax.Array, grads: jax.Array) -> jax.Array:
     # One batch's keys are distinct, so this needs no scatter that adds.
-    return total.at[positions].set(take(total, positions) + grads.astype(jnp.float32), mode="drop")
+    return set_distinct(total, (positions,), take(total, positions) + grads.astype(jnp.float32))
 
 
 class Union(NamedTuple):

@@ -10,11 +10,12 @@ from jax import lax
 
 from jaxfront import _cache_layout as layout
 from jaxfront._cache_layout import FEATURE, KEY_WORDS, SCORE, STAMP, WAYS, Tick
+from jaxfront._scatter import set_distinct
 from jaxfront.pallas._cache_arithmetic import bucket_of, priorities, scores_after
 
 
 def _bucket_and_way(directory: jax.Array, slots: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """A slot of -1 gets a bucket past the end, which scatters drop."""
+    """A slot of -1 gets a bucket past the end, which is not written."""
     return jnp.where(slots < 0, directory.shape[1], slots // WAYS), slots % WAYS
 
 
@@ -33,8 +34,8 @@ def lookup(
     slots = find(directory, keys)
     bucket, way = _bucket_and_way(directory, slots)
     scores = scores_after(policy, directory[SCORE, bucket, way], counts, tick.now)
-    directory = directory.at[SCORE, bucket, way].set(scores, mode="drop")
-    return directory.at[STAMP, bucket, way].set(tick.stamp, mode="drop"), slots
+    directory = set_distinct(directory, (SCORE, bucket, way), scores)
+    return set_distinct(directory, (STAMP, bucket, way), jnp.full_like(scores, tick.stamp)), slots
 
 
 def _arrival_ranks(bucket: jax.Array) -> jax.Array:
@@ -42,7 +43,7 @@ def _arrival_ranks(bucket: jax.Array) -> jax.Array:
     position = jnp.arange(len(bucket), dtype=jnp.int32)
     ordered, order = lax.sort_key_val(bucket, position, is_stable=True)
     run_start = lax.cummax(jnp.where(ordered != jnp.roll(ordered, 1), position, 0))
-    return jnp.zeros_like(position).at[order].set(position - run_start)
+    return set_distinct(jnp.zeros_like(position), (order,), position - run_start)
 
 
 def _ways_by_priority(buckets: jax.Array, tick: Tick) -> tuple[jax.Array, jax.Array]:
@@ -73,7 +74,7 @@ def insert(
     """The half of `evict` that writes. In one program with the other, XLA would copy the directory."""
     bucket, way = _bucket_and_way(directory, slots[:, None])
     arrivals = jnp.column_stack([keys, scores, jnp.full_like(scores, tick.stamp)])
-    return directory.at[np.arange(layout.PLANES)[None], bucket, way].set(arrivals, mode="drop")
+    return set_distinct(directory, (np.arange(layout.PLANES)[None], bucket, way), arrivals)
 
 
 def evict(

@@ -13,6 +13,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxfront._scatter import set_distinct
+
 
 def take(rows: jax.Array, positions: jax.Array) -> jax.Array:
     """`rows[positions]`, with zeros for a position past the end."""
@@ -34,7 +36,7 @@ def _add_in_order(values: jax.Array, positions: jax.Array, size: int) -> jax.Arr
     starts = jnp.concatenate([edge, changes]).reshape(-1, *[1] * (values.ndim - 1))
     _, running = lax.associative_scan(join, (starts, values[order]))
     ends = jnp.where(jnp.concatenate([changes, edge]), ordered, size)
-    return take(running, jnp.full(size, len(positions), jnp.int32).at[ends].set(numbers, mode="drop"))
+    return take(running, set_distinct(jnp.full(size, len(positions), jnp.int32), (ends,), numbers))
 
 
 def spread(rows: jax.Array, positions: jax.Array) -> jax.Array:

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from jaxfront._cache_layout import POLICIES, WAYS
-from jaxfront._dispatch import choose
+from jaxfront._dispatch import choose, default_device
 from jaxfront._errors import InputError, whole_number
 from jaxfront._io.store._document import checksum
 from jaxfront._io.store._table_file import ROWS, TableFile
@@ -110,7 +110,7 @@ class Table:
                 min_count=self._min_count,
                 overflow=Overflow.of(host_rows, disk, shards),
             )
-            sorts_to_add = self._implementation != "cpu"
+            sorts_to_add = self._implementation != "cpu" or default_device().platform != "cpu"
             self._store = (
                 MeshStore(make_tiers, placement, sorts_to_add=sorts_to_add)
                 if placement

@@ -11,8 +11,11 @@ from jaxfront._dispatch import choose
 from jaxfront._errors import InputError
 from jaxfront._io.matrix._rows import real_dtype
 from jaxfront.kmeans import _xla
+from jaxfront.kmeans._nearest_rows import nearest_rows
 from jaxfront.kmeans._op import ASSIGNMENT
 from jaxfront.kmeans._space import Metric, as_array, check_centroid_shape, is_cosine, working_dtype
+
+_MOST_ROWS = 2**31 - _xla.TILE  # Rows in doubt are listed in int32.
 
 
 def assign(
@@ -37,6 +40,8 @@ def assign(
     rows, centres = _operand("x", x), _operand("centroids", centroids)
     if rows.ndim != 2 or rows.shape[1] < 1:
         raise InputError(f"x has shape {rows.shape}; give [rows, columns], with a column or more.")
+    if len(rows) > _MOST_ROWS:
+        raise InputError(f"x has {len(rows):,} rows, and assign takes {_MOST_ROWS:,}; call predict.")
     check_centroid_shape("centroids", centres.shape, rows.shape[1])
     widest = max(working_dtype(rows.dtype), working_dtype(centres.dtype))
     dtype = jax.dtypes.canonicalize_dtype(widest)
@@ -107,6 +112,6 @@ def _derivative(cosine: bool, primals: Any, tangents: Any) -> tuple[jax.Array, j
     def plain(rows: jax.Array, centroids: jax.Array) -> jax.Array:
         if cosine:
             rows, centroids = (a / jnp.linalg.norm(a, axis=1, keepdims=True) for a in (rows, centroids))
-        return jnp.square(rows - centroids[primals[1]]).sum(1)
+        return jnp.square(rows - nearest_rows(centroids, primals[1])).sum(1)
 
     return _differentiable(cosine, *primals), jax.jvp(plain, primals[2:], tangents[2:])[1]

@@ -18,6 +18,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxfront._dispatch import Implementation, compute_capability, default_device
+from jaxfront._scatter import set_distinct
 from jaxfront.kmeans import _xla
 from jaxfront.kmeans._pallas_screen import FAR_BOUND, FLOAT64_BLUR, HalfScreen
 from jaxfront.kmeans._space import working_dtype
@@ -64,7 +65,7 @@ def _reconsider(
 
     def replace(number: jax.Array, verdicts: _Verdicts) -> _Verdicts:
         at = places[number]
-        return jax.tree.map(lambda old, new: old.at[at].set(new, mode="drop"), verdicts, decide(at))
+        return jax.tree.map(lambda old, new: set_distinct(old, (at,), new), verdicts, decide(at))
 
     return lax.fori_loop(0, (jnp.maximum(count - unless_at_most, 0) + batch - 1) // batch, replace, verdicts)
 

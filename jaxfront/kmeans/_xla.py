@@ -13,6 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxfront._scatter import set_distinct
+
 TILE = 256
 _GROUP, _PARTS = 32, 16
 _SKEW = 16  # Rows of bounds a power of two apart would share cache sets.
@@ -244,7 +246,7 @@ def places_of(chosen: jax.Array, tile: int) -> jax.Array:
     room = len(chosen) + -len(chosen) % tile
     ranks = jnp.where(chosen, lax.cumsum(chosen.astype(jnp.int32)) - 1, room)
     places = jnp.arange(len(chosen), dtype=jnp.int32)
-    return jnp.full(room, room, jnp.int32).at[ranks].set(places, mode="drop").reshape(-1, tile)
+    return set_distinct(jnp.full(room, room, jnp.int32), (ranks,), places).reshape(-1, tile)
 
 
 @functools.partial(jax.jit, static_argnames="cosine")
@@ -273,7 +275,7 @@ def settle(chunk: Chunk, screen: Screen, labels: jax.Array, doubtful: jax.Array,
     tiles = places_of(doubtful, TILE)
 
     def settle_tile(t: jax.Array, labels: jax.Array) -> jax.Array:
-        return labels.at[tiles[t]].set(exact_labels(chunk, screen, tiles[t], cosine), mode="drop")
+        return set_distinct(labels, (tiles[t],), exact_labels(chunk, screen, tiles[t], cosine))
 
     return lax.fori_loop(0, (jnp.count_nonzero(doubtful) + TILE - 1) // TILE, settle_tile, labels)
 
@@ -324,6 +326,7 @@ def add_rows(
         entries, clusters, weights = (part[tile] for part in additions)
         values = (points(chunk.rows(entries), cosine) * scales[None] * weights[:, None])[:, None]
         digits = jnp.trunc(values * powers[None]) - base * jnp.trunc(values * earlier[None])
+        # Clusters repeat, but XLA knows that sums of integers ignore their order, and adds them in place.
         return sums.at[clusters].add(digits.astype(jnp.int32).astype(jnp.int64))
 
     # A digit is the whole part at its place, less that at the place before. All steps are exact.

@@ -59,7 +59,7 @@ class Decoder:
         Args:
             tokens: int32[pieces, width].
             positions: int32[pieces, width], negative for padding. All earlier positions of a token's slot
-                must have been fed, before or in this call.
+                must have been fed, before or in this call. No two tokens have the same slot and position.
             slots: int32[pieces], or None if there is a piece for each slot, in order.
         """
         rotations = np.stack([self._rotation(position) for position in positions.ravel().tolist()])

@@ -11,6 +11,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from jaxfront._scatter import set_distinct
 from jaxfront.models._decoder_config import DecoderConfig
 from jaxfront.models._decoder_ops import DefaultOps
 
@@ -93,8 +94,7 @@ class Layer(nn.Module):
     def _store(self, stored: jax.Array, new: jax.Array, places: Places) -> jax.Array:
         axis = self.ops.position_axis
         slots = jnp.arange(len(stored), dtype=jnp.int32) if places.slots is None else places.slots
-        positions = jnp.where(places.positions < 0, stored.shape[axis], places.positions)
-        return stored.at[slots[:, None], *[slice(None)] * (axis - 1), positions].set(new, mode="drop")
+        return set_distinct(stored, (slots[:, None], *[slice(None)] * (axis - 1), places.positions), new)
 
 
 class Head(nn.Module):

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxfront._cache_layout import FEATURE, IN_USE_PRIORITY, KEY_WORDS, PLANES, STAMP, WAYS, Tick
+from jaxfront._scatter import set_distinct
 from jaxfront.pallas import _cache_lanes as lanes
 from jaxfront.pallas._cache_arithmetic import bucket_of, priorities
 from jaxfront.pallas._cache_lanes import Ref, across_ways
@@ -32,8 +33,8 @@ def _queues(keys: jax.Array, buckets: int) -> _Queues:
     homes, order = lax.sort_key_val(jnp.where(is_key, bucket_of(keys.T, buckets), buckets), position)
     is_first = (homes < buckets) & ((homes != jnp.roll(homes, 1)) | (position == 0))
     starts = jnp.full(min(len(keys), buckets) + 1, is_key.sum(), jnp.int32)
-    queue = jnp.where(is_first, is_first.cumsum(dtype=jnp.int32) - 1, len(starts) + position)
-    return _Queues(starts.at[queue].set(position, mode="drop", unique_indices=True), order, homes)
+    queue = jnp.where(is_first, is_first.cumsum(dtype=jnp.int32) - 1, -1)
+    return _Queues(set_distinct(starts, (queue,), position), order, homes)
 
 
 def _serve(

@@ -1,4 +1,4 @@
-"""Compiles a function for an NVIDIA GPU that is not there.
+"""Compiles a function for an NVIDIA GPU that is not there, under the XLA flags that the commands set.
 
 Mosaic keeps the first architecture that it sees, so each GPU has a process of its own, which `Compiler`
 starts once and sends functions to.
@@ -21,6 +21,7 @@ import numpy as np
 from jax.experimental import topologies
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxfront.cli._xla_flags import ask_for_repeatable_gpu_ops
 from tests.kernels import machine_code
 
 
@@ -45,11 +46,11 @@ class Compiler:
     def __init__(self):
         self._processes = {}
 
-    def compile(self, gpu, function, arguments, donate_argnums, count, split):
+    def compile(self, gpu, function, arguments, donate_argnums, count, split, options):
         if gpu not in self._processes:
             context = multiprocessing.get_context("spawn")
             self._processes[gpu] = ProcessPoolExecutor(1, context, initializer=_prepare)
-        request = cloudpickle.dumps((function, arguments, donate_argnums, count, split))
+        request = cloudpickle.dumps((function, arguments, donate_argnums, count, split, options))
         return self._processes[gpu].submit(_serve, gpu, request).result()
 
     def close(self):
@@ -58,6 +59,8 @@ class Compiler:
 
 
 def _prepare():
+    os.environ.pop("XLA_FLAGS", None)
+    ask_for_repeatable_gpu_ops()
     os.environ["PATH"] = f"{machine_code.tools()}{os.pathsep}{os.environ['PATH']}"
     # MOSAIC_GPU_DUMP_TO would write files instead, but also the module after each pass, which is slow.
     os.environ.pop("MOSAIC_GPU_DUMP_TO", None)
@@ -152,7 +155,7 @@ def _output_to(path):
 
 
 def _compile(name, request):
-    function, arguments, donate_argnums, count, split = cloudpickle.loads(request)
+    function, arguments, donate_argnums, count, split, options = cloudpickle.loads(request)
     gpu = GPUS[name]
     mesh = _mesh(gpu, count)
 
@@ -173,7 +176,7 @@ def _compile(name, request):
         ):
             lowered = jax.jit(function, donate_argnums=donate_argnums).lower(*arguments)
         with _output_to(printed):
-            compiled = lowered.compile({"xla_dump_to": folder, "xla_dump_emitter_re": "ptx"})
+            compiled = lowered.compile({"xla_dump_to": folder, "xla_dump_emitter_re": "ptx", **options})
         xla_ptx = "\n".join(path.read_text() for path in sorted(Path(folder).glob("*.ptx")))
         kernels = machine_code.assemble(printed.read_text(), gpu.capability, shared_nbytes, Path(folder))
     hlo, memory = compiled.as_text(), compiled.memory_analysis()

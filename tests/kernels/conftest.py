@@ -33,12 +33,12 @@ def compile_for(compiler, request):
     """Compiles `function(*arguments)` for `count` GPUs, and lists its kernels under `name` after the tests.
 
     Only the arguments' shapes and types matter. Those numbered in `split` are sharded along their first
-        axis, and the others replicated.
+    axis, and the others replicated. `options` are XLA's, and overrule the commands' flags.
     """
 
-    def compile_for(gpu, function, *arguments, donate_argnums=(), count=1, split=(), name=None):
+    def compile_for(gpu, function, *arguments, donate_argnums=(), count=1, split=(), name=None, **options):
         shapes = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype), arguments)
-        program = compiler.compile(gpu, function, shapes, donate_argnums, count, split)
+        program = compiler.compile(gpu, function, shapes, donate_argnums, count, split, options)
         for kernel in program.kernels:
             row = _COLUMNS.format(
                 (name or request.node.originalname.removeprefix("test_"))[:44],

@@ -8,6 +8,10 @@ from pathlib import Path
 
 # PTX's atomics and reductions on memory, by the type that ends the instruction's name.
 _FLOAT_ATOMIC = re.compile(r"\b(?:atom|red|cp\.reduce\.async)[\w.:]*\.add[\w.:]*\.b?f(?:16|32|64)\w*")
+# An instruction's `op_name` ends with the primitive that JAX made it of. Those that XLA adds have none, or
+# that of the instruction that they replace.
+_SORT_OR_LOOP = re.compile(r" (sort|while)\((.*)")
+_WRITTEN_AS = re.compile(r'op_name="(?:[^"]*/)?(?:sort|top_k|while)"')
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,11 @@ class Program:
         assert self.temporary_nbytes < (smallest_nbytes or nbytes // 16), (
             f"the table is copied on {self.gpu}: temporaries take {self.temporary_nbytes:,} bytes"
         )
+
+    def assert_no_expanded_scatters(self):
+        """Every sort and every loop is one that the function was written with."""
+        added = [opcode for opcode, rest in _SORT_OR_LOOP.findall(self.hlo) if not _WRITTEN_AS.search(rest)]
+        assert not added, f"a scatter is expanded on {self.gpu}: XLA added {added}"
 
     def assert_no_float_atomics(self):
         found = _FLOAT_ATOMIC.findall("\n".join([self.xla_ptx, *(kernel.ptx for kernel in self.kernels)]))

@@ -91,6 +91,7 @@ def test_a_lloyd_step_on_eight_h100s_has_one_all_reduce_and_no_n_by_k_temporary(
     program.assert_tensor_cores()
     program.assert_temporaries_below(N * K)
     program.assert_no_float_atomics()
+    program.assert_no_expanded_scatters()
     assert re.search(r"\b(atom|red)\.[\w.]*add\.[su]64", program.xla_ptx)
     collectives = r"all-reduce|all-gather|all-to-all|reduce-scatter|collective-permute|collective-broadcast"
     ((result, op),) = re.findall(rf" = (.*?) ({collectives})(?:-start)?\(", program.hlo)

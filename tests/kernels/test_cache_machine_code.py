@@ -71,6 +71,7 @@ BOTH_KERNELS = pytest.mark.parametrize("policy", [DECAY, None], ids=["lookup", "
 def test_nothing_spills_and_the_directory_is_not_copied(compile_for, gpu, policy):
     program = EmulatedCache(compile_for, gpu).program(BUCKETS, KEYS, policy)
     program.assert_no_spills()
+    program.assert_no_expanded_scatters()
     program.assert_in_place(NBYTES)
     program.assert_temporaries_below(64 * KEYS)
 

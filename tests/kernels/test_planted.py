@@ -116,9 +116,27 @@ def test_a_copied_table_is_caught(compile_for):
 def test_floating_point_atomics_are_caught(compile_for):
     def sums(dtype):
         add = functools.partial(jax.ops.segment_sum, num_segments=100)
-        return compile_for("h100", add, Shape((4096, 64), dtype), Shape((4096,), jnp.int32))
+        shapes = Shape((4096, 64), dtype), Shape((4096,), jnp.int32)
+        return compile_for("h100", add, *shapes, xla_gpu_exclude_nondeterministic_ops=False)
 
     sums(jnp.int32).assert_no_float_atomics()
     for dtype in (jnp.float32, jnp.bfloat16):
         with pytest.raises(AssertionError, match="floating-point atomics"):
             sums(dtype).assert_no_float_atomics()
+
+
+def test_a_scatter_that_becomes_a_sort_or_a_loop_is_caught(compile_for):
+    def write(unique, **options):
+        def scatter(records, slots, words):
+            return records.at[slots].set(words, mode="drop", unique_indices=unique)
+
+        shapes = Shape((2**26, 128), jnp.uint32), Shape((8,), jnp.int32), Shape((8, 128), jnp.uint32)
+        return compile_for("h100", scatter, *shapes, donate_argnums=0, **options)
+
+    write(unique=True).assert_no_expanded_scatters()
+    with pytest.raises(AssertionError, match=r"XLA added \['sort'\]"):
+        write(unique=False).assert_no_expanded_scatters()
+    with pytest.raises(AssertionError, match=r"XLA added \['while'\]"):
+        write(
+            unique=False, xla_disable_hlo_passes="scatter_determinism_expander"
+        ).assert_no_expanded_scatters()

@@ -15,7 +15,7 @@ from jaxfront.embedding._exchange import Route
 from jaxfront.embedding._optimizer import RowOptimizer
 from jaxfront.embedding._placement import Placement
 
-GPUS, DIM, BUCKETS, KEYS, SLOTS, PAIRS = 8, 64, 8192, 8192, 1024, 4096
+GPUS, DIM, BUCKETS, KEYS, SLOTS, PAIRS = 8, 64, 2**19, 8192, 1024, 4096
 COLLECTIVE = r" (all-reduce|all-gather|(?:ragged-)?all-to-all|reduce-scatter|collective-[a-z]+)(?:-start)?\("
 
 
@@ -37,7 +37,7 @@ def test_eight_h100s_exchange_rows_and_gradients_and_never_the_table(compile_for
             directory, given, victims = ops.evict(directory, misses, scores, tick)
             departures = cache._departures(records, given, victims)
             records, rows = cache._arrive(records, rows, given, where, arrivals)
-            return directory, records, slots.at[where].set(given), rows, departures
+            return directory, records, slots.at[where].set(given, unique_indices=True), rows, departures
 
         def update(records, slots, grads):
             values, _ = optimizer.step(cache._read(records, slots, fields), [], grads)
@@ -74,6 +74,7 @@ def test_eight_h100s_exchange_rows_and_gradients_and_never_the_table(compile_for
     assert len(program.kernels) >= 2
     program.assert_no_spills()
     program.assert_no_float_atomics()
+    program.assert_no_expanded_scatters()
     found = re.findall(rf"= \(*\w+\[([\d,]*)\].*?{COLLECTIVE}", program.hlo)
     assert len(found) == len(re.findall(COLLECTIVE, program.hlo))
     sizes = sorted((name, np.prod([int(size) for size in shape.split(",")])) for shape, name in found)

@@ -51,11 +51,11 @@ def test_the_main_job_s_whole_step_compiles_with_no_float_atomics(compile_for):
         records, rows = cache._arrive(records, rows, given, where, arrivals)
         batch = embedding.Batch(rows, positions, {}, keys, None, True)
         dense, grads, fingerprints = Step(TrainOptions())(dense, batch, data)
-        slots = slots.at[where].set(given)
+        slots = slots.at[where].set(given, unique_indices=True)
         values, _ = optimizer.step(cache._read(records, slots, fields), [], grads)
         return directory, cache._write(records, slots, values, fields), departures, dense, fingerprints
 
-    users, items, buckets = array(512, dtype=np.int32), array(768, dtype=np.int32), 2048
+    users, items, buckets = array(512, dtype=np.int32), array(768, dtype=np.int32), 2**19
     program = compile_for(
         "h100",
         whole_step,
@@ -71,19 +71,4 @@ def test_the_main_job_s_whole_step_compiles_with_no_float_atomics(compile_for):
     assert len(program.kernels) >= 2
     program.assert_no_spills()
     program.assert_no_float_atomics()
-
-
-def test_records_past_2_to_the_31_words_are_written_in_place(compile_for):
-    records, slots = array(2**25, 128), array(4096, dtype=np.int32)
-    rows = array(32_768, 64, dtype=np.float32)
-    program = compile_for(
-        "h100",
-        lambda *given: cache._arrive(*given),
-        records,
-        rows,
-        slots,
-        slots,
-        array(4096, 128),
-        donate_argnums=(0, 1),
-    )
-    program.assert_in_place(4 * records.size)
+    program.assert_no_expanded_scatters()
