@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxfront._errors import InputError
+from jaxfront._spelling import spelling
 from jaxfront._units import format_nbytes, format_seconds
 from jaxfront.cli._command import Command, Outcome, OutputFlags, WorkdirFlags
 from jaxfront.cli._network import NetworkFlags, network_of
 from jaxfront.runs._calculation import Calculation, Findings, calculate, sha256_of
-from jaxfront.runs._flags import Role, option, storable_delimiter
+from jaxfront.runs._flags import Role, as_flag, option, storable_delimiter
 from jaxfront.runs._progress import say
 
 if TYPE_CHECKING:
@@ -50,16 +51,16 @@ class _DataFlags(OutputFlags):
     data: str | None = option(
         None,
         Role.INPUT,
-        "Profiles, nccl-tests output, or tables of Vidur or aiconfigurator, with commas between them.",
+        "Profiles, nccl-tests' text or JSON, or tables of Vidur or aiconfigurator, with commas between them.",
     )
     op: str | None = option(None, Role.INPUT, f"One of {_OPS}. It also names what a file leaves unnamed.")
     devices: int | None = option(None, Role.INPUT, "The size of the group, likewise.", lower_bound=1)
     devices_per_node: int | None = option(
         None, Role.INPUT, "How many of the group share a node, likewise.", lower_bound=1
     )
-    pool: bool = option(False, Role.INPUT, "Merge different files' runs of one curve.")
+    pool: bool = option(False, Role.INPUT, "Merge runs of one curve that differ, or are of several files.")
     delimiter: str | None = option(None, Role.INPUT, "Between a text's columns, or 'tab'. Default: detected.")
-    encoding: str | None = option(None, Role.INPUT, "Of a text. Default: detected.")
+    encoding: str | None = option(None, Role.INPUT, "Of a text. Default: UTF-8, or its byte-order mark's.")
     decimal: str | None = option(None, Role.INPUT, "A text's decimal mark, '.' or ','. Default: detected.")
     columns: str | None = option(
         None,
@@ -240,6 +241,26 @@ def _open(flags: _DataFlags, *, select: bool) -> "Profile":
         form=TextFormat(flags.delimiter, flags.encoding, flags.decimal, flags.header),
         columns=flags.columns,
     )
+
+
+def profile_without_flags(data: str) -> "Profile":
+    """For a command that has no flags to describe a file with, and so sends the user to one that has."""
+    from jaxfront.cost._tables import open_profile
+
+    advised = []
+
+    def noting(name: str, value: object) -> str:
+        advised.append(name)
+        return as_flag(name, value)
+
+    try:
+        with spelling(noting):
+            return open_profile(data)
+    except InputError as error:
+        if not any(as_flag(name) in str(error) or as_flag(name, False) in str(error) for name in advised):
+            raise
+        fit = f"jaxfront collective fit {as_flag('data', data)} --out=profile.json"
+        raise InputError(f"{error} Add that flag to `{fit}`, and give profile.json here.") from None
 
 
 def absolute_paths(data: str) -> str:

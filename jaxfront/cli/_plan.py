@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxfront._errors import InputError, positive_number
-from jaxfront.cli._collective import absolute_paths, points_of
+from jaxfront.cli._collective import absolute_paths, points_of, profile_without_flags
 from jaxfront.cli._command import Command, Outcome, WorkdirFlags
 from jaxfront.cli._network import NetworkFlags, network_of
 from jaxfront.runs._calculation import Calculation, Findings, calculate, sha256_of
@@ -183,10 +183,7 @@ def _planned(flags: Flags, profile: "Profile | None") -> Findings:
 def calculation(flags: Flags) -> Calculation:
     """Its checksum covers the function's own file, and not what that imports."""
     path, name, _ = _check(flags)
-
-    from jaxfront.cost._tables import open_profile
-
-    profile = open_profile(flags.data) if flags.data else None
+    profile = profile_without_flags(flags.data) if flags.data else None
 
     def sha256() -> str:
         code = hashlib.sha256(path.read_bytes()).hexdigest()

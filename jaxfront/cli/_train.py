@@ -5,6 +5,7 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from jaxfront._errors import InputError
+from jaxfront.cli._collective import profile_without_flags
 from jaxfront.cli._command import Command, Outcome
 from jaxfront.cli._figures import own_figures
 from jaxfront.cli._network import NetworkFlags, network_of
@@ -157,11 +158,10 @@ def _scaling(flags: Flags, devices: int) -> "Scaling | None":
             f"--predict_devices is {sizes!r}. Give whole numbers joined by commas, such as 16,64."
         )
 
-    from jaxfront.cost._tables import open_profile
     from jaxfront.runs._scaling import Scaling
 
     asked = [int(size) for size in sizes.split(",")] if sizes else []
-    return Scaling(flags, devices, open_profile(flags.collectives), network, asked)
+    return Scaling(flags, devices, profile_without_flags(flags.collectives), network, asked)
 
 
 def _run(flags: Flags) -> Outcome:

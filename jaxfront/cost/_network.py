@@ -8,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from jaxfront._errors import InputError
-from jaxfront.cost._collectives._measurement import Group
+from jaxfront.cost._collectives._measurement import USUAL_NODE, Group, unknown_nodes
 from jaxfront.cost._prediction import Prediction, payloads
 
 _TREE_OPS = ("all_reduce", "broadcast", "reduce")
@@ -51,10 +51,13 @@ class Network:
     ) -> Prediction:
         """The time on ideal links with no other traffic. docs/architecture.md has the formulas.
 
-        Without `devices_per_node`, the group lies in one node. `algorithm` is "ring", "tree" (for
-        `all_reduce`, `broadcast` and `reduce`), or None for the faster at each size.
+        Without `devices_per_node` the group lies in one node, which is refused for more than 8 devices if
+        there is a link between nodes. `algorithm` is "ring", "tree" (for `all_reduce`, `broadcast` and
+        `reduce`), or None for the faster at each size.
         """
         group, sizes = Group.checked(op, devices, devices_per_node), payloads(nbytes)
+        if group.devices_per_node is None and self.inter_node and group.devices > USUAL_NODE:
+            raise unknown_nodes(f"{group} may span nodes")
         offered = ("ring", "tree") if group.op in _TREE_OPS else ("ring",)
         if algorithm not in (None, *offered):
             raise InputError(

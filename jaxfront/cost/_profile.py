@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import statistics
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -11,6 +12,7 @@ import numpy as np
 import numpy.typing as npt
 
 from jaxfront._errors import InputError
+from jaxfront._spelling import spell
 from jaxfront.cost._collectives._measurement import Group, Measurement, group_of, known_op, listing
 from jaxfront.cost._curve import Curve, fit_curve
 from jaxfront.cost._network import Network, check_analytical
@@ -19,6 +21,8 @@ from jaxfront.cost._prediction import Prediction, payloads
 from jaxfront.cost._profile_file import read_curves, write_curves
 
 _MEMO_SIZE = 16_384
+_REDUCTIONS = ("all_reduce", "reduce_scatter", "reduce")
+_INTEGER = re.compile("int|char", re.IGNORECASE)
 
 
 class Profile:
@@ -112,8 +116,8 @@ def _answer(
         return lines[found[0]](payloads(nbytes))
     if found:
         raise InputError(
-            f"{asked} was measured in several layouts: {listing(found)}. Choose with devices_per_node= or "
-            "--devices_per_node."
+            f"{asked} was measured in several layouts: {listing(found)}. Choose with "
+            f"{spell('devices_per_node')}."
         )
     if analytical is None:
         raise InputError(
@@ -128,6 +132,8 @@ def fit_profile(measurements: Iterable[Measurement], *, pool: bool = False) -> P
 
     Two files, or two kinds of device, can differ severalfold on one curve. So a curve whose measurements have
     different origins is refused, unless `pool` says that they are runs of one cluster.
+
+    NCCL sums integers at another speed than floats, so a reduction that was timed in both follows the floats.
     """
     if not isinstance(measurements, Iterable) or isinstance(measurements, str):
         raise InputError(
@@ -151,8 +157,10 @@ def _fit(group: Group, members: list[Measurement], pool: bool) -> Curve:
     if len(origins) > 1 and not pool:
         raise InputError(
             f"{group} has measurements from both {origins[0]} and {origins[1]}. Fit them apart or, if they "
-            "are runs of one cluster, merge them with pool=True or --pool."
+            f"are runs of one cluster, merge them with {spell('pool', True)}."
         )
+    if group.op in _REDUCTIONS:
+        members = [one for one in members if not _INTEGER.search(one.dtype or "")] or members
     repeats: dict[int, list[float]] = {}
     for one in members:
         repeats.setdefault(one.nbytes, []).append(one.seconds)

@@ -11,6 +11,8 @@ from jaxfront._io.store._document import Format, read_document, write_document
 from jaxfront.cost._curve import Curve, Knots
 
 _FORMAT = Format("jaxfront.collectives", 1)
+# Its first key as it is written, or as a tool that sorts keys leaves it.
+_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"(format|curves)"')
 _SCALARS = ("op", "devices", "devices_per_node", "origin", "interpolation_error", "extrapolation_error")
 
 
@@ -47,12 +49,12 @@ def _tuples(lists: dict[str, Any]) -> dict[str, Any]:
     return {name: None if values is None else tuple(values) for name, values in lists.items()}
 
 
-def is_json(path: str | os.PathLike[str]) -> bool:
+def is_profile(path: str | os.PathLike[str]) -> bool:
     """Whether the file starts as a profile does. A pipe is left unread, and so counts as a table."""
     try:
         if not Path(path).is_file():
             return False
         with open(path, "rb") as file:
-            return re.match(rb'(\xef\xbb\xbf)?\s*\{\s*"', file.read(64)) is not None
+            return _START.match(file.read(64)) is not None
     except OSError:  # The reader of tables says why.
         return False

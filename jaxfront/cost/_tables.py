@@ -7,7 +7,7 @@ from jaxfront._io.tabular._open import TextFormat
 from jaxfront.cost._collectives._measurement import Measurement
 from jaxfront.cost._collectives._read import checked_statement, read_all, selected
 from jaxfront.cost._profile import Profile, fit_profile
-from jaxfront.cost._profile_file import is_json
+from jaxfront.cost._profile_file import is_profile
 
 
 def open_profile(
@@ -28,12 +28,14 @@ def open_profile(
     """
     stated = checked_statement(op, devices, devices_per_node)
     paths = listed_paths(path)
-    if len(paths) == 1 and is_json(paths[0]) and not select:
+    if len(paths) == 1 and is_profile(paths[0]) and not select:
         return Profile.load(paths[0])
     measurements = [
         one
         for file in paths
-        for one in (_points(file) if is_json(file) else read_all(file, stated, form, columns))
+        for one in (
+            _points(file) if is_profile(file) else read_all(file, stated, form or TextFormat(), columns)
+        )
     ]
     return fit_profile(selected(measurements, stated, path) if select else measurements, pool=pool)
 

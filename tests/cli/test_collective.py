@@ -59,6 +59,7 @@ def test_links_ask_for_the_analytical_model(jaxfront, data):
         ("predict --op=reduce --devices=8 --nbytes=1", "--data"),
         ("predict --op=reduce --devices=8 --nbytes=1 --inter_node_latency=1", "--inter_node_bandwidth"),
         (f"predict --op=reduce --devices=8 --devices_per_node=4 --nbytes=1 {LINK}", "inter_node"),
+        (f"predict --op=reduce --devices=64 --nbytes=1 {LINK} {LINK.replace('intra', 'inter')}", "may span"),
         ("measure --devices=4096", "--simulated_devices=4096"),
         ("measure --op=sum", "all_reduce"),
         ("measure --nbytes=8", "--min_nbytes"),
@@ -70,6 +71,17 @@ def test_bad_input_gets_one_line_and_status_2(jaxfront, tmp_path, command, cause
     assert (outcome.status, outcome.out) == (2, "")
     assert cause in line
     assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_advice_on_a_file_works_for_a_command_that_has_no_flag_for_it(jaxfront, tmp_path):
+    (tmp_path / "t.csv").write_text("nbytes,seconds,devices\n1024,0.5,4\n")
+    (tmp_path / "m.py").write_text("step = abs\narguments = (1.0,)")
+    plan = ["plan", "--function=m.py:step", "--mesh=data=1", "--device=NVIDIA H200"]
+    cause, advice, _ = jaxfront(*plan, "--data=t.csv").err.split("`")
+    assert "with --op." in cause
+    assert advice in jaxfront("train", "--collectives=t.csv").err
+    assert jaxfront(*advice.split()[1:], "--op=all_reduce").status == 0
+    assert jaxfront(*plan, "--data=profile.json").status == 0
 
 
 def test_help_lists_the_subcommands(jaxfront):

@@ -1,4 +1,5 @@
 import gzip
+import json
 import os
 import pathlib
 
@@ -84,7 +85,8 @@ LAYOUTS = {
     "more columns": LOG.replace("root", "root algo")
     .replace(" -1", " -1 RING")
     .replace("#wrong\n", "#wrong at\n"),
-    "CPU time": LOG.replace(" time", " cputime"),
+    "one host name for both nodes": LOG.replace("node-1", "node-0"),
+    "one visible device to a process": LOG.replace("device  1 [0x1b]", "device  0 [0x43]"),
     "milliseconds": LOG.replace("(us)", "(ms)").replace("25.00", "0.025").replace("200.0", "2e-01"),
     "an echoed command": "$ mpirun -np 4 build/all_reduce_perf -b 1\n" + RANKS + HEADER + ROWS,
     "named at its end": RANKS + HEADER + ROWS + END,
@@ -103,7 +105,8 @@ def test_the_first_layout_is_in_milliseconds(read):
 
 
 def test_each_run_in_a_file_keeps_its_own_operation_and_devices(read):
-    gather = LOG.replace("all_reduce", "alltoall").replace("60.00", "30.00").replace("node-1", "node-0")
+    gather = LOG.replace("all_reduce", "alltoall").replace("60.00", "30.00")
+    gather = gather.replace("node-1 device  ", "node-0 device 1")
     found = read(LOG + gather)
     assert [(m.op, m.devices_per_node) for m in found] == [("all_reduce", 2)] * 2 + [("all_to_all", 4)] * 2
     assert read(LOG + gather, op="all_reduce") == EXPECTED
@@ -124,8 +127,7 @@ def test_what_a_log_leaves_out_is_given_or_proved(read):
     assert {(m.devices, m.devices_per_node) for m in read(one_process)} == {(4, 4)}
     two = one_process.replace("nGpus 4", "nGpus 2").replace("60.00", "40.00")
     assert read(two + one_process, devices=4) == read(one_process)
-    with pytest.warns(UserWarning, match="Took 2 of the 4 devices"):
-        assert read(LOG.replace(RANKS.splitlines()[2], "...")) == EXPECTED
+    assert read((RANKS + HEADER + ROWS) * 2, op="all_reduce") == EXPECTED * 2
 
 
 def test_what_is_stated_overrules_lines_that_the_bandwidths_contradict(read):
@@ -135,21 +137,64 @@ def test_what_is_stated_overrules_lines_that_the_bandwidths_contradict(read):
     assert read(cut, devices=4, devices_per_node=2) == EXPECTED
 
 
-@pytest.mark.parametrize(
-    ("text", "options", "note", "count"),
-    [
-        (HEADER + ROWS, {"op": "all_reduce", "devices": 4}, "Took 4 of the 4 devices to share a node", 2),
-        (RANKS + HEADER + ROWS, {"op": "all_gather"}, "busbw and algbw do not fit", 2),
-        ((RANKS + HEADER + ROWS) * 2, {"op": "all_reduce"}, "all 2 runs", 4),
-        (LOG[: LOG.index("200.0") + 2], {}, "1 row.* no readable time, the first on line 12", 1),
-        (LOG.replace("0.06      0", "0.06     17"), {}, "wrong values", 2),
-        (LOG + LOG.replace("200.0", "900.0"), {}, "lines 8 and 22 .* differ 4.5x", 4),
-        ("op_name,num_gpus,message_size,latency,nccl_dtype\nalltoall,16,8,1,half", {}, "one node", 1),
-    ],
-)
-def test_what_is_doubtful_in_a_log_gives_a_warning(read, text, options, note, count):
-    with pytest.warns(UserWarning, match=note):
-        assert len(read(text, **options)) == count
+def test_before_2020_both_bandwidths_of_an_all_gather_were_the_bus_s(read):
+    header = "# size count type time algbw busbw error\n# (B) (elements) (us) (GB/s) (GB/s)\n"
+    found = read(RANKS + header + "8000000 500000 float 200.0 30.00 30.00 0e+00", op="all_gather")
+    assert found == [cost.Measurement("all_gather", 8e6, 4, 2, 2e-4)]
+
+
+AICONFIGURATOR = "device,kernel_source,op_name,num_gpus,message_size,latency,nccl_dtype\n"
+UNCLEAR_NODES = {
+    "ranks left out": LOG.replace(RANKS.splitlines()[2], "..."),
+    "ranks that look alike": LOG.replace("node-1", "node-0").replace("device  1", "device  0"),
+    "one name, and other buses": LOG.replace("node-1 device  0 [0x1b]", "node-0 device  0 [0x2b]").replace(
+        "node-1 device  1 [0x1b]", "node-0 device  1 [0x2c]"
+    ),
+    "uneven nodes": LOG.replace("node-1 device  1", "node-2 device  1"),
+    "a large group": "op,nbytes,devices,seconds\nall_reduce,8,16,1",
+    "nodes of four": AICONFIGURATOR + "NVIDIA GB200,NCCL,all_reduce,8,8,1,half",
+}
+
+
+@pytest.mark.parametrize("name", UNCLEAR_NODES)
+def test_nodes_that_a_file_does_not_show_must_be_given(read, name):
+    with pytest.raises(InputError, match="devices_per_node="):
+        read(UNCLEAR_NODES[name])
+    assert {one.devices_per_node for one in read(UNCLEAR_NODES[name], devices_per_node=2)} == {2}
+
+
+def test_runs_that_differ_are_merged_only_on_request(read):
+    assert cost.fit_profile(read(LOG + LOG.replace("200.0", "210.0"))).curves[0].seconds[1] == 205e-6
+    two_settings = read(LOG + LOG.replace("200.0", "280.0"))
+    with pytest.raises(InputError, match=r"line 22.*line 8.*pool=True"):
+        cost.fit_profile(two_settings)
+    assert cost.fit_profile(two_settings, pool=True).curves[0].seconds[1] == pytest.approx(240e-6)
+
+
+def nccl_json():
+    """Two processes with two devices each, of which the file lists the first."""
+
+    def result(size, time, algbw, busbw):
+        timing = {"time": time, "alg_bw": algbw, "bus_bw": busbw, "nwrong": 0.0}
+        labels = {"size": size, "count": size // 4, "type": "float", "redop": "sum", "root": "    -1"}
+        return labels | {"out_of_place": timing, "in_place": timing | {"time": 1.0}}
+
+    device = {"group": 0, "pid": 7, "device": 0, "device_hex": "0000:1b:00", "device_info": "NVIDIA H200"}
+    devices = [{"rank": 2 * node, "hostname": f"node-{node}", **device} for node in range(2)]
+    document = {
+        "version": 2,
+        "args": ["./build/all_reduce_perf", "-g", "2", "-J", "out.json"],
+        "env": ["LAST=broadcast_perf"],
+        "config": {"nthreads": 1, "ngpus": 2, "devices": devices},
+        "results": [result(0, 0.2, "nan", "nan"), result(1024, 25, 0.04, 0.06), result(8000000, 200, 40, 60)],
+        "out_of_bounds": {"count": 0, "okay": "true"},
+    }
+    return json.dumps(document)
+
+
+def test_nccl_tests_json_reads_as_its_table_does(read, tmp_path):
+    assert read(nccl_json()) == read(nccl_json().replace("node-1", "node-0")) == EXPECTED
+    assert open_profile(tmp_path / "timings").curves[0].seconds == (25e-6, 2e-4)
 
 
 VIDUR = """\
@@ -179,17 +224,52 @@ def test_rows_of_size_0_are_skipped_with_a_word(read):
 
 def test_columns_can_be_given_other_names(read):
     text = TABLES["plain"].replace("nbytes", "payload").replace("Devices per node", "local")
-    with pytest.raises(InputError, match="columns= or --columns"):
+    with pytest.raises(InputError, match="columns="):
         read(text)
     with pytest.raises(InputError, match=r"has 5 columns, and .* names 2"):
         read(text, columns="nbytes,seconds")
     assert read(text, columns=["op", "nbytes", "devices", "devices_per_node", "seconds"]) == EXPECTED
 
 
-def test_a_command_without_flags_for_the_table_says_which_has_them(tmp_path):
-    (tmp_path / "t").write_text("nbytes,seconds\n1024,0.5\n")
-    with pytest.raises(InputError, match=r"--op. Give that to `jaxfront collective fit --out"):
-        open_profile(tmp_path / "t")
+@pytest.mark.parametrize(
+    ("op", "vidur", "nccl", "oneccl"),
+    [
+        ("all_reduce", 100, 200, 200),
+        ("all_gather", 400, 200, 800),
+        ("reduce_scatter", 400, 200, 200),
+        ("all_to_all", 100, 200, 800),
+        ("broadcast", 100, 200, 200),
+    ],
+)
+def test_each_source_s_size_becomes_the_full_buffer(read, op, vidur, nccl, oneccl):
+    (found,) = read(f"time_stats.{op}.median,num_workers,size,collective,devices_per_node\n1,4,100,{op},4")
+    assert found.nbytes == vidur
+    found = read(AICONFIGURATOR + f"A,NCCL,{op},4,100,1,half\nB,oneCCL,{op},4,100,1,half")
+    assert [one.nbytes for one in found] == [nccl, oneccl]
+
+
+def test_a_table_of_aiconfigurator_s_slurm_scripts_gives_only_its_all_reduce(read):
+    text = "nccl_dtype,num_gpus,message_size,kernel_source,op_name,latency\n"
+    text += "half,16,128,NCCL,all_reduce,1\nhalf,16,8,NCCL,all_gather,1\n"
+    with pytest.raises(InputError, match=r"one device's share.*op='all_reduce'"):
+        read(text, devices_per_node=4)
+    assert read(text, devices_per_node=4, op="all_reduce") == [
+        cost.Measurement("all_reduce", 256, 16, 4, 1e-3)
+    ]
+
+
+def test_a_sum_that_was_timed_in_floats_and_integers_follows_the_floats(read):
+    found = read(AICONFIGURATOR + "A,NCCL,all_reduce,4,100,1,half\nA,NCCL,all_reduce,4,200,3,int8")
+    assert cost.fit_profile(found).curves[0].seconds == (1e-3,)
+    assert cost.fit_profile(found[1:]).curves[0].seconds == (3e-3,)
+
+
+def test_a_table_may_come_through_a_pipe():
+    reading, writing = os.pipe()
+    os.write(writing, VIDUR.encode())
+    os.close(writing)
+    assert cost.read_measurements(f"/dev/fd/{reading}") == EXPECTED
+    os.close(reading)
 
 
 def test_aiconfigurator_counts_elements_and_keeps_devices_apart(tmp_path):
@@ -220,6 +300,7 @@ def test_aiconfigurator_counts_elements_and_keeps_devices_apart(tmp_path):
         (VIDUR.replace("0.2,", ","), {}, "line 3 has no value"),
         (VIDUR.replace("0.2,", "-0.2,"), {}, "line 3, seconds is -"),
         (VIDUR.replace("1024", "10.5"), {}, "line 2, nbytes is 10.5"),
+        (VIDUR.replace("1024,all_reduce", "1024,all_redcue"), {}, "line 2 has 'all_redcue'"),
         (VIDUR.replace("rank", "Size"), {}, "size stands twice"),
         (VIDUR, {"devices": 8}, r"devices=8; choose from all_reduce on 4 \(2 per node\)"),
         (VIDUR, {"op": "gather"}, "not a collective"),
@@ -239,6 +320,17 @@ def test_aiconfigurator_counts_elements_and_keeps_devices_apart(tmp_path):
         (LOG + START + RANKS + ROWS, {}, "line 21 has no `size count"),
         (START + RANKS + HEADER, {}, "no timed row"),
         (ROWS, {}, "header"),
+        (LOG.replace(" time", " cputime"), {}, "line 8 has cputime"),
+        (RANKS + HEADER + ROWS, {"op": "all_gather"}, "not those of all_gather on 4"),
+        (LOG[: LOG.index("200.0") + 2], {}, "line 12 has no readable time"),
+        (LOG.replace("25.00", "25,00"), {}, "line 11 has no readable time"),
+        (LOG.replace("0.06      0", "0.06     17"), {}, "wrong values"),
+        (LOG.replace(END, "# Out of bounds values : 2 FAILED\n"), {}, "wrong values"),
+        ("built reduce_perf\nbuilt all_reduce_perf\n" + RANKS + HEADER + ROWS, {}, "op="),
+        (nccl_json().replace('"time"', '"cpu_time"'), {}, "cputime"),
+        (nccl_json().replace('"nwrong": 0.0', '"nwrong": 3.0'), {}, "wrong values"),
+        (nccl_json()[:-9], {}, "not one whole JSON"),
+        ('{"size": 8}', {}, "not as nccl-tests writes it"),
     ],
 )
 def test_bad_files_are_refused_with_the_cause(read, text, options, cause):

@@ -9,9 +9,14 @@ from typing import NamedTuple
 
 from jaxfront._errors import InputError, whole_number
 from jaxfront._io.tabular._columns import name_key
+from jaxfront._spelling import spell
 
 OPS = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast", "reduce", "send_recv")
+OTHER_OPS = ("gather", "scatter", "hypercube", "alltoallv", "allgatherv", "barrier")
+"""What benchmarks also time, and the model lacks."""
 SKIPPED_SIZE_0 = "Skipped the rows of size 0, which move nothing."
+USUAL_NODE = 8
+"""A group of at most this many devices lies in one node, if nothing says otherwise."""
 _OPS_BY_KEY = {name_key(op): op for op in OPS}
 _ITEM_NBYTES = {"char": 1, "half": 2, "float": 4, "int": 4, "double": 8}
 _SIZED_TYPE = re.compile(r"(?:torch|nccl)?(?:u?int|b?float|fp|bf|f)(8|16|32|64)(?:e\dm\d\w*)?")
@@ -32,6 +37,10 @@ def checked_op(name: object) -> str:
     if op := known_op(name):
         return op
     raise InputError(f"op is {name!r}, which is not a collective; give one of {', '.join(OPS)}.")
+
+
+def unknown_nodes(cause: str) -> InputError:
+    return InputError(f"{cause}; say how many of a group share a node with {spell('devices_per_node')}.")
 
 
 class Group(NamedTuple):
@@ -72,7 +81,7 @@ class Measurement:
         devices: The size of the group.
         devices_per_node: How many of them share a node. More than `devices` is read as `devices`.
         seconds: The time of one call.
-        dtype: The elements' type as the file spells it, if it does. Fits go by bytes alone.
+        dtype: The elements' type as the file spells it, if it does.
         origin: The file and hardware that it comes from, by which a fit keeps clusters apart.
     """
 

@@ -1,22 +1,25 @@
 """Reads a user's timings of collectives, whichever program wrote them."""
 
+import contextlib
 import dataclasses
 import os
-import re
+import shutil
+import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from jaxfront._errors import InputError, whole_number
+from jaxfront._io._signatures import is_parquet, refuse_other_formats
 from jaxfront._io._stream import open_stream
-from jaxfront._io._text import whole_text
+from jaxfront._io._text import text_chunks, whole_text
 from jaxfront._io.tabular._columns import Tabular
-from jaxfront._io.tabular._delimited import open_delimited
-from jaxfront._io.tabular._open import TextFormat, open_content
+from jaxfront._io.tabular._open import TextFormat, open_tabular
+from jaxfront._spelling import spell
 from jaxfront.cost._collectives._measurement import Measurement, Stated, checked_op, group_of, listing
-from jaxfront.cost._collectives._nccl_tests import is_nccl_tests, read_nccl_tests
+from jaxfront.cost._collectives._nccl_json import is_json, json_run
+from jaxfront.cost._collectives._nccl_log import is_nccl_log, logged_runs
+from jaxfront.cost._collectives._nccl_run import measurements_of
 from jaxfront.cost._collectives._table import KNOWN_NAMES, read_collective_table
-
-_FLAG = re.compile(r"(?<= )--[a-z_]+")
 
 
 def read_measurements(
@@ -31,16 +34,14 @@ def read_measurements(
     header: bool | None = None,
     columns: str | Sequence[str] | None = None,
 ) -> list[Measurement]:
-    """Reads a Vidur table, an aiconfigurator table, nccl-tests output or a table of `Measurement`'s fields.
+    """Reads a Vidur table, an aiconfigurator table, nccl-tests' text or JSON, or a plain table.
 
     `op`, `devices` and `devices_per_node` stand in where the file does not say. Where it does, they select
     its rows. `columns` names a table's columns in order, if it has no header or one with other names.
-    Whatever is skipped or assumed gives a warning, as rows of size 0 do.
+    Rows of size 0 and of other operations are skipped, with a warning.
     """
-    stated, form = (
-        checked_statement(op, devices, devices_per_node),
-        TextFormat(delimiter, encoding, decimal, header),
-    )
+    stated = checked_statement(op, devices, devices_per_node)
+    form = TextFormat(delimiter, encoding, decimal, header)
     return selected(read_all(path, stated, form, columns), stated, path)
 
 
@@ -70,54 +71,70 @@ def selected(measurements: list[Measurement], stated: Stated, path: object) -> l
 
 
 def read_all(
-    path: str | os.PathLike[str],
-    stated: Stated,
-    form: TextFormat | None,
-    columns: str | Sequence[str] | None = None,
+    path: str | os.PathLike[str], stated: Stated, form: TextFormat, columns: str | Sequence[str] | None = None
 ) -> list[Measurement]:
-    """Every measurement in the file. `form` is None for a command that has no flags to describe it with."""
-
-    def settled(message: str) -> str:
-        if form is not None or not _FLAG.search(message):
-            return message
-        return f"{message} Give that to `jaxfront collective fit --out=profile.json`, and the profile here."
-
-    notes: list[str] = []
-    try:
-        measurements = _read(path, stated, form or TextFormat(), columns, notes)
-    except InputError as error:
-        raise InputError(settled(str(error))) from None
+    """Every measurement in the file."""
+    name, notes = os.fspath(path), list[str]()
+    with _rereadable(name) as file:
+        measurements = _from_nccl_tests(file, name, stated, form, notes)
+        if measurements is None:
+            measurements = _from_table(file, name, stated, form, columns, notes)
+    if not measurements:
+        cause = f"{name}: it times no collective above size 0; give a file that does."
+        raise InputError(" ".join([cause, *dict.fromkeys(notes)]))
     for note in dict.fromkeys(notes):
-        warnings.warn(f"{os.fspath(path)}: {settled(note)}", stacklevel=3)
+        warnings.warn(f"{name}: {note}", stacklevel=3)
     return measurements
 
 
-def _read(
-    path: str | os.PathLike[str],
+@contextlib.contextmanager
+def _rereadable(path: str) -> Iterator[str]:
+    """The path or, for a pipe, that of a copy."""
+    if os.path.isfile(path):
+        yield path
+        return
+    with tempfile.NamedTemporaryFile() as copy:
+        with open_stream(path) as (stream, _):
+            shutil.copyfileobj(stream, copy)
+        copy.flush()
+        try:
+            yield copy.name
+        except InputError as error:
+            raise InputError(str(error).replace(copy.name, path)) from None
+
+
+def _from_nccl_tests(
+    file: str, name: str, stated: Stated, form: TextFormat, notes: list[str]
+) -> list[Measurement] | None:
+    """None if it is not that program's output."""
+    with open_stream(file) as (stream, _):
+        if is_parquet(stream.peek()):
+            return None
+        refuse_other_formats(stream.peek(), any_text=True)
+        text = whole_text(text_chunks(stream, form.encoding, notes))
+        if is_json(text):
+            return measurements_of([json_run(text)], name, stated, notes)
+        return measurements_of(logged_runs(text), name, stated, notes) if is_nccl_log(text) else None
+
+
+def _from_table(
+    file: str,
+    name: str,
     stated: Stated,
     form: TextFormat,
     columns: str | Sequence[str] | None,
     notes: list[str],
 ) -> list[Measurement]:
-    name = os.fspath(path)
-    with open_stream(path) as (stream, _), open_content(stream, form, notes) as content:
-        if isinstance(content, Tabular):
-            measurements = read_collective_table(_renamed(content, columns), name, stated, ".")
-        elif is_nccl_tests(text := whole_text(content)):
-            measurements = read_nccl_tests(text, name, stated, notes)
-        else:
-            table = open_delimited(
-                [text],
-                delimiter=form.delimiter,
-                header=True if form.header is None and columns is None else form.header,
-                known_names=KNOWN_NAMES,
-                numbers=columns is not None,
-                notes=notes,
-            )
-            measurements = read_collective_table(_renamed(table, columns), name, stated, form.decimal)
-        if not measurements:
-            cause = "it times no collective above size 0; give a file that does."
-            raise InputError(" ".join([cause, *dict.fromkeys(notes)]))
+    with open_tabular(
+        file,
+        delimiter=form.delimiter,
+        encoding=form.encoding,
+        header=form.header,
+        known_names=KNOWN_NAMES,
+        numbers=columns is not None,
+    ) as table:
+        measurements = read_collective_table(_renamed(table, columns), name, stated, form.decimal)
+    notes += table.notes
     return measurements
 
 
@@ -127,7 +144,7 @@ def _renamed(table: Tabular, columns: str | Sequence[str] | None) -> Tabular:
     names = columns.split(",") if isinstance(columns, str) else list(columns)
     if len(names) != table.width:
         raise InputError(
-            f"it has {table.width} columns, and columns= or --columns names {len(names)}; give a name for "
+            f"it has {table.width} columns, and {spell('columns')} names {len(names)}; give a name for "
             "each, or an empty one for a column that is not used."
         )
     return dataclasses.replace(table, names=names)

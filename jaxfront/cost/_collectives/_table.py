@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from jaxfront._errors import InputError
 from jaxfront._io.tabular._columns import Block, Tabular, name_key, shown
 from jaxfront._io.tabular._numbers import NumberParser
+from jaxfront._spelling import spell
 from jaxfront.cost._collectives._measurement import (
     OPS,
+    OTHER_OPS,
     SKIPPED_SIZE_0,
+    USUAL_NODE,
     Measurement,
     Stated,
     item_nbytes,
     known_op,
+    unknown_nodes,
 )
 
 if TYPE_CHECKING:
@@ -30,23 +35,23 @@ class _Schema(NamedTuple):
     op: str
     devices: str
     dtype: str = "dtype"
-    counts_elements: bool = False
-    one_node: bool = False
     setup: tuple[str, ...] = ()
 
 
-_SCHEMAS = (
-    _Schema("size", "time_stats.{}.median", 1e3, "collective", "num_workers"),
-    _Schema(
-        *("message_size", "latency", 1e3, "op_name", "num_gpus", "nccl_dtype"),
-        counts_elements=True,
-        one_node=True,
-        setup=("device", "kernel_source", "version"),
-    ),
-    _Schema("nbytes", "seconds", 1.0, "op", "devices"),
+_VIDUR = _Schema("size", "time_stats.{}.median", 1e3, "collective", "num_workers")
+_AICONFIGURATOR = _Schema(
+    size="message_size",
+    time="latency",
+    per_second=1e3,
+    op="op_name",
+    devices="num_gpus",
+    dtype="nccl_dtype",
+    setup=("device", "kernel_source", "version"),
 )
+_SCHEMAS = (_VIDUR, _AICONFIGURATOR, _Schema("nbytes", "seconds", 1.0, "op", "devices"))
 _PER_NODE = "devices_per_node"
-_NODE_DEVICES = 8
+# The devices that aiconfigurator times in nodes of four.
+_FOUR_TO_A_NODE = re.compile(r"\bGB[23]00\b")
 
 KNOWN_NAMES = (
     _PER_NODE,
@@ -68,7 +73,7 @@ def read_collective_table(
         "this is not nccl-tests output, and it lacks the columns of Vidur (size, time_stats.OP.median), of "
         "aiconfigurator (message_size, latency) and of a plain table (nbytes, seconds); its columns are "
         f"{table.listing(range(table.width))}. If it has no header, or other names, name them in order with "
-        "columns= or --columns, such as op,nbytes,devices,seconds."
+        f"{spell('columns')}, such as op,nbytes,devices,seconds."
     )
 
 
@@ -106,7 +111,7 @@ class _Cells:
 
 def _rows(cells: _Cells, schema: _Schema, name: str, stated: Stated) -> Iterator[Measurement]:
     dtypes = cells.texts(schema.dtype)
-    if schema.counts_elements and dtypes is None:
+    if schema is _AICONFIGURATOR and dtypes is None:
         raise InputError(
             f"{schema.size} counts elements, and no column gives their type; add {schema.dtype}."
         )
@@ -117,24 +122,24 @@ def _rows(cells: _Cells, schema: _Schema, name: str, stated: Stated) -> Iterator
             raise InputError(f"{cells.locate(rows[0])} is of {op}; add the column {schema.time.format(op)}.")
         counts, per_node = cells.numbers(schema.devices, rows), cells.numbers(_PER_NODE, rows)
         if counts is None and stated.devices is None:
-            raise InputError(f"it has no column {schema.devices}; give devices= or --devices.")
-        fits_a_node = schema.one_node and counts is not None and counts.max() <= _NODE_DEVICES
-        if per_node is None and stated.devices_per_node is None and not fits_a_node:
-            cells.table.notes.append(
-                f"Took each group to lie in one node, as there is no column {_PER_NODE}; devices_per_node= "
-                "or --devices_per_node says otherwise."
+            raise InputError(f"it has no column {schema.devices}; give {spell('devices')}.")
+        if schema is _AICONFIGURATOR and counts is not None and _may_be_from_slurm(cells, op, counts.max()):
+            if stated.op not in (None, op):
+                continue
+            raise InputError(
+                f"its {op} sizes may count one device's share, as aiconfigurator's Slurm scripts write them, "
+                f"or the full buffer; give nccl-tests' own output, or keep to {spell('op', 'all_reduce')}."
             )
         for i, row in enumerate(rows):
+            dtype = dtypes[row] if dtypes else None
+            setup = ", ".join(column[row] for column in setups)
+            origin = f"{name} ({setup})" if setup else name
             devices = stated.devices or 0 if counts is None else _whole(counts[i])
-            sharing = stated.devices_per_node or devices if per_node is None else _whole(per_node[i])
-            dtype, setup = dtypes[row] if dtypes else None, ", ".join(column[row] for column in setups)
+            sharing = _sharing(devices, setup, stated) if per_node is None else _whole(per_node[i])
             try:
-                nbytes = _whole(sizes[i] * (_item_nbytes(dtype or "") if schema.counts_elements else 1))
-                if nbytes:
-                    seconds, origin = (
-                        float(times[i]) / schema.per_second,
-                        f"{name} ({setup})" if setup else name,
-                    )
+                nbytes = _whole(sizes[i] * _unit_nbytes(schema, op, devices, dtype or "", setup))
+                if sizes[i]:
+                    seconds = float(times[i]) / schema.per_second
                     yield Measurement(op, nbytes, devices, sharing, seconds, dtype, origin)
                 else:
                     cells.table.notes.append(SKIPPED_SIZE_0)
@@ -142,12 +147,37 @@ def _rows(cells: _Cells, schema: _Schema, name: str, stated: Stated) -> Iterator
                 raise InputError(f"on {cells.locate(row)}, {error}") from None
 
 
+def _unit_nbytes(schema: _Schema, op: str, devices: int, dtype: str, setup: str) -> int:
+    """The bytes of the full buffer that each unit of the size stands for. docs/data.md has the table."""
+    if schema is _VIDUR:
+        return devices if op in ("all_gather", "reduce_scatter") else 1
+    if schema is _AICONFIGURATOR:
+        is_share = "oneccl" in setup.lower() and op in ("all_gather", "all_to_all")
+        return _item_nbytes(dtype) * (devices if is_share else 1)
+    return 1
+
+
+def _may_be_from_slurm(cells: _Cells, op: str, most_devices: float) -> bool:
+    """Those scripts alone time several nodes. They name no device, and store nccl-tests' `count`."""
+    has_layout = cells.index("kernel_source") is not None and cells.index("device") is None
+    return has_layout and most_devices > USUAL_NODE and op in ("all_gather", "reduce_scatter", "all_to_all")
+
+
+def _sharing(devices: int, setup: str, stated: Stated) -> int:
+    """How many of a group share a node, in a table with no column for it."""
+    if stated.devices_per_node:
+        return stated.devices_per_node
+    if devices > (4 if _FOUR_TO_A_NODE.search(setup) else USUAL_NODE):
+        raise unknown_nodes(f"it has groups of {devices} devices and no column {_PER_NODE}")
+    return devices
+
+
 def _rows_by_op(cells: _Cells, schema: _Schema, stated: Stated) -> dict[str, list[int]]:
     names = cells.texts(schema.op)
     if names is None:
         timed = [op for op in OPS if cells.index(schema.time.format(op)) is not None]
         if not (only := timed[0] if len(timed) == 1 else stated.op):
-            raise InputError(f"it has no column {schema.op}; give the operation with op= or --op.")
+            raise InputError(f"it has no column {schema.op}; give the operation with {spell('op')}.")
         names = [only] * cells.rows
     rows: dict[str, list[int]] = {}
     for row, name in enumerate(names):
@@ -155,6 +185,11 @@ def _rows_by_op(cells: _Cells, schema: _Schema, stated: Stated) -> dict[str, lis
             rows.setdefault(op, []).append(row)
         elif not name:
             raise InputError(f"{cells.locate(row)} has no value in {schema.op}; correct or remove that row.")
+        elif name_key(name) not in OTHER_OPS:
+            raise InputError(
+                f"{cells.locate(row)} has {shown(name)} in {schema.op}, which is no known collective; make it "
+                f"one of {', '.join(OPS)}, or remove that row."
+            )
         else:
             cells.table.notes.append(
                 f"Skipped the rows of {shown(name)}, which is not an operation of the model."
