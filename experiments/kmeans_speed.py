@@ -227,6 +227,7 @@ def _run(flags: Flags) -> Outcome:
         source=", ".join(data),
         sha256=lambda: sha256_of(None),  # The flags decide the rows.
         run=raced,
+        conditions=("jaxlib", "numba", "cpu_", "device_kinds", "xla_flags"),
         is_complete=lambda results: all(one["name"] in absent for one in results["absent"]),
     )
     results, summary, _ = calculate(calculation, flags.workdir)

@@ -47,7 +47,17 @@ class _MeasureFlags(WorkdirFlags):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _DataFlags(OutputFlags):
+class AsWrittenFlags(OutputFlags):
+    as_written: bool | None = option(
+        None,
+        Role.INPUT,
+        "Take the sizes of any table in --data for full buffers, and merge all rows of a curve, whatever "
+        "their type and run.",
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _DataFlags(AsWrittenFlags):
     data: str | None = option(
         None,
         Role.INPUT,
@@ -222,6 +232,7 @@ def _measure(flags: _MeasureFlags) -> Outcome:
         source="simulated CPU devices" if simulated else f"devices of the kind {kind}",
         sha256=lambda: sha256_of(kind),
         run=timed,
+        conditions=("jaxlib", "xla_flags", "NCCL_"),
         files=(_PROFILE,),
     )
     return _report(calculation, flags.workdir, out)
@@ -238,12 +249,13 @@ def _open(flags: _DataFlags, *, select: bool) -> "Profile":
         devices_per_node=flags.devices_per_node,
         select=select,
         pool=flags.pool,
+        as_written=bool(flags.as_written),
         form=TextFormat(flags.delimiter, flags.encoding, flags.decimal, flags.header),
         columns=flags.columns,
     )
 
 
-def profile_without_flags(data: str) -> "Profile":
+def profile_without_flags(data: str, *, as_written: bool = False) -> "Profile":
     """For a command that has no flags to describe a file with, and so sends the user to one that has."""
     from jaxfront.cost._tables import open_profile
 
@@ -255,7 +267,7 @@ def profile_without_flags(data: str) -> "Profile":
 
     try:
         with spelling(noting):
-            return open_profile(data)
+            return open_profile(data, as_written=as_written)
     except InputError as error:
         if not any(as_flag(name) in str(error) or as_flag(name, False) in str(error) for name in advised):
             raise

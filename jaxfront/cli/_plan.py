@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxfront._errors import InputError, positive_number
-from jaxfront.cli._collective import absolute_paths, points_of, profile_without_flags
+from jaxfront.cli._collective import AsWrittenFlags, absolute_paths, points_of, profile_without_flags
 from jaxfront.cli._command import Command, Outcome, WorkdirFlags
 from jaxfront.cli._network import NetworkFlags, network_of
 from jaxfront.runs._calculation import Calculation, Findings, calculate, sha256_of
@@ -31,7 +31,7 @@ def _stored(name: str) -> Any:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Flags(NetworkFlags, WorkdirFlags):
+class Flags(AsWrittenFlags, NetworkFlags, WorkdirFlags):
     intra_node_bandwidth: float | None = _stored("intra_node_bandwidth")
     intra_node_latency: float | None = _stored("intra_node_latency")
     inter_node_bandwidth: float | None = _stored("inter_node_bandwidth")
@@ -110,7 +110,8 @@ def _imported(path: Path) -> Iterator[types.ModuleType]:
     """Runs a file as a module that can import its neighbours. What it prints goes to standard error."""
     module = types.ModuleType("_jaxfront_planned")
     module.__file__ = str(path)
-    search_path, command_line = list(sys.path), sys.argv
+    search_path, command_line, skips_bytecode = list(sys.path), sys.argv, sys.dont_write_bytecode
+    sys.dont_write_bytecode = True  # Python would miss an edit that keeps a module's size and second.
     sys.path[:0] = [str(path.resolve().parent), str(Path.cwd())]
     sys.modules[module.__name__], sys.argv = module, [str(path)]
     try:
@@ -119,7 +120,7 @@ def _imported(path: Path) -> Iterator[types.ModuleType]:
                 exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
             yield module
     finally:
-        sys.path[:], sys.argv = search_path, command_line
+        sys.path[:], sys.argv, sys.dont_write_bytecode = search_path, command_line, skips_bytecode
         del sys.modules[module.__name__]
 
 
@@ -181,9 +182,9 @@ def _planned(flags: Flags, profile: "Profile | None") -> Findings:
 
 
 def calculation(flags: Flags) -> Calculation:
-    """Its checksum covers the function's own file, and not what that imports."""
+    """The function may import and read anything, so a stored plan is always made again and compared."""
     path, name, _ = _check(flags)
-    profile = profile_without_flags(flags.data) if flags.data else None
+    profile = profile_without_flags(flags.data, as_written=bool(flags.as_written)) if flags.data else None
 
     def sha256() -> str:
         code = hashlib.sha256(path.read_bytes()).hexdigest()
@@ -197,6 +198,7 @@ def calculation(flags: Flags) -> Calculation:
         source=f"{flags.function}, with {flags.data}" if flags.data else str(flags.function),
         sha256=sha256,
         run=lambda: _planned(flags, profile),
+        runs_user_code=True,
     )
 
 

@@ -1,5 +1,6 @@
 """A profile from whatever files a command is given."""
 
+import dataclasses
 import os
 
 from jaxfront._errors import InputError
@@ -18,15 +19,17 @@ def open_profile(
     devices_per_node: int | None = None,
     select: bool = False,
     pool: bool = False,
+    as_written: bool = False,
     form: TextFormat | None = None,
     columns: str | None = None,
 ) -> Profile:
     """Loads a saved profile, or fits one to tables and profiles whose paths have commas between them.
 
     `op`, `devices` and `devices_per_node` stand in where a table does not say. With `select`, only the curves
-    that agree with them are kept, and a saved profile's points are fitted again.
+    that agree with them are kept, and a saved profile's points are fitted again. `as_written` takes a table's
+    sizes for full buffers, and merges all rows of a curve, whatever their type and run.
     """
-    stated = checked_statement(op, devices, devices_per_node)
+    stated = checked_statement(op, devices, devices_per_node)._replace(as_written=as_written)
     paths = listed_paths(path)
     if len(paths) == 1 and is_profile(paths[0]) and not select:
         return Profile.load(paths[0])
@@ -37,7 +40,11 @@ def open_profile(
             _points(file) if is_profile(file) else read_all(file, stated, form or TextFormat(), columns)
         )
     ]
-    return fit_profile(selected(measurements, stated, path) if select else measurements, pool=pool)
+    if as_written:
+        measurements = [dataclasses.replace(one, dtype=None) for one in measurements]
+    return fit_profile(
+        selected(measurements, stated, path) if select else measurements, pool=pool or as_written
+    )
 
 
 def listed_paths(path: str | os.PathLike[str]) -> list[str]:

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -18,10 +19,12 @@ if TYPE_CHECKING:
 Results = dict[str, Any]
 
 _COMMANDS = ("replay", "plan", "collective fit", "collective measure", "kmeans_speed")
+ALWAYS_ASKED = ("plan", "collective measure")
+"""The commands whose stored results may be stale though their flags and files are the same."""
 ORIGINAL_INPUT = "Give the original with --data, and any flags that say how the run read it."
 _SUMMARY = "summary.txt"
-# Results that say where a file was, which may have moved since.
-_PLACES = ("trace", "origin")
+# Results that say where a file was, which may have moved since, and those that are only wording.
+_UNCOMPARED = ("trace", "origin", "caveats")
 
 
 class Findings(NamedTuple):
@@ -42,6 +45,9 @@ class Calculation:
         sha256: Gives the checksum of the input's content, which only a workdir needs.
         files: The names of what it leaves in a workdir, besides results and summary.
         is_complete: Whether stored results hold all that can be had now. If not, it runs again.
+        runs_user_code: Whether it depends on what no checksum covers. If so, stored results count only
+            if a new run gives them too.
+        conditions: How the names start of those facts of the environment that change its timings.
     """
 
     command: str
@@ -51,6 +57,8 @@ class Calculation:
     run: Callable[[], Findings]
     files: tuple[str, ...] = ()
     is_complete: Callable[[Results], bool] = lambda results: True
+    runs_user_code: bool = False
+    conditions: tuple[str, ...] = ()
 
 
 def sha256_of(value: Any) -> str:
@@ -62,7 +70,6 @@ def calculate(calculation: Calculation, path: str | None) -> Findings:
     if path is None:
         return calculation.run()
 
-    from jaxfront.determinism._environment import describe_environment
     from jaxfront.runs._workdir import Workdir
 
     workdir, input = Workdir(path), {"source": calculation.source, "sha256": calculation.sha256()}
@@ -70,19 +77,51 @@ def calculate(calculation: Calculation, path: str | None) -> Findings:
     files = [summary, *(workdir.path / name for name in calculation.files)]
     with workdir.claim(calculation.command, calculation.options, input, files):
         results = workdir.stored_results()
+        if workdir.environment.exists():
+            _check_conditions(calculation, workdir)
         if results is not None and calculation.is_complete(results) and all(file.exists() for file in files):
+            if calculation.runs_user_code:
+                _check_current(results, calculation.run().results, workdir)
             say(f"The run in {workdir.path} is finished. These are its stored results.")
             text = summary.read_text("utf-8", "replace").removesuffix("\n")
         else:
             # First, so that flags which the work refuses do not take the folder.
             results, text, writers = calculation.run()
-            workdir.begin(calculation.command, calculation.options, input, describe_environment())
+            workdir.begin(calculation.command, calculation.options, input, _environment(calculation))
             for name in calculation.files:
                 writers[name](workdir.path / name)
             with atomic_write(summary) as file:
                 file.write(f"{text}\n".encode(errors="backslashreplace"))
             workdir.write_results(results)
     return Findings({**results, "workdir": path}, text)
+
+
+def _environment(calculation: Calculation) -> dict[str, Any]:
+    """With the variables that are among its conditions. Those for logging change no timing."""
+    from jaxfront.determinism._environment import describe_environment
+
+    names = (name for name in os.environ if name.startswith(calculation.conditions) and "DEBUG" not in name)
+    return describe_environment() | {name: os.environ[name] for name in sorted(names)}
+
+
+def _check_conditions(calculation: Calculation, workdir: "Workdir") -> None:
+    if not calculation.conditions:
+        return
+    was, now = workdir.description()["environment"], _environment(calculation)
+    for name in was | now:
+        if name.startswith(calculation.conditions) and was.get(name) != now.get(name):
+            raise InputError(
+                f"{workdir.path} holds timings from when {name} was {was.get(name)!r}, and it is "
+                f"{now.get(name)!r}. Give another --workdir."
+            )
+
+
+def _check_current(stored: Results, new: Results, workdir: "Workdir") -> None:
+    if difference := _compared((stored, {}), (new, {})).first:
+        raise InputError(
+            f"{workdir.path} holds results that no longer hold, as the code has changed, or something that "
+            f"it imports or reads: {difference.reason}. Give another --workdir."
+        )
 
 
 def is_calculation(workdir: "Workdir") -> bool:
@@ -142,7 +181,7 @@ def _compared(a: tuple[Results, dict[str, Any]], b: tuple[Results, dict[str, Any
 def _pairs(name: str, a: Any, b: Any) -> Iterator[tuple[str, Any, Any]]:
     if isinstance(a, dict) and isinstance(b, dict):
         for key in a:
-            if key in b and key not in _PLACES:
+            if key in b and key not in _UNCOMPARED:
                 yield from _pairs(f"{name}.{key}".lstrip("."), a[key], b[key])
     elif isinstance(a, list) and isinstance(b, list):
         yield f"the length of {name}", len(a), len(b)

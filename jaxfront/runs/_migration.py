@@ -26,8 +26,8 @@ _VERSION_1_READING: dict[str, dict[str, Any | Callable[[Description], Any]]] = {
     "cluster": {},
     "generate": {},
     "replay": {},
-    "collective fit": {},
-    "plan": {},
+    "collective fit": {"as_written": True},
+    "plan": {"as_written": lambda run: True if run["flags"].get("data") else None},
 }
 
 

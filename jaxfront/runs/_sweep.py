@@ -13,6 +13,7 @@ from jaxfront._errors import InputError
 from jaxfront._io.store._csv_output import write_csv
 from jaxfront._io.store._lock import sole_writer
 from jaxfront.runs import _flags
+from jaxfront.runs._calculation import ALWAYS_ASKED
 from jaxfront.runs._local_processes import start_command
 from jaxfront.runs._progress import say
 from jaxfront.runs._sweep_index import TABLE, Index, stamp
@@ -45,6 +46,8 @@ def sweep(
             index.save()
             stack.callback(_write_table, index, placed, statuses)
             waiting = [name for name, point in placed.items() if _row(index, name, point).results is None]
+            if command in ALWAYS_ASKED:
+                waiting = list(placed)
             if len(waiting) < len(placed):
                 say(f"Skipping {len(placed) - len(waiting):,} of {len(placed):,} points, which are finished")
             for number, name in enumerate(waiting, 1):

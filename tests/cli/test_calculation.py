@@ -1,15 +1,17 @@
 """The workdirs of commands without steps."""
 
 import json
+import os
 import pathlib
 import shutil
+import sys
 
 import numpy as np
 import pytest
 
 from jaxfront import cost
 from jaxfront._io.store._document import read_document, write_document
-from jaxfront.runs import _workdir
+from jaxfront.runs import _sweep, _workdir
 
 MODEL = """
 import jax
@@ -65,6 +67,32 @@ def test_a_workdir_keeps_replays_and_guards_the_run(jaxfront, tmp_path, monkeypa
     assert "is not what the run" in jaxfront("verify", "w").err
 
 
+def test_a_stored_plan_is_refused_once_a_module_that_it_imports_has_changed(jaxfront, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    pathlib.Path("model.py").write_text("from plan_width import N\n" + MODEL.replace("64", "N"))
+    command = ["plan", "--function=model.py:step", "--mesh=data=1", "--device=NVIDIA H200", "--json"]
+
+    def planned(width, workdir):
+        pathlib.Path("plan_width.py").write_text(f"N = {width}")
+        os.utime("plan_width.py", (0, 0))
+        outcome = jaxfront(*command, f"--workdir={workdir}")
+        del sys.modules["plan_width"]
+        return outcome
+
+    assert planned(32, "w").results["model_flops"] == 2 * 32**3
+    assert "no longer hold" in planned(64, "w").err
+    assert json.loads(pathlib.Path("w/results.json").read_text())["model_flops"] == 2 * 32**3
+
+
+def test_a_sweep_asks_a_finished_plan_again(jaxfront, monkeypatch):
+    monkeypatch.setattr(_sweep, "exit_status", lambda arguments: jaxfront(*arguments).status)
+    pathlib.Path("model.py").write_text(MODEL.replace("64", "int(open('width').read())"))
+    command = ["sweep", "plan", "--function=model.py:step", "--mesh=data=1", "--device=TPU v4", "--workdir=s"]
+    for width, has_failed in (("8", False), ("16", True)):
+        pathlib.Path("width").write_text(width)
+        assert bool(jaxfront(*command).status) == has_failed
+
+
 def test_verify_and_diff_name_the_first_result_that_differs(jaxfront, finished):
     for policy in ("lru", "lfu"):
         jaxfront(
@@ -105,3 +133,7 @@ def test_a_measurement_is_kept_and_not_made_again(jaxfront, monkeypatch):
     assert jaxfront("collective", "measure", "--op=all_reduce", "--workdir=w", "--out=p.json").status == 0
     assert cost.Profile.load("p.json") == cost.fit_profile(cost.read_measurements("a.csv"))
     assert "timings" in jaxfront("verify", "w").err
+    monkeypatch.setenv("NCCL_P2P_DISABLE", "1")
+    assert (
+        "NCCL_P2P_DISABLE was None" in jaxfront("collective", "measure", "--op=all_reduce", "--workdir=w").err
+    )

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import optax
 import pytest
@@ -137,10 +138,12 @@ def test_measured_collectives_open():
 @pytest.mark.slow
 def test_measuring_again_gives_the_stored_timings():
     command = [sys.executable, "-m", "jaxfront", *MEASURE.split(), "--workdir=finished/measure", "--json"]
-    printed = json.loads(
-        subprocess.run(command, env=launch.environment(1), capture_output=True, check=True).stdout
-    )
-    assert printed["curves"] == document("finished/measure/results.json")["curves"]
+    outcome = subprocess.run(command, env=launch.environment(1), capture_output=True, text=True)
+    if document("finished/measure/environment.json")["environment"]["jaxlib"] != jax.lib.__version__:
+        assert "when jaxlib was" in outcome.stderr
+        return
+    assert outcome.returncode == 0, outcome.stderr
+    assert json.loads(outcome.stdout)["curves"] == document("finished/measure/results.json")["curves"]
 
 
 @pytest.mark.slow

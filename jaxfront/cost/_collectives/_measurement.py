@@ -109,8 +109,12 @@ def group_of(measurement: Measurement) -> Group:
 
 
 class Stated(NamedTuple):
-    """What the user says of a file, which counts where the file itself is silent."""
+    """What the user says of a file, which counts where the file itself is silent.
+
+    `as_written` says that a table's sizes are full buffers, and that its groups lie in one node.
+    """
 
     op: str | None = None
     devices: int | None = None
     devices_per_node: int | None = None
+    as_written: bool = False

@@ -15,7 +15,7 @@ from jaxfront._io._text import text_chunks, whole_text
 from jaxfront._io.tabular._columns import Tabular
 from jaxfront._io.tabular._open import TextFormat, open_tabular
 from jaxfront._spelling import spell
-from jaxfront.cost._collectives._measurement import Measurement, Stated, checked_op, group_of, listing
+from jaxfront.cost._collectives._measurement import Group, Measurement, Stated, checked_op, group_of, listing
 from jaxfront.cost._collectives._nccl_json import is_json, json_run
 from jaxfront.cost._collectives._nccl_log import is_nccl_log, logged_runs
 from jaxfront.cost._collectives._nccl_run import measurements_of
@@ -63,7 +63,9 @@ def selected(measurements: list[Measurement], stated: Stated, path: object) -> l
         and min(stated.devices_per_node or one.devices_per_node, one.devices) == one.devices_per_node
     ]
     if not kept:
-        asked = ", ".join(f"{name}={value}" for name, value in stated._asdict().items() if value)
+        asked = ", ".join(
+            f"{name}={value}" for name, value in zip(Group._fields, stated, strict=False) if value
+        )
         raise InputError(
             f"{path}: nothing in it has {asked}; choose from {listing(map(group_of, measurements))}."
         )

@@ -123,7 +123,7 @@ def _rows(cells: _Cells, schema: _Schema, name: str, stated: Stated) -> Iterator
         counts, per_node = cells.numbers(schema.devices, rows), cells.numbers(_PER_NODE, rows)
         if counts is None and stated.devices is None:
             raise InputError(f"it has no column {schema.devices}; give {spell('devices')}.")
-        if schema is _AICONFIGURATOR and counts is not None and _may_be_from_slurm(cells, op, counts.max()):
+        if counts is not None and not stated.as_written and _may_be_from_slurm(cells, op, counts.max()):
             if stated.op not in (None, op):
                 continue
             raise InputError(
@@ -137,29 +137,29 @@ def _rows(cells: _Cells, schema: _Schema, name: str, stated: Stated) -> Iterator
             devices = stated.devices or 0 if counts is None else _whole(counts[i])
             sharing = _sharing(devices, setup, stated) if per_node is None else _whole(per_node[i])
             try:
-                nbytes = _whole(sizes[i] * _unit_nbytes(schema, op, devices, dtype or "", setup))
+                nbytes = sizes[i] * (_item_nbytes(dtype or "") if schema is _AICONFIGURATOR else 1)
+                if _is_share(schema, op, setup) and not stated.as_written:
+                    nbytes *= devices
                 if sizes[i]:
                     seconds = float(times[i]) / schema.per_second
-                    yield Measurement(op, nbytes, devices, sharing, seconds, dtype, origin)
+                    yield Measurement(op, _whole(nbytes), devices, sharing, seconds, dtype, origin)
                 else:
                     cells.table.notes.append(SKIPPED_SIZE_0)
             except InputError as error:
                 raise InputError(f"on {cells.locate(row)}, {error}") from None
 
 
-def _unit_nbytes(schema: _Schema, op: str, devices: int, dtype: str, setup: str) -> int:
-    """The bytes of the full buffer that each unit of the size stands for. docs/data.md has the table."""
+def _is_share(schema: _Schema, op: str, setup: str) -> bool:
+    """Whether the size is of one device's share, and not of the full buffer."""
     if schema is _VIDUR:
-        return devices if op in ("all_gather", "reduce_scatter") else 1
-    if schema is _AICONFIGURATOR:
-        is_share = "oneccl" in setup.lower() and op in ("all_gather", "all_to_all")
-        return _item_nbytes(dtype) * (devices if is_share else 1)
-    return 1
+        return op in ("all_gather", "reduce_scatter")
+    return "oneccl" in setup.lower() and op in ("all_gather", "all_to_all")
 
 
 def _may_be_from_slurm(cells: _Cells, op: str, most_devices: float) -> bool:
     """Those scripts alone time several nodes. They name no device, and store nccl-tests' `count`."""
-    has_layout = cells.index("kernel_source") is not None and cells.index("device") is None
+    has_layout = None not in (cells.index("nccl_dtype"), cells.index("kernel_source"))
+    has_layout &= cells.index("device") is None
     return has_layout and most_devices > USUAL_NODE and op in ("all_gather", "reduce_scatter", "all_to_all")
 
 
@@ -167,7 +167,7 @@ def _sharing(devices: int, setup: str, stated: Stated) -> int:
     """How many of a group share a node, in a table with no column for it."""
     if stated.devices_per_node:
         return stated.devices_per_node
-    if devices > (4 if _FOUR_TO_A_NODE.search(setup) else USUAL_NODE):
+    if not stated.as_written and devices > (4 if _FOUR_TO_A_NODE.search(setup) else USUAL_NODE):
         raise unknown_nodes(f"it has groups of {devices} devices and no column {_PER_NODE}")
     return devices
 
@@ -185,10 +185,10 @@ def _rows_by_op(cells: _Cells, schema: _Schema, stated: Stated) -> dict[str, lis
             rows.setdefault(op, []).append(row)
         elif not name:
             raise InputError(f"{cells.locate(row)} has no value in {schema.op}; correct or remove that row.")
-        elif name_key(name) not in OTHER_OPS:
+        elif name_key(name) not in (*OTHER_OPS, "total"):
             raise InputError(
-                f"{cells.locate(row)} has {shown(name)} in {schema.op}, which is no known collective; make it "
-                f"one of {', '.join(OPS)}, or remove that row."
+                f"{cells.locate(row)} has {shown(name)} in {schema.op}, which is no known collective; make "
+                f"it one of {', '.join(OPS)}, or remove that row."
             )
         else:
             cells.table.notes.append(
