@@ -159,7 +159,8 @@ def _run(flags: Flags) -> Outcome:
     every = list(experiments(Path(flags.data), Path(flags.workdir, "inputs")))
     notes, status = {}, 0
     for experiment in _chosen(every, flags.only):
-        say(f"\n== {experiment.folder}")
+        say("")
+        say(f"== {experiment.folder}")
         try:
             arguments = experiment.arguments(experiment.small())
         except InputError as error:
@@ -175,8 +176,8 @@ def _run(flags: Flags) -> Outcome:
     drawn = None
     if begun := [str(folder) for folder in folders if any(folder.rglob("environment.json"))]:
         drawn = FIGURES.run(FIGURES.flags(out=flags.out), *begun)
-        lines += ["", drawn.summary]
-    return Outcome({"experiments": notes, "figures": drawn and drawn.results}, "\n".join(lines), status)
+        lines += ["", *drawn.summary]
+    return Outcome({"experiments": notes, "figures": drawn and drawn.results}, lines, status)
 
 
 COMMAND = Command(

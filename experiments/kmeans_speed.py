@@ -219,7 +219,7 @@ def _run(flags: Flags) -> Outcome:
         }
         lines = [f"{os.cpu_count()} cores", *(line for rows in races for line in _table(rows, flags.repeats))]
         lines += [f"Left out {name}, which is absent. {remedy}" for name, remedy in absent.items()]
-        return Findings(results, "\n".join(lines))
+        return Findings(results, lines)
 
     calculation = Calculation(
         command="kmeans_speed",

@@ -4,9 +4,14 @@ import math
 import numbers
 from typing import Any
 
+from jaxfront._printable import printable
+
 
 class InputError(ValueError):
     """Bad input. The message is one line that names the value, the cause and the remedy."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 def whole_number(name: str, value: object, *, minimum: int, maximum: int | None = None) -> int:

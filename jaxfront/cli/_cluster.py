@@ -29,7 +29,7 @@ def _level(title: str, level: dict[str, Any], metric: str) -> list[str]:
     ]
 
 
-def _summary(results: dict[str, Any], workdir: str) -> str:
+def _summary(results: dict[str, Any], workdir: str) -> list[str]:
     rows, levels = results["rows"], results["levels"]
     lines = [
         f"Data      {results['data']}: {rows:,} rows of {results['columns']:,} {results['dtype']} values"
@@ -47,7 +47,7 @@ def _summary(results: dict[str, Any], workdir: str) -> str:
             f"{results['read_seconds']:.2f} s, copying {results['copy_seconds']:.2f} s"
         )
     lines.append(f"Digest    {results['digest']}, of the centroids and labels")
-    return "\n".join([*lines, f"Workdir   {workdir}, with {', '.join(results['files'])}"])
+    return [*lines, f"Workdir   {workdir}, with {', '.join(results['files'])}"]
 
 
 def _run(flags: Flags) -> Outcome:

@@ -147,7 +147,7 @@ def _findings(profile: "Profile", **more: Any) -> Findings:
         "",
         "Mean errors on held-out sizes: every fifth, and those above an eighth of the largest.",
     ]
-    return Findings({**more, **medians, "curves": curves}, "\n".join(lines), {_PROFILE: profile.save})
+    return Findings({**more, **medians, "curves": curves}, lines, {_PROFILE: profile.save})
 
 
 def _report(calculation: Calculation, workdir: str | None, out: str | None) -> Outcome:
@@ -159,9 +159,9 @@ def _report(calculation: Calculation, workdir: str | None, out: str | None) -> O
     if out is not None:
         save = writers[_PROFILE] if kept is None else Profile.load(kept).save
         save(Path(out))
-        summary += f"\nWrote {out}."
+        summary.append(f"Wrote {out}.")
     elif kept is not None:
-        summary += f"\nThe profile is {kept}."
+        summary.append(f"The profile is {kept}.")
     return Outcome({**results, "profile": out or kept}, summary)
 
 
@@ -338,7 +338,7 @@ def _predict(flags: _PredictFlags) -> Outcome:
     )
     return Outcome(
         {**dataclasses.asdict(answer), **group._asdict(), "nbytes": nbytes},
-        f"{group}, {format_nbytes(nbytes)}: {format_seconds(answer.seconds)} ({answer.source}{band})",
+        [f"{group}, {format_nbytes(nbytes)}: {format_seconds(answer.seconds)} ({answer.source}{band})"],
     )
 
 

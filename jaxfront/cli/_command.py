@@ -25,8 +25,10 @@ class WorkdirFlags(OutputFlags):
 
 
 class Outcome(NamedTuple):
+    """`summary` is kept as lines, since a line break inside one belongs to a name, and is spelt out."""
+
     results: dict[str, Any]
-    summary: str
+    summary: list[str]
     status: int = 0
 
 

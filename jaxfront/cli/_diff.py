@@ -41,7 +41,7 @@ def outcome_of(comparison: Any, *, same: str, different: str) -> Outcome:
     results = dataclasses.asdict(dataclasses.replace(comparison, requests=()))
     # `asdict` copies deeply, which takes seconds for many requests.
     results["requests"] = [{name: getattr(r, name) for name in r.__slots__} for r in comparison.requests]
-    return Outcome(results, "\n".join(lines), 0 if comparison.identical else 1)
+    return Outcome(results, lines, 0 if comparison.identical else 1)
 
 
 def _request_lines(requests: tuple[Any, ...]) -> list[str]:
@@ -94,7 +94,7 @@ def _run(flags: OutputFlags, *paths: str) -> Outcome:
     comparison = compare(*workdirs) if any(map(is_calculation, workdirs)) else determinism.diff(*paths)
     outcome = outcome_of(comparison, same="The runs are identical", different="The runs differ")
     results: dict[str, Any] = {**outcome.results, "flags": {}, "data_differs": None}
-    lines = [outcome.summary]
+    lines = outcome.summary
     a, b = map(_description, paths)
     if a and b and a["command"] != b["command"]:
         lines.append(f"One is a run of {a['command']} and the other of {b['command']}.")
@@ -109,7 +109,7 @@ def _run(flags: OutputFlags, *paths: str) -> Outcome:
         lines += [
             f"The flags differ in --{name}: {x!r} and {y!r}." for name, (x, y) in results["flags"].items()
         ]
-    return Outcome(results, "\n".join(lines), outcome.status)
+    return Outcome(results, lines, outcome.status)
 
 
 COMMAND = Command(

@@ -105,7 +105,7 @@ def _invariance_lines(survey: dict[str, Any]) -> list[str]:
     return lines
 
 
-def _summary(report: dict[str, Any]) -> str:
+def _summary(report: dict[str, Any]) -> list[str]:
     system, model, cores = report["host"].values()
     lines = [
         "Versions",
@@ -122,7 +122,7 @@ def _summary(report: dict[str, Any]) -> str:
     on_cpu = all(device["platform"] == "cpu" for device in report["devices"])
     if on_cpu and not report["versions"].keys() & _CUDA_PLUGINS:
         lines.append("JAX has no CUDA plugin here. For an NVIDIA GPU, install the cuda12 or cuda13 extra.")
-    return "\n".join(lines)
+    return lines
 
 
 def _run(flags: _Flags) -> Outcome:

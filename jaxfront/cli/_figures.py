@@ -24,7 +24,7 @@ class Flags(OutputFlags):
     width: float = option(COLUMN_INCHES, Role.INVOCATION, "In inches: that of your paper's column.")
 
 
-def _summary(report: "Report", out: str) -> str:
+def _summary(report: "Report", out: str) -> list[str]:
     count = len(report.workdirs)
     kept = ", ".join(dict.fromkeys(Path(file).stem for file in report.kept))
     sections = {
@@ -37,11 +37,11 @@ def _summary(report: "Report", out: str) -> str:
         "Kept": [f"from earlier drawings: {kept}"] if kept else [],
         "Removed": report.removed,
     }
-    return "\n".join(
+    return [
         f"{'' if index else heading:<10}{line}"
         for heading, lines in sections.items()
         for index, line in enumerate(lines)
-    )
+    ]
 
 
 def _run(flags: Flags, *workdirs: str) -> Outcome:

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import textwrap
 from typing import Any
 
 from jaxfront.cli._command import Command, Outcome, OutputFlags
@@ -24,22 +23,18 @@ class Flags(OutputFlags, GenerateOptions):
     )
 
 
-def _printable(text: str) -> str:
-    """Keeps control characters away from the terminal."""
-    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
-
-
-def _exchange(request: str | int, prompt: Any, text: str) -> str:
+def _exchange(request: str | int, prompt: Any, text: str) -> list[str]:
     asked = " ".join((prompt if isinstance(prompt, str) else prompt[-1]["content"]).split())
     asked = asked if len(asked) <= 90 else asked[:87] + "..."
-    return _printable(f"[{request}] {asked}\n{textwrap.indent(text, '    ')}\n")
+    answer = [f"    {line}".rstrip(" ") for line in text.expandtabs().split("\n")]
+    return [f"[{request}] {asked}", *answer, ""]
 
 
-def _summary(results: dict[str, Any], prompts: list[Any], flags: Flags) -> str:
+def _summary(results: dict[str, Any], prompts: list[Any], flags: Flags) -> list[str]:
     exchanges = list(zip(results["requests"], prompts, results["texts"], strict=True))
-    lines = [_exchange(*exchange) for exchange in exchanges[:_MOST_SHOWN]]
+    lines = [line for exchange in exchanges[:_MOST_SHOWN] for line in _exchange(*exchange)]
     if len(exchanges) > _MOST_SHOWN:
-        lines.append(f"... and {len(exchanges) - _MOST_SHOWN:,} more\n")
+        lines += [f"... and {len(exchanges) - _MOST_SHOWN:,} more", ""]
     finishes = collections.Counter(results["finishes"])
     rates = {stage: results[f"{stage}_tokens_per_second"] for stage in ("prefill", "decode")}
     speeds = ", ".join(f"{stage} {rate:,.0f} tokens/s" for stage, rate in rates.items() if rate)
@@ -56,7 +51,7 @@ def _summary(results: dict[str, Any], prompts: list[Any], flags: Flags) -> str:
         f"Digest    {results['digest']}, of every request's tokens",
         f"Workdir   {flags.workdir}, with every text in completions.jsonl",
     ]
-    return "\n".join(lines)
+    return lines
 
 
 def _run(flags: Flags) -> Outcome:

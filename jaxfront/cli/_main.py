@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 
 from jaxfront._errors import InputError
+from jaxfront._printable import printable
 from jaxfront._spelling import spelling
 from jaxfront._version import __version__
 from jaxfront.cli import (
@@ -58,7 +59,7 @@ def _overview(names: Sequence[str]) -> str:
     return (
         f"Usage: jaxfront COMMAND [FLAGS]\n\n{commands}\n\n"
         "See jaxfront COMMAND --help. jaxfront --version prints the version.\n"
-        "Exit status: 0 done, 1 the runs differ, 2 bad input, 3 an internal failure."
+        "Exit status: 0 done, 1 the runs differ or a check failed, 2 bad input, 3 an internal failure."
     )
 
 
@@ -69,24 +70,28 @@ def _help(command: Command, usage: str) -> str:
     )
 
 
-def _show(text: str) -> None:
+def _show(lines: list[str]) -> None:
     """A reader that has left, as `head` does, changes no exit status."""
     try:
-        print(text, flush=True)
+        print("\n".join(map(printable, lines)), flush=True)
     except BrokenPipeError:  # Python flushes once more as it ends.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _run(arguments: Sequence[str]) -> int:
     if list(arguments) == ["--version"]:
-        _show(f"jaxfront {__version__}")
+        _show([f"jaxfront {__version__}"])
         return 0
     family = [name for name in _COMMANDS if arguments and name.startswith(f"{arguments[0]} ")]
     names, words = family or list(_COMMANDS), 2 if family else 1
     if len(arguments) < words or arguments[words - 1] in {*_HELP_FLAGS, "help"}:
-        asked = len(arguments) >= words
-        (_show if asked else say)(_overview(names))
-        return 0 if asked else BAD_INPUT
+        lines = _overview(names).splitlines()
+        if len(arguments) >= words:
+            _show(lines)
+            return 0
+        for line in lines:
+            say(line)
+        return BAD_INPUT
     if (name := " ".join(arguments[:words])) not in _COMMANDS:
         raise InputError(f"{name!r} is not a command. Start with one of {', '.join(names)}.")
     return _execute(_COMMANDS[name], f"jaxfront {name}", arguments[words:])
@@ -95,7 +100,7 @@ def _run(arguments: Sequence[str]) -> int:
 def _execute(command: Command, program: str, arguments: Sequence[str]) -> int:
     usage = " ".join([program, *command.arguments, "[FLAGS]"])
     if _HELP_FLAGS.intersection(arguments):
-        _show(_help(command, usage))
+        _show(_help(command, usage).splitlines())
         return 0
     if command.parse:
         flags, positional = command.parse(arguments)
@@ -108,7 +113,7 @@ def _execute(command: Command, program: str, arguments: Sequence[str]) -> int:
     ask_for_repeatable_gpu_ops()
     outcome = command.run(with_inherited_flags(command.name, flags), *positional)
     if not is_quiet():
-        _show(json.dumps(outcome.results, allow_nan=False) if flags.json else outcome.summary)
+        _show([json.dumps(outcome.results, allow_nan=False)] if flags.json else outcome.summary)
     return outcome.status
 
 
@@ -138,7 +143,7 @@ def _status(work: Callable[[], int]) -> int:
         try:
             return work()
         except InputError as error:
-            say(f"jaxfront: {' '.join(str(error).splitlines())}", always=True)
+            say(f"jaxfront: {error}", always=True)
             return BAD_INPUT
         except KeyboardInterrupt:
             say("jaxfront: Interrupted. The same command resumes a run from its last checkpoint.")
@@ -147,7 +152,9 @@ def _status(work: Callable[[], int]) -> int:
             say(f"jaxfront: {error or 'Out of memory'}", always=True)
             return BAD_INPUT if isinstance(error, PermissionError) else FAILURE
         except Exception:
-            traceback.print_exc()
+            # The margin keeps a name with a line break from passing for a line of ours.
+            for line in traceback.format_exc().rstrip("\n").split("\n"):
+                say(f"| {line}", always=True)
             if (launch := _launch()) and launch.has_joined():
                 say(
                     "jaxfront: The job has stopped, through this process or the loss of another. The same "

@@ -67,7 +67,7 @@ def _check(flags: Flags) -> None:
         )
 
 
-def _summary(flags: Flags, results: dict[str, Any], sparse_factor: float) -> str:
+def _summary(flags: Flags, results: dict[str, Any], sparse_factor: float) -> list[str]:
     peak = "given" if flags.peak_flops else f"published {results['dtype']}"
     lines = [
         f"MFU       {100 * results['mfu']:.4g}%",
@@ -82,7 +82,7 @@ def _summary(flags: Flags, results: dict[str, Any], sparse_factor: float) -> str
         lines.append(
             f"Work      {results['flops_per_token'] / 1e9:,.5g} GFLOP per token, {attention} attention scores"
         )
-    return "\n".join(lines)
+    return lines
 
 
 def _run(flags: Flags) -> Outcome:

@@ -178,7 +178,7 @@ def _planned(flags: Flags, profile: "Profile | None") -> Findings:
             model_flops=flags.model_flops,
         )
     bounds = {"step_seconds": plan.step_seconds._asdict(), "mfu": plan.mfu._asdict()}
-    return Findings({**dataclasses.asdict(plan), **bounds}, str(plan))
+    return Findings({**dataclasses.asdict(plan), **bounds}, str(plan).split("\n"))
 
 
 def calculation(flags: Flags) -> Calculation:

@@ -90,7 +90,7 @@ def _cell(value: Any) -> str:
     return "-" if value is None else f"{value:.5g}" if isinstance(value, float) else str(value)
 
 
-def _summary(command: str, rows: Sequence["Row"], flags: Flags) -> str:
+def _summary(command: str, rows: Sequence["Row"], flags: Flags) -> list[str]:
     from jaxfront.runs._sweep import scalars
     from jaxfront.runs._sweep_index import TABLE
 
@@ -110,7 +110,7 @@ def _summary(command: str, rows: Sequence["Row"], flags: Flags) -> str:
     elif finished:
         lines.append(f"The results are in {Path(flags.workdir, TABLE)}.")
         lines.append(f"To draw them: jaxfront figures {shlex.quote(flags.workdir)}")
-    return "\n".join(lines)
+    return lines
 
 
 def _run(flags: Flags, request: _Request) -> Outcome:

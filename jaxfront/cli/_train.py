@@ -119,7 +119,7 @@ def _shown(name: str) -> str:
     return name if name.isprintable() and " " not in name else repr(name)
 
 
-def _summary(results: dict[str, Any], workdir: str) -> str:
+def _summary(results: dict[str, Any], workdir: str) -> list[str]:
     repeats = results["rows"] - results["pairs"]
     lines = [
         f"Data      {results['data']}",
@@ -142,7 +142,7 @@ def _summary(results: dict[str, Any], workdir: str) -> str:
         f"Digest    {results['table_digest']}, of the whole table",
         f"Workdir   {workdir}, with every item's cluster in clusters.csv",
     ]
-    return "\n".join(lines)
+    return lines
 
 
 def _scaling(flags: Flags, devices: int) -> "Scaling | None":
@@ -179,7 +179,7 @@ def _run(flags: Flags) -> Outcome:
         rate = results["samples_per_second"]
         results["prediction"] = rate and scaling.predict(flags.batch_size / rate)
     drawn = own_figures(flags.workdir) if flags.figures and launch.processes.index == 0 else []
-    summary = "\n".join([_summary(results, flags.workdir), *drawn])
+    summary = [*_summary(results, flags.workdir), *drawn]
     return Outcome({**results, "workdir": flags.workdir}, summary)
 
 

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+from jaxfront._printable import printable
 from jaxfront._units import format_nbytes, format_seconds
 
 _LISTED = 20
@@ -113,7 +114,8 @@ class Plan:
         share = "" if self.efficiency == 1 else f", products at {self.efficiency:.0%} of them"
         sources = ", ".join(f"{time(s)} {name}" for name, s in self.collective_seconds_by_source.items())
         return "\n".join(
-            [
+            printable(line)
+            for line in [
                 f"Cluster      {self.devices:,} x {self.device}, {self.devices_per_node} to a node; {mesh}",
                 f"Step         {time(step.low)} with full overlap, {time(step.high)} with none",
                 f"MFU          {self.mfu.high:.1%} with full overlap, {self.mfu.low:.1%} with none",

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jaxfront._errors import InputError
 from jaxfront._io.store._atomic import atomic_write
+from jaxfront._printable import printable
 from jaxfront.runs._progress import say
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ class Findings(NamedTuple):
     """`writers` has a function of the path for each of the calculation's `files`."""
 
     results: Results
-    summary: str
+    summary: list[str]
     writers: Mapping[str, Callable[[Path], None]] = {}
 
 
@@ -83,17 +84,17 @@ def calculate(calculation: Calculation, path: str | None) -> Findings:
             if calculation.runs_user_code:
                 _check_current(results, calculation.run().results, workdir)
             say(f"The run in {workdir.path} is finished. These are its stored results.")
-            text = summary.read_text("utf-8", "replace").removesuffix("\n")
+            lines = summary.read_text("utf-8", "replace").splitlines()
         else:
             # First, so that flags which the work refuses do not take the folder.
-            results, text, writers = calculation.run()
+            results, lines, writers = calculation.run()
             workdir.begin(calculation.command, calculation.options, input, _environment(calculation))
             for name in calculation.files:
                 writers[name](workdir.path / name)
             with atomic_write(summary) as file:
-                file.write(f"{text}\n".encode(errors="backslashreplace"))
+                file.writelines(f"{printable(line)}\n".encode() for line in lines)
             workdir.write_results(results)
-    return Findings({**results, "workdir": path}, text)
+    return Findings({**results, "workdir": path}, lines)
 
 
 def _environment(calculation: Calculation) -> dict[str, Any]:

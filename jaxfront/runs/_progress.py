@@ -3,6 +3,8 @@
 import sys
 from typing import Any
 
+from jaxfront._printable import printable
+
 _is_quiet = False
 
 
@@ -17,13 +19,13 @@ def is_quiet() -> bool:
 
 
 def say(message: str, *, always: bool = False) -> None:
-    """Writes a line, above any progress bar. `always` is for what may concern this process alone."""
+    """Writes one line, above any progress bar. `always` is for what may concern this process alone."""
     if _is_quiet and not always:
         return
     if "tqdm" in sys.modules:
-        sys.modules["tqdm"].tqdm.write(message, file=sys.stderr)
+        sys.modules["tqdm"].tqdm.write(printable(message), file=sys.stderr)
     else:
-        print(message, file=sys.stderr)
+        print(printable(message), file=sys.stderr)
     sys.stderr.flush()
 
 
@@ -33,5 +35,10 @@ def progress(what: str, **options: Any) -> Any:
 
     interval = 0.2 if sys.stderr.isatty() else 5
     return tqdm(
-        desc=what, file=sys.stderr, mininterval=interval, dynamic_ncols=True, disable=_is_quiet, **options
+        desc=printable(what),
+        file=sys.stderr,
+        mininterval=interval,
+        dynamic_ncols=True,
+        disable=_is_quiet,
+        **options,
     )
