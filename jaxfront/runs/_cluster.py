@@ -21,6 +21,7 @@ from jaxfront.runs import _flags
 from jaxfront.runs._cluster_input import ClusterInput, pack_codebooks
 from jaxfront.runs._cluster_log import ClusterLog
 from jaxfront.runs._cluster_options import ClusterOptions
+from jaxfront.runs._cluster_sources import key_names
 from jaxfront.runs._progress import is_quiet, say
 from jaxfront.runs._workdir import Workdir
 
@@ -58,16 +59,19 @@ def cluster(data: ClusterInput, workdir: Workdir, *, mesh: Mesh | None = None) -
         if results is not None and workdir.on_first(is_whole):
             say(f"The run in {workdir.path} is finished. These are its stored results.")
             return results
+        with workdir.processes.together():
+            keys = {} if workdir.processes.index else _keys(data)
         with ClusterLog(workdir, begin) as log:
             found = _label(data, workdir, mesh) if options.centroids else _fit(data, workdir, mesh, log)
             labels = found.codes[:, 0] if len(found.codebooks) == 1 else found.codes
             arrays = {"centroids": pack_codebooks(found.codebooks), "labels": labels}
             seconds = log.finish(sum(fit.steps for fit in found.fits), arrays, found.fits)
-        workdir.on_first(lambda: _write_outputs(workdir, data, arrays, found.codes))
+        workdir.on_first(lambda: _write_outputs(workdir, keys, arrays, found.codes))
         results = {
             "data": data.source,
             "rows": data.rows.shape[0],
             "columns": data.rows.shape[1],
+            "column_names": data.column_names,
             "dtype": data.rows.dtype.name,
             "metric": options.metric,
             **_describe(found),
@@ -125,19 +129,22 @@ def _label(data: ClusterInput, workdir: Workdir, mesh: Mesh | None) -> _Clusteri
 
 
 def _write_outputs(
-    workdir: Workdir, data: ClusterInput, arrays: dict[str, np.ndarray], codes: np.ndarray
+    workdir: Workdir, keys: dict[str, Any], arrays: dict[str, np.ndarray], codes: np.ndarray
 ) -> None:
     for path, name in ((workdir.centroids, "centroids"), (workdir.labels, "labels")):
         with atomic_write(path) as file:
             np.save(file, arrays[name])
-    if isinstance(data.rows, TableRows):
-        _write_keyed_labels(workdir.keyed_labels, data.rows, codes)
+    if keys:
+        names = [f"level_{level}" for level in range(codes.shape[1])] if codes.shape[1] > 1 else ["cluster"]
+        write_csv(workdir.keyed_labels, keys | dict(zip(names, codes.T, strict=True)))
 
 
-def _write_keyed_labels(path: Path, rows: TableRows, codes: np.ndarray) -> None:
-    keys = {"feature": np.array(rows.feature_names, object)[rows.features], "id": rows.ids}
-    names = [f"level_{level}" for level in range(codes.shape[1])] if codes.shape[1] > 1 else ["cluster"]
-    write_csv(path, keys | dict(zip(names, codes.T, strict=True)))
+def _keys(data: ClusterInput) -> dict[str, Any]:
+    """The columns of labels.csv that say which row of a table this is."""
+    if not isinstance(rows := data.rows, TableRows):
+        return {}
+    ids = key_names(data.trained, rows) if data.trained and data.options.names else rows.ids
+    return {"feature": np.array(rows.feature_names, object)[rows.features], "id": ids}
 
 
 def _describe(found: _Clustering) -> dict[str, Any]:

@@ -4,11 +4,14 @@ import dataclasses
 import math
 import os
 import re
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from jaxfront._errors import InputError
 from jaxfront.runs._flags import Role, option, storable_delimiter
 from jaxfront.runs._launch_options import DEVICES_HELP
+
+if TYPE_CHECKING:
+    from jaxfront._io.matrix._rows import Reading
 
 _SEEDINGS = ("k-means++", "random")
 _FOR_FITTING = ("k", "init", "n_init", "max_iter", "tol", "seed", "sample_rows")
@@ -29,9 +32,18 @@ class ClusterOptions:
         "joined by commas. Default: the only matrix, every feature, or the numbers that are not keys.",
     )
     delimiter: str | None = option(None, Role.INPUT, "Between cells, or 'tab' or 'space'. Default: detected.")
-    encoding: str | None = option(None, Role.INPUT, "The text's encoding. Default: detected.")
+    encoding: str | None = option(None, Role.INPUT, "The text's encoding. Default: UTF-8.")
     header: bool | None = option(None, Role.INPUT, "Whether a row names the columns. Default: detected.")
     decimal: str | None = option(None, Role.INPUT, "The decimal mark, '.' or ','. Default: detected.")
+    footer: int | None = option(
+        None, Role.INPUT, "Rows at a table's end that are no data. Default: refuse totals.", lower_bound=0
+    )
+    strict: bool = option(
+        True,
+        Role.INPUT,
+        "Refuse doubtful input: ids as a dimension, a shard that is missing or there twice, an unfinished "
+        "run, centroids of other columns or another metric. Off, all is read as it stands, by position.",
+    )
     weights: str | None = option(None, Role.INPUT, "A file with a weight for each row. Default: 1 each.")
     weights_select: str | None = option(None, Role.INPUT, "The column of --weights, if it has several.")
     centroids: str | None = option(
@@ -61,6 +73,9 @@ class ClusterOptions:
         None, Role.RESULT, "Fit on this many rows, and then label all. Default: fit on all.", lower_bound=1
     )
     implementation: str | None = option(None, Role.RESULT, "'cpu', 'xla' or 'pallas'. Default: the fastest.")
+    names: bool = option(
+        True, Role.RESULT, "For a workdir of train, name users and items in labels.csv. Off, number them."
+    )
 
     memory_mib: int | None = option(
         None,
@@ -80,6 +95,14 @@ class ClusterOptions:
     def ks(self) -> tuple[int, ...]:
         """Each level's number of clusters, if --k is given."""
         return tuple(map(int, self.k.split(","))) if self.k else ()
+
+    @property
+    def reading(self) -> "Reading":
+        """How to read --data. The flags for text may be meant for another of the files."""
+        from jaxfront._io.matrix._rows import Reading, SharedReading
+
+        kind = SharedReading if self.centroids or self.init_path or self.weights else Reading
+        return kind(**{field.name: getattr(self, field.name) for field in dataclasses.fields(Reading)})
 
     @property
     def init_path(self) -> str | None:

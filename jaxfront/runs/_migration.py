@@ -23,7 +23,7 @@ WORKDIR = Format("jaxfront.workdir", 2)
 # own. A function gets the run's description, and gives the value, or None if this run needs none.
 _VERSION_1_READING: dict[str, dict[str, Any | Callable[[Description], Any]]] = {
     "train": {},
-    "cluster": {},
+    "cluster": {"strict": False, "names": False},
     "generate": {},
     "replay": {},
     "collective fit": {"as_written": True},

@@ -138,7 +138,7 @@ def test_a_table_s_labels_come_with_their_keys(jaxfront, cluster):
 def test_a_trained_workdir_s_items_get_the_clusters_that_train_gave_them(cluster, finished):
     cluster("run", f"--data={finished.workdir}", "--select=item", "--k=4", "--metric=cosine")
     with open("run/labels.csv") as ours, open(finished.workdir / "clusters.csv", encoding="utf-8") as theirs:
-        expected = [["item", str(id), row["cluster"]] for id, row in enumerate(csv.DictReader(theirs))]
+        expected = [["item", row["item"], row["cluster"]] for row in csv.DictReader(theirs)]
         assert list(csv.reader(ours)) == [["feature", "id", "cluster"], *expected]
 
 

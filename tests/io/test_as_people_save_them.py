@@ -90,8 +90,7 @@ def heed(notes, doubt):
 
 def matrix(path, flags):
     reading, notes = Reading(**given(flags, "select", "delimiter", "header", "decimal")), []
-    with open_stored(path, reading, notes) as rows:
-        heed(notes, "are ids")
+    with spelling(as_flag), open_stored(path, reading, notes) as rows:
         return rows[:].tolist()
 
 

@@ -28,7 +28,9 @@ TENSOR_NAMES = {
     "int8": "I8",
     "float64": "F64",
 }
-pytestmark = pytest.mark.filterwarnings("error", "ignore:.*as bfloat16")
+DTYPES = list(TENSOR_NAMES)
+TENSOR_NAMES |= {"float8_e4m3fn": "F8_E4M3", "bool": "BOOL"}
+pytestmark = pytest.mark.filterwarnings("error")
 
 
 def save_tensors(path, tensors, **changes):
@@ -63,8 +65,8 @@ def read(path, **options):
 
 
 FORMATS = [
-    *((suffix, dtype) for suffix in ("npy", "safetensors") for dtype in TENSOR_NAMES),
-    *(("parquet", dtype) for dtype in TENSOR_NAMES if dtype != "bfloat16"),
+    *((suffix, dtype) for suffix in ("npy", "safetensors") for dtype in DTYPES),
+    *(("parquet", dtype) for dtype in DTYPES if dtype != "bfloat16"),
     *zip(("fvecs", "bvecs", "ivecs"), ("float32", "uint8", "int32"), strict=True),
     *zip(("fbin", "f16bin", "u8bin", "i8bin"), ("float32", "float16", "uint8", "int8"), strict=True),
     ("npy", ">f8"),
@@ -218,7 +220,7 @@ def test_a_count_of_rows_that_looks_like_gzip_is_a_count(tmp_path):
 def test_rows_that_cannot_fit_in_memory_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(_memory, "memory_nbytes", lambda: X.nbytes - 1)
     with pytest.raises(InputError, match="60 values would take at least 240 B"):
-        load_npy(str(save(tmp_path / "x.npy", X)), [])
+        load_npy(str(save(tmp_path / "x.npy", X)))
 
 
 @pytest.mark.parametrize("name", OTHER_FILES)
@@ -267,6 +269,32 @@ def test_a_damaged_tensor_entry_is_refused(tmp_path, change):
         read(save_tensors(tmp_path / "x.safetensors", {"x": X}, **change))
 
 
+def test_a_tensor_is_found_among_others_of_any_type(tmp_path):
+    eighths = (X % 8).astype(ml_dtypes.float8_e4m3fn)
+    tensors = {
+        "z": X[0],
+        "none": X[0, :0],
+        "mask": X[0] > 50,
+        "a.weight": eighths,
+        "a.weight_scale": X[0, :1],
+    }
+    path = save_tensors(tmp_path / "m.safetensors", {**tensors, "last": X})
+    np.testing.assert_array_equal(read(path, select="last"), X)
+    with pytest.raises(InputError, match=r"quantized.* strict=False"):
+        read(path, select="a.weight")
+    np.testing.assert_array_equal(read(path, select="a.weight", strict=False), eighths, strict=True)
+
+
+@pytest.mark.parametrize("claimed", [20, 10**9])
+def test_a_cropped_benchmark_file_has_the_rows_that_its_name_says(tmp_path, claimed):
+    path = tmp_path / "base.1B.u8bin.crop_nb_20"
+    path.write_bytes(struct.pack("<II", claimed, 3) + X.astype(np.uint8).tobytes())
+    np.testing.assert_array_equal(read(path), X.astype(np.uint8), strict=True)
+    path.write_bytes(path.read_bytes()[:-3])
+    with pytest.raises(InputError, match="truncated"):
+        read(path)
+
+
 def test_many_shards_hold_no_file_open_and_serve_several_threads(tmp_path):
     for number, row in enumerate(X):
         save(tmp_path / f"{number}.npy", row[None])
@@ -293,10 +321,12 @@ def test_a_folder_s_other_files_are_named_or_refused_and_a_pattern_picks(tmp_pat
     for name in ("_SUCCESS", ".x.npy.crc", "README.md"):
         (folder / name).touch()
     save(folder / "x-0-of-2.npy", X[:5])
-    with pytest.raises(InputError, match="1 of the 2 shards"):
+    with pytest.raises(InputError, match=r"1 of the 2 shards.* strict=False"):
         read(folder)
+    np.testing.assert_array_equal(read(folder, strict=False), X[:5])
     save(folder / "x-1-of-2.npy", X[5:])
-    with pytest.warns(UserWarning, match=r"Left out .*: 'README.md'\.$"):
+    (folder / "ids.txt").touch()
+    with pytest.warns(UserWarning, match=r"Left out .*: 'ids.txt'\.$"):
         np.testing.assert_array_equal(read(folder), X)
     save(folder / "y.npy", X[:, :2])
     with pytest.raises(InputError, match=r"y\.npy has 2 columns"):

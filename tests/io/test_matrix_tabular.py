@@ -106,7 +106,6 @@ SAME_MATRIX = {
     "ids": (keyed(" User ID ,x,y,z\n", [70, 3, 9, 4]), "User ID"),
     "classes": (keyed("label,x,y,z\n", [0, 1, 1, 0]), "'label'"),
     "dates": (keyed("day,x,y,z\n", ["2024-01-31"] * 4), "'day'"),
-    "glove": (keyed("", ["the", "of", "1", "and"]).replace(",", " "), "Left out these columns: 1"),
     "a vector in a cell": ("n,text,vector\n" + "".join(f'3,"a, b","[{row}]"\n' for row in ROWS), "only"),
     "a vector in a cell, with tabs": ("".join(f"a\t{list(map(float, row))}\n" for row in X), "Left out"),
     "numpy's print of a vector": ("vector\n" + "".join(f'"{row}"\n' for row in X), ""),
@@ -121,31 +120,24 @@ def test_files_as_people_save_them_give_the_clean_matrix(read, content, note):
 
 
 DOUBTFUL = [
-    ('x,y\n"1,234",5\n', "line 2 has '1,234' in 'x'.* decimal=", {"decimal": "."}, [[1234, 5]]),
-    ('x,y\n"1,234",5\n', "decimal=", {"decimal": ","}, [[1.234, 5]]),
-    ("x;y\n1.234;5\n", "decimal=", {"decimal": "comma"}, [[1234, 5]]),
-    ("0,1\n7,3\n", "header=True or False", {"header": True}, [[7, 3]]),
-    ("0,1\n7,3\n", "header=", {"header": False}, [[0, 1], [7, 3]]),
-    ("land,2019,2020\nFR,7,3\n", "header=", {"header": True}, [[7, 3]]),
-    ("400,450\n.5,.5\n.5,.25\n", "header=", {"header": True}, [[0.5, 0.5], [0.5, 0.25]]),
-    ("x,1.5\n7,3\n", "header=", {"header": True}, [[7, 3]]),
-    (keyed("", range(4)), "column 1 counts the rows.* '2:'", {"select": "2:"}, X),
+    ('x,y\n"1,234",5\n', "line 2 has '1,234' in 'x'.*decimal", {"decimal": "."}, [[1234, 5]]),
+    ('x,y\n"1,234",5\n', "decimal", {"decimal": ","}, [[1.234, 5]]),
+    ("x;y\n1.234;5\n", "decimal", {"decimal": "comma"}, [[1234, 5]]),
+    ("0,1\n7,3\n", "header", {"header": True}, [[7, 3]]),
+    ("0,1\n7,3\n", "header", {"header": False}, [[0, 1], [7, 3]]),
+    ("land,2019,2020\nFR,7,3\n", "header", {"header": True}, [[7, 3]]),
+    ("400,450\n.5,.5\n.5,.25\n", "header", {"header": True}, [[0.5, 0.5], [0.5, 0.25]]),
+    ("x,1.5\n7,3\n", "header", {"header": True}, [[7, 3]]),
+    (keyed("", range(4)), "column 1 counts the rows.*'2:4'", {"select": "2:"}, X),
     (
         keyed("n,x,y,z\n", range(1, 5)),
         "'n' counts the rows",
         {"select": ":X"},
         [[1, 1.5], [2, 0.125], [3, -4], [4, 8]],
     ),
-    ("x\n1,5\n2,5\n", "line 1 .* delimiter=", {"delimiter": ";"}, [[1.5], [2.5]]),
+    ("x\n1,5\n2,5\n", "line 1 .*delimiter", {"delimiter": ";"}, [[1.5], [2.5]]),
     ('a,b\n"[1,2]","[3]"\n', "several columns hold vectors", {"select": "b,a"}, [[3, 1, 2]]),
 ]
-
-
-@pytest.mark.parametrize("first", ["007", str(2**53 + 1)])
-def test_numbers_that_look_like_ids_are_a_dimension_with_a_note(read, first):
-    x, notes = read(f"hhmm,x\n{first},1.5\n930,2\n")
-    np.testing.assert_array_equal(x, [[float(first), 1.5], [930, 2]])
-    assert f"such as '{first}', are ids, leave it out with" in notes
 
 
 @pytest.mark.parametrize(("text", "message", "option", "expected"), DOUBTFUL)
@@ -233,20 +225,10 @@ def test_text_gives_back_every_bit_at_any_chunk_size(read, x, delimiter, mark, c
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_decoding, "CHUNK_NBYTES", chunk_nbytes)
         patch.setattr(_delimited, "_HEAD_CHARACTERS", 400)
-        found, _ = read(text.encode("utf-16"), delimiter=delimiter[0], decimal=mark, header=False)
+        found, _ = read(
+            text.encode("utf-16"), delimiter=delimiter[0], decimal=mark, header=False, strict=False
+        )
     assert found.tobytes() == x.tobytes()
-
-
-def test_a_first_column_like_ids_is_kept_and_pointed_out(read):
-    x, notes = read(keyed("", [70, 3, 9, 4]))
-    assert x.shape == (4, 4)
-    assert "column 1 as a dimension" in notes
-
-
-def test_a_row_of_totals_is_kept_and_pointed_out(read):
-    x, notes = read(CLEAN + "5.63,10.75,1244.00\n")
-    assert len(x) == 5
-    assert "sum of the others" in notes
 
 
 def test_text_can_come_from_a_pipe():
@@ -313,12 +295,16 @@ def test_wide_parquet_comes_in_blocks_of_fewer_rows(tmp_path, monkeypatch):
             assert [len(block.columns[0]) for block in table.blocks([column])] == rows
 
 
-def test_shards_of_a_table_may_be_empty_and_must_have_its_columns(tmp_path):
+def test_shards_of_a_table_may_be_empty_and_have_its_columns_in_any_order(tmp_path):
     for number, text in enumerate(["x,y,z\n", CLEAN, BODY]):
         (tmp_path / f"{number}.csv").write_text(text)
     with open_matrix(tmp_path, select="z") as matrix:
         assert matrix[:][:, 0].tolist() == X[:, 2].tolist() * 2
-    (tmp_path / "3.csv").write_text("z,y,x\n" + BODY)
+    (tmp_path / "3.csv").write_text("z,x,y\n" + BODY)
+    (tmp_path / "part-00004.csv").touch()
+    with open_matrix(tmp_path) as matrix:
+        np.testing.assert_array_equal(matrix[:], np.vstack([X, X, X[:, [1, 2, 0]]]))
+    (tmp_path / "3.csv").write_text("z,x,w\n" + BODY)
     with (
         pytest.raises(InputError, match=r"3\.csv: its columns .* not the first shard's"),
         open_matrix(tmp_path),

@@ -1,9 +1,7 @@
 """Matrices that are read a range of rows at a time."""
 
 import contextlib
-import dataclasses
 import os
-import re
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
@@ -11,8 +9,7 @@ from typing import Any, Protocol
 from jaxfront._errors import InputError
 from jaxfront._io.matrix._files import open_stored
 from jaxfront._io.matrix._rows import Reading, check_matrix
-
-_FLAG = re.compile(rf"(?<= )--({'|'.join(field.name for field in dataclasses.fields(Reading))})\b=?")
+from jaxfront._spelling import spelling
 
 
 class Matrix(Protocol):
@@ -39,6 +36,8 @@ def open_matrix(
     encoding: str | None = None,
     header: bool | None = None,
     decimal: str | None = None,
+    footer: int | None = None,
+    strict: bool = True,
 ) -> Iterator[Matrix]:
     """Opens a file as a matrix with `shape`, `dtype` and `[start:stop]`, for the length of a `with` block.
 
@@ -46,15 +45,18 @@ def open_matrix(
             result = kmeans.fit(rows, 1024)
 
     `fit` and `predict` open a plain path themselves. Call this to give options, or to decode Parquet or text
-    once for several calls. It warns of what it leaves out or guesses.
+    once for several calls. It warns of what it leaves out.
 
     Args:
       data: A file, a folder of shards, a pattern with `*`, or a saved table. An array passes through.
       select: A safetensors file's tensor, a table's features, or columns by name, by position from 1 or as
         `first:last`. Several are a list, or are joined by commas.
       delimiter, encoding, header, decimal: How text is written, if not as inferred. `decimal` is "." or ",".
+      footer: How many rows at the end of each table are no data. By default, a row of totals is refused.
+      strict: Whether to refuse what may be no plain data, such as a column of ids or a shard that is there
+        twice. If not, it is read as it stands.
     """
-    reading = Reading(select, delimiter, encoding, header, decimal)
+    reading = Reading(select, delimiter, encoding, header, decimal, footer, strict)
     if not isinstance(data, str | os.PathLike):
         if not all(hasattr(data, name) for name in ("shape", "dtype", "__getitem__")):
             raise InputError(
@@ -68,17 +70,13 @@ def open_matrix(
         return
     with contextlib.ExitStack() as stack:
         notes: list[str] = []
-        try:
+        with spelling(_as_keyword):
             matrix = stack.enter_context(open_stored(data, reading, notes))
-        except InputError as error:
-            raise InputError(_with_keywords(str(error))) from None
         for note in notes:
-            warnings.warn(_with_keywords(f"{data}: {note}"), stacklevel=3)
+            warnings.warn(f"{data}: {note}", stacklevel=3)
         yield matrix
 
 
-def _with_keywords(message: str) -> str:
-    """The readers name the command's flags, where a Python caller has keywords."""
-    message = message.replace(" --header or --noheader", " --header=True or False")
-    message = message.replace(" --noheader", " --header=False")
-    return _FLAG.sub(r"open_matrix's \1=", message)
+def _as_keyword(option: str, value: object) -> str:
+    """Names the function, since `fit` and `predict` call it for a path, and have no such keywords."""
+    return f"open_matrix's {option}={'' if value is None else repr(value)}"

@@ -13,10 +13,12 @@ import numpy as np
 
 from jaxfront._errors import InputError
 from jaxfront._memory import require_memory
+from jaxfront._spelling import spell
 
 PIECE_NBYTES = 1 << 20
 """Rows that need converting pass through a buffer of this size, which stays in the CPU's cache."""
 _LONGEST_READ_NBYTES = 1 << 30
+_FOR_TABLES = ("delimiter", "encoding", "header", "decimal", "footer")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,27 +30,35 @@ class Reading:
     encoding: str | None = None
     header: bool | None = None
     decimal: str | None = None
+    footer: int | None = None
+    strict: bool = True
+
+    def __post_init__(self) -> None:
+        if self.footer is not None and (type(self.footer) is not int or self.footer < 0):
+            raise InputError(f"{spell('footer', self.footer)} is no number of rows; give 0 or more.")
 
     def selected(self, names: Sequence[str]) -> list[str]:
         """The parts of `select`. One of `names` is not split at its commas."""
         if isinstance(self.select, str):
             return [self.select] if self.select in names else self.select.split(",")
         if not isinstance(self.select, Sequence) or not self.select:
-            raise InputError(f"The value of --select is {self.select!r}; give a name or a list of names.")
+            raise InputError(
+                f"The value of {spell('select')} is {self.select!r}; give a name or a list of names."
+            )
         return [str(part) for part in self.select]
 
     def refuse_all_but(self, *used: str, what: str) -> None:
         """Refuses the options that mean nothing for `what`."""
-        for name, value in vars(self).items():
-            if value is not None and name not in used:
-                raise InputError(f"{what}, so --{name} means nothing; leave it out.")
+        for name in ("select", *_FOR_TABLES):
+            if getattr(self, name) is not None and name not in used:
+                raise InputError(f"{what}, so {spell(name)} means nothing; leave it out.")
 
 
 class SharedReading(Reading):
     """Options that are given for several files at once, of which only some need be text."""
 
     def refuse_all_but(self, *used: str, what: str) -> None:
-        super().refuse_all_but(*used, "delimiter", "encoding", "header", "decimal", what=what)
+        super().refuse_all_but(*used, *_FOR_TABLES, what=what)
 
 
 def real_dtype(name: str, dtype: Any) -> np.dtype:
@@ -108,6 +118,9 @@ class StoredMatrix(abc.ABC):
     shape: tuple[int, int]
     dtype: np.dtype
     name: str  # The path that the user gave, for errors about rows.
+    paths: Sequence[str] = ()  # Its shards.
+    column_names: Sequence[str] | None = None
+    key_names: Sequence[str] = ()  # The columns of its files that are no dimensions.
 
     @abc.abstractmethod
     def read_into(self, start: int, out: np.ndarray) -> None:
@@ -194,6 +207,7 @@ class Stacked(StoredMatrix):
                     "give shards of one matrix, picked with a pattern such as 'part-*.npy'."
                 )
         self._shards = list(shards.values())
+        self.column_names, self.key_names = first.column_names, first.key_names
         self._starts = [0, *itertools.accumulate(shard.shape[0] for shard in self._shards)]
         self.shape = (self._starts[-1], first.shape[1])
         self.dtype = common_dtype([shard.dtype for shard in self._shards])

@@ -15,6 +15,7 @@ from jaxfront._io._scratch import Scratch, open_scratch
 from jaxfront._io.matrix._rows import DataFile, Reading, RowMajor
 from jaxfront._io.store._table_file import ROWS, TableFile
 from jaxfront._io.tabular._columns import listed
+from jaxfront._spelling import spell
 
 _BUCKET_NBYTES = 1 << 25
 _ROW = np.dtype("<f4")
@@ -39,7 +40,7 @@ def open_table(folder: str, reading: Reading) -> Iterator[TableRows]:
     names = sorted(tags if reading.select is None else set(reading.selected(list(tags))))
     if unknown := [name for name in names if name not in tags]:
         raise InputError(
-            f"{folder} has no feature {unknown[0]!r}; set --select to some of these: "
+            f"{folder} has no feature {unknown[0]!r}; set {spell('select')} to some of these: "
             f"{listed(list(map(repr, tags)))}."
         )
     places, features, ids = _present_rows(table, [tags[name] for name in names])

@@ -7,7 +7,9 @@ once, block by block, into a temporary file.
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
+import os
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -15,14 +17,25 @@ import numpy as np
 
 from jaxfront._errors import InputError
 from jaxfront._io._scratch import open_scratch
-from jaxfront._io.matrix import _columns as _matrix_columns
+from jaxfront._io._stream import open_stream
+from jaxfront._io.matrix import _columns
+from jaxfront._io.matrix._cells import is_text, plain, typed
+from jaxfront._io.matrix._ids import first_id
 from jaxfront._io.matrix._rows import Reading, RowMajor, common_dtype, widened
-from jaxfront._io.tabular._columns import Block, Tabular, shown
+from jaxfront._io.matrix._totals import LABEL, Totals
+from jaxfront._io.matrix._vectors import VectorColumn, is_spark
+from jaxfront._io.matrix._words import open_words
+from jaxfront._io.tabular._columns import Block, Tabular
 from jaxfront._io.tabular._numbers import NumberParser
 from jaxfront._io.tabular._open import open_tabular
+from jaxfront._memory import require_memory
+from jaxfront._spelling import spell
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+_JUDGED_VALUES = 1 << 20  # Of the first rows, by which a column is taken for ids.
+_DENSE_VALUES = 1 << 21  # Made at a time from sparse vectors.
 
 
 @contextlib.contextmanager
@@ -33,135 +46,189 @@ def decoded_tables(
     decoder, extents, end = _Decoder(reading, notes), {}, 0
     with open_scratch(paths[0]) as scratch:
         for path in paths:
-            offset, rows = end, 0
+            offset, rows = end, -(reading.footer or 0)
             with contextlib.closing(decoder.matrices(path)) as blocks:
                 for block in blocks:
                     scratch.write(end, block)
                     end, rows = end + block.nbytes, rows + len(block)
-                    extents[path] = (offset, (rows, block.shape[1]), block.dtype)
+                    if rows > 0:
+                        extents[path] = (offset, (rows, block.shape[1]), block.dtype)
                     advance(len(block))
         if not extents:
-            raise InputError(f"{paths[0]}: it has column names and no rows; give a file that has rows.")
+            raise InputError(f"{paths[0]}: it has no rows of data; give a file that has some.")
         file = scratch.written()
-        yield {path: RowMajor(file, *extent) for path, extent in extents.items()}
+        matrices = {path: RowMajor(file, *extent) for path, extent in extents.items()}
+        for matrix in matrices.values():
+            matrix.column_names, matrix.key_names = decoder.column_names(), decoder.key_names()
+        yield matrices
+
+
+def read_column_names(path: str, reading: Reading) -> list[str] | None:
+    """Those of the matrix in a file, of which only the first rows are decoded."""
+    decoder = _Decoder(reading, [])
+    with contextlib.closing(decoder.matrices(path)) as blocks:
+        return None if next(blocks, None) is None else decoder.column_names()
+
+
+@contextlib.contextmanager
+def open_rows(path: str, reading: Reading) -> Iterator[tuple[Tabular, bool]]:
+    """Gives the table, and whether it is one of word vectors."""
+    if os.path.isfile(path):
+        with open_stream(path) as (stream, _):
+            if table := open_words(stream, reading):
+                yield table, True
+                return
+    with open_tabular(
+        path, delimiter=reading.delimiter, encoding=reading.encoding, header=reading.header, numbers=True
+    ) as table:
+        yield table, False
 
 
 class _Decoder:
+    """Columns go by their indices in the first shard that has rows."""
+
     def __init__(self, reading: Reading, notes: list[str]) -> None:
         self._reading, self._notes = reading, notes
         self._first: Tabular | None = None
         self._chosen: list[int] = []
-        self._lengths: dict[int, int] = {}
+        self._labels: list[str] = []
+        self._captions: list[int] = []  # Text that was left out, and that may call a row a total.
+        self._vectors: dict[int, VectorColumn] = {}
+
+    def column_names(self) -> list[str] | None:
+        """None with no header, or for a lone vector, whose name says nothing of its dimensions."""
+        if not (self._first and self._first.names) or self._chosen == list(self._vectors)[:1]:
+            return None
+        names: list[str] = []
+        for index in self._chosen:
+            name, vector = self._first.names[index].strip(), self._vectors.get(index)
+            names += [f"{name}[{place}]" for place in range(vector.length)] if vector else [name]
+        return names
+
+    def key_names(self) -> list[str]:
+        names, chosen = (self._first and self._first.names) or (), set(self._chosen)
+        return [name for index, name in enumerate(names) if index not in chosen]
 
     def matrices(self, path: str) -> Generator[np.ndarray]:
         """Yields the file's rows in blocks."""
-        reading = self._reading
-        with open_tabular(
-            path, delimiter=reading.delimiter, encoding=reading.encoding, header=reading.header, numbers=True
-        ) as table:
+        reading, totals, rows = self._reading, None, 0
+        with open_rows(path, reading) as (table, has_words):
             parser = NumberParser(reading.decimal, table.delimiter, table.notes)
-            matrices = (self._matrix(table, block, parser) for block in self._chosen_blocks(table))
-            yield from _noting_totals(matrices, table.notes) if table.delimiter else matrices
+            is_first = self._first is None
+            blocks = self._first_blocks(table, has_words) if is_first else self._later_blocks(table)
+            for block in itertools.chain.from_iterable(map(self._in_pieces, blocks)):
+                matrix = self._matrix(block, parser, is_all_text=table.types is None)
+                if reading.strict and not (self._vectors or has_words) and reading.footer is None:
+                    totals = totals or Totals(matrix.shape[1])
+                    totals.add(matrix, _labelled(block.columns[len(self._chosen) :]))
+                if reading.strict and is_first and not (rows or self._vectors) and reading.select is None:
+                    self._check_ids(table, matrix)
+                rows += len(matrix)
+                yield matrix
+            if totals and (found := totals.found()):
+                raise _not_a_point(*found, rows)
         self._notes += table.notes
 
-    def _chosen_blocks(self, table: Tabular) -> Iterator[Block]:
-        if self._first is not None:
-            first = self._first
-            if table.width != first.width or (table.names and first.names and table.names != first.names):
-                raise InputError(
-                    f"its columns ({table.listing(range(table.width))}) are not the first shard's "
-                    f"({first.listing(range(first.width))}); give shards of one table."
-                )
-            yield from table.blocks(self._chosen)
-            return
-        selected = self._reading.select is not None
-        read = _matrix_columns.selected(table, self._reading) if selected else _matrix_columns.by_type(table)
+    def _first_blocks(self, table: Tabular, has_words: bool) -> Iterator[Block]:
+        """Chooses the columns. A block has those, and then the captions."""
+        is_given = self._reading.select is not None or has_words
+        if self._reading.select is not None:
+            read = _columns.selected(table, self._reading)
+        elif not (read := list(range(1, table.width)) if has_words else _columns.worth_reading(table)):
+            raise _columns.no_numbers(table)
         blocks = table.blocks(read)
-        if (top := next(blocks, None)) is None:
+        if (block := next(blocks, None)) is None:
             return
+        top = dict(zip(read, map(plain, block.columns), strict=True))
         self._first = table
-        self._chosen = (
-            read if selected else _matrix_columns.by_content(table, dict(zip(read, top.columns, strict=True)))
-        )
+        self._chosen = read if is_given else _columns.dimensions(table, top, strict=self._reading.strict)
+        self._labels = list(map(table.label, self._chosen))
+        vectors = _columns.vectors_among({index: top[index] for index in self._chosen})
+        self._vectors = {index: VectorColumn(top[index]) for index in vectors}
+        self._captions = [i for i in sorted(top.keys() - self._chosen) if is_text(top[i].type)][:2]
         places = {index: place for place, index in enumerate(read)}
-        for block in itertools.chain([top], blocks):
-            yield Block([block.columns[places[index]] for index in self._chosen], block.locate)
+        kept = [places[index] for index in self._chosen + self._captions]
+        for each in itertools.chain([block], blocks):
+            yield Block([each.columns[place] for place in kept], each.locate)
 
-    def _matrix(self, table: Tabular, block: Block, parser: NumberParser) -> np.ndarray:
-        columns = dict(zip(self._chosen, map(_matrix_columns.plain, block.columns), strict=True))
-        labels = {index: table.label(index) for index in columns}
+    def _later_blocks(self, table: Tabular) -> Iterator[Block]:
+        """Finds the first shard's columns by name, where both have names."""
+        first, indices = self._first, self._chosen + self._captions
+        assert first is not None
+        if table.width == first.width and (not (table.names and first.names) or table.names == first.names):
+            return table.blocks(indices)
+        places = {name: index for index, name in enumerate(table.names or ())}
+        if not first.names or len(places) != table.width or sorted(places) != sorted(first.names):
+            raise InputError(
+                f"its columns ({table.listing(range(table.width))}) are not the first shard's "
+                f"({first.listing(range(first.width))}); give shards of one table."
+            )
+        return table.blocks([places[first.names[index]] for index in indices])
+
+    def _in_pieces(self, block: Block) -> Iterator[Block]:
+        """Sparse vectors may be very much larger once dense."""
+        if not (self._vectors and any(is_spark(column.type) for column in block.columns)):
+            yield block
+            return
+        length = sum(vector.length for vector in self._vectors.values())
+        require_memory(8 * length, f"a vector of {length:,} values", "give shorter ones")
+        step = max(1, _DENSE_VALUES // max(length, 1))
+        for start in range(0, len(block.columns[0]), step):
+            locate = functools.partial(lambda start, row: block.locate(start + row), start)
+            yield Block([column.slice(start, step) for column in block.columns], locate)
+
+    def _matrix(self, block: Block, parser: NumberParser, *, is_all_text: bool) -> np.ndarray:
+        columns, labels = block.columns[: len(self._chosen)], self._labels
+        if is_all_text and not self._vectors:
+            return np.ascontiguousarray(parser.parse_columns(columns, labels, block.locate).T)
         parts, texts = {}, {}
-        for index, column in columns.items():
-            if index in self._lengths or _matrix_columns.holds_lists(column):
-                parts[index] = self._lists(index, column, labels[index], block.locate)
-            elif _matrix_columns.is_text(column.type):
-                texts[index] = column
+        for place, (index, column) in enumerate(zip(self._chosen, map(plain, columns), strict=True)):
+            if vector := self._vectors.get(index):
+                parts[place] = vector.decode(column, labels[place], block.locate)
+            elif is_text(column.type):
+                texts[place] = column
             else:
-                parts[index] = _typed(column, labels[index], block.locate)[:, None]
+                parts[place] = typed(column, labels[place], block.locate)[:, None]
         if texts:
             # Together, because one column's cells may settle the decimal mark for another's.
             parsed = parser.parse_columns(list(texts.values()), [labels[i] for i in texts], block.locate)
-            if not parts:
-                return np.ascontiguousarray(parsed.T)
             parts |= dict(zip(texts, parsed[:, :, None], strict=True))
+        if len(parts) == 1:
+            return np.ascontiguousarray(parts[0])
         dtype = common_dtype([part.dtype for part in parts.values()])
-        transposed = np.concatenate([widened(parts[index], dtype, labels[index]).T for index in columns])
+        transposed = np.concatenate([widened(parts[i], dtype, label).T for i, label in enumerate(labels)])
         return np.ascontiguousarray(transposed.T)
 
-    def _lists(self, index: int, column: pa.Array, label: str, locate: Callable[[int], str]) -> np.ndarray:
-        """Cells that each hold a vector: Parquet's lists, or text such as `[0.5, 1]`."""
-        import pyarrow.compute as pc
-
-        is_text = _matrix_columns.is_text(column.type)
-        if is_text:
-            column = pc.split_pattern_regex(pc.utf8_trim(column, "[] \t\r\n"), r"\s*,\s*|\s+")
-        lengths = pc.list_value_length(column).fill_null(0).to_numpy()
-        length = self._lengths.setdefault(index, int(lengths[0]))
-        if (wrong := np.flatnonzero((lengths != length) | (lengths == 0))).size:
-            first = f", and the first row has {length}" if length else ""
+    def _check_ids(self, table: Tabular, matrix: np.ndarray) -> None:
+        """Names every such column at once, so that the advice works as it is given."""
+        top = matrix[: len(matrix) - (self._reading.footer or 0)]
+        top = top[: min(1000, max(20, _JUDGED_VALUES // matrix.shape[1]))]
+        kept, problems = list(self._chosen), []
+        while len(problems) < 8 and (found := first_id(top, table.names and [table.names[i] for i in kept])):
+            top = np.delete(top, found[0], axis=1)
+            problems.append(f"{table.label(kept.pop(found[0]))} {found[1]}")
+        if problems:
+            without, every = (spell("select", _columns.as_selection(some)) for some in (kept, self._chosen))
             raise InputError(
-                f"{locate(int(wrong[0]))} has {lengths[wrong[0]]} values in {label}{first}; fill in or "
-                "remove such rows, or choose other columns with --select."
+                f"{', and '.join(problems)}, so that could be a key or a dimension; leave it out with "
+                f"{without}, or keep it with {every}."
             )
 
-        def locate_value(value: int) -> str:
-            return locate(value // length)
 
-        values = column.flatten()
-        if is_text:
-            return (
-                NumberParser(".", None, []).parse_columns([values], [label], locate_value).reshape(-1, length)
-            )
-        return _typed(values, label, locate_value).reshape(-1, length)
-
-
-def _noting_totals(matrices: Iterator[np.ndarray], notes: list[str]) -> Iterator[np.ndarray]:
-    """Points out a spreadsheet's row of totals, which would become a cluster of its own."""
-    rows, halves, last = 0, np.zeros(1), np.zeros(1)
-    for matrix in matrices:
-        with np.errstate(all="ignore"):
-            rows, halves, last = rows + len(matrix), halves + matrix.sum(0) / 2, matrix[-1]
-        yield matrix
-    if rows > 3 and last.any() and np.allclose(halves, last, rtol=1e-3, atol=0):
-        notes.append(
-            "The last row is the sum of the others. It was read as data, so remove it if it is a total."
-        )
-
-
-def _typed(values: pa.Array, label: str, locate: Callable[[int], str]) -> np.ndarray:
-    """Parquet's numbers, in their own type."""
-    import pyarrow as pa
+def _labelled(captions: Sequence[pa.Array]) -> np.ndarray:
     import pyarrow.compute as pc
 
-    if values.null_count:
-        raise InputError(
-            f"{locate(pc.index(values.is_null(), True).as_py())} has no value in {label}; fill in or remove "
-            "such rows, or choose other columns with --select."
-        )
-    if not _matrix_columns.is_number(values.type) and not pa.types.is_boolean(values.type):
-        raise InputError(
-            f"{label} holds {shown(str(values.type))} values, not numbers; choose others with --select."
-        )
-    if pa.types.is_decimal(values.type):
-        values = values.cast(pa.string()).cast(pa.float64())  # Arrow's direct cast is not correctly rounded.
-    return values.to_numpy(zero_copy_only=False)
+    texts = [column for column in map(plain, captions) if is_text(column.type)]
+    marks = [pc.match_substring_regex(column.fill_null(""), LABEL) for column in texts]
+    return np.flatnonzero(np.any([mark.to_numpy(zero_copy_only=False) for mark in marks], axis=0))
+
+
+def _not_a_point(index: int, kind: str, rows: int) -> InputError:
+    remedy = (
+        f"leave it out with {spell('footer', rows - index)}" if index and rows - index < 7 else "remove it"
+    )
+    what = "a total" if kind == "sum" else "an average"
+    return InputError(
+        f"row {index + 1:,} of its {rows:,} is the {kind} of other rows, so it could be {what} or a point; "
+        f"{remedy}, or keep it with {spell('footer', 0)}."
+    )

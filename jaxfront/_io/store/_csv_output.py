@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxfront._errors import InputError
 from jaxfront._io.store._atomic import atomic_write
 
 if TYPE_CHECKING:
@@ -41,6 +42,18 @@ def write_csv(
         file.write(_encoded([[name] for name in columns]))
         for start in range(0, max(lengths.values()), _BLOCK_ROWS):
             file.write(_encoded([column[start : start + _BLOCK_ROWS] for column in columns.values()]))
+
+
+def read_text_column(path: Path, name: str) -> pa.Array:
+    """A column of one of our CSV files, with the text that `write_csv` was given."""
+    import pyarrow as pa
+
+    try:
+        with path.open(newline="", encoding="utf-8") as file:
+            cells = [row[name] for row in csv.DictReader(file)]
+        return pa.array([cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell for cell in cells])
+    except (csv.Error, KeyError, TypeError, UnicodeError):
+        raise InputError(f"{path} has been edited or damaged. Use an intact copy.") from None
 
 
 def have_same_cells(a: Path, b: Path) -> bool:
