@@ -4,8 +4,6 @@ import collections
 import contextlib
 import dataclasses
 import os
-import re
-import socket
 import sys
 import threading
 import time
@@ -17,12 +15,19 @@ from jax.sharding import AxisType, Mesh
 from jaxfront._errors import InputError
 from jaxfront._mesh import Processes
 from jaxfront.runs import _progress
-from jaxfront.runs._launch_options import Place, ProcessFlags, place_of, slurm_gpus, slurm_tasks
+from jaxfront.runs._coordinator import bind_address, is_loopback
+from jaxfront.runs._launch_options import (
+    Place,
+    ProcessFlags,
+    place_of,
+    slurm_coordinator,
+    slurm_gpus,
+    slurm_tasks,
+)
 
 AXIS = "devices"
 _MOST_SIMULATED = 256  # Each has threads of its own.
 _REFUSAL_SECONDS, _CRASH_SECONDS = 10, 1
-_LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\]):\d+")
 
 _has_joined = False
 
@@ -79,21 +84,22 @@ def start(flags: ProcessFlags, devices: int | None) -> Launch:
 
 def _join(place: Place, flags: ProcessFlags, share: int | None) -> None:
     global _has_joined
-    # JAX would listen on every interface, also for a job that stays on this machine.
-    bind = place.coordinator if _LOOPBACK.fullmatch(place.coordinator or "") else None
-    if place.number == 0 and place.coordinator:
-        _check_port(place.coordinator, is_loopback=bind is not None)
+    coordinator, bind = place.coordinator or slurm_coordinator(os.environ), None
     if place.number:
         _progress.keep_quiet()
-    _progress.say(f"Waiting up to {flags.join_timeout} s for {place.total} processes to join")
-    # That service swallows SIGTERM, in the hope that the program asks it about preemptions.
+    else:
+        bind = bind_address(coordinator, os.environ)
+        _progress.say(f"Waiting at {bind} up to {flags.join_timeout} s for {place.total} processes to join")
+        if is_loopback(bind) and not is_loopback(coordinator):
+            _check_reach(coordinator, bind, place)
+    # JAX's preemption service swallows SIGTERM, in the hope that the program asks it about preemptions.
     jax.config.update("jax_enable_preemption_service", False)
     # Gloo matches collectives by their program's fingerprint, which covers the source lines that traced it.
     # Processes that were started or installed differently would wait for each other.
     jax.config.update("jax_traceback_in_locations_limit", 0)
     try:
         jax.distributed.initialize(
-            place.coordinator,
+            coordinator,
             place.total,
             place.number,
             local_device_ids=slurm_gpus(share or 1, os.environ) if place.in_slurm else None,
@@ -111,17 +117,15 @@ def _join(place: Place, flags: ProcessFlags, share: int | None) -> None:
     os.dup2(2, 1)
 
 
-def _check_port(coordinator: str, *, is_loopback: bool) -> None:
-    """JAX's service crashes on a port that is taken, or shares it with another job's."""
-    host, _, port = coordinator.rpartition(":")
-    family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
-    try:
-        socket.create_server((host.strip("[]") if is_loopback else "", int(port)), family=family).close()
-    except OSError as error:
-        raise InputError(
-            f"Process 0 cannot listen at --coordinator={coordinator}: {os.strerror(error.errno or 0)}. Give "
-            "another port."
-        ) from error
+def _check_reach(coordinator: str, bind: str, place: Place) -> None:
+    """Many systems resolve their own name to loopback, which serves a job on one machine and no other."""
+    cause = (
+        f"The coordinator {coordinator} resolves to {bind}, which no other machine reaches. For a job on "
+        "several, give --coordinator an IP address of the machine of process 0."
+    )
+    if place.in_slurm and os.environ.get("SLURM_STEP_NUM_NODES", "1") != "1":
+        raise InputError(cause)
+    _progress.say(cause)
 
 
 def has_joined() -> bool:

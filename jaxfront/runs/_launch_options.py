@@ -16,6 +16,8 @@ DEVICES_HELP = (
 _SLURM_TASK = ("SLURM_JOB_ID", "SLURM_STEP_NODELIST", "SLURM_NTASKS", "SLURM_PROCID", "SLURM_LOCALID")
 # Step numbers from here on stand for the batch script, the shell of `salloc`, and logins over ssh.
 _SLURM_SPECIAL_STEPS = 0xFFFFFFF0
+# JAX's own choice of a port under Slurm: one of the last 4,096, by the job's number.
+_SLURM_PORTS = range(2**16 - 2**12, 2**16)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,7 +43,7 @@ class ProcessFlags:
 
 
 class Place(NamedTuple):
-    """This process among the job's. `in_slurm` leaves the coordinator, if it is None, to JAX's detection."""
+    """This process among the job's. With `in_slurm`, a coordinator that is None is the first node."""
 
     number: int = 0
     total: int = 1
@@ -63,9 +65,7 @@ def place_of(flags: ProcessFlags, devices: int | None, environment: Mapping[str,
     given = {name: getattr(flags, name) for name in ("coordinator", "num_processes", "process_id")}
     missing = [f"--{name}" for name, value in given.items() if value is None]
     if flags.coordinator is not None:
-        address = re.fullmatch(r"(?:[\w.-]+|\[[\w:.%]+\]):([0-9]{1,5})", flags.coordinator, re.ASCII)
-        if not address or not 0 < int(address[1]) < 2**16:
-            raise InputError(f"--coordinator is {flags.coordinator!r}. Give HOST:PORT, such as node1:7777.")
+        checked_address("--coordinator", flags.coordinator)
     if flags.num_processes == 1 or not missing:
         place = Place(flags.process_id or 0, flags.num_processes or 1, flags.coordinator)
     elif (tasks := slurm_tasks(environment)) > 1 and (devices or len(missing) < len(given)):
@@ -87,6 +87,25 @@ def place_of(flags: ProcessFlags, devices: int | None, environment: Mapping[str,
             "all of them, or --num_processes=1 for a run of this one alone."
         )
     return place
+
+
+def checked_address(name: str, text: str) -> str:
+    address = re.fullmatch(r"(?:[\w.-]+|\[[\w:.%]+\]):([0-9]{1,5})", text, re.ASCII)
+    if not address or not 0 < int(address[1]) < 2**16:
+        raise InputError(f"{name} is {text!r}. Give HOST:PORT, such as node1:7777.")
+    return text
+
+
+def slurm_coordinator(environment: Mapping[str, str]) -> str:
+    """The step's first node, as in `node[07-09,12],other`, and the job's port. JAX's variables override."""
+    if given := environment.get("JAX_COORDINATOR_ADDRESS"):
+        return checked_address("JAX_COORDINATOR_ADDRESS", given)
+    host = re.sub(r"\[([0-9]+)[^]]*\]", r"\1", environment["SLURM_STEP_NODELIST"]).partition(",")[0]
+    job = _slurm_number(environment, "SLURM_JOB_ID", 0)
+    port = environment.get("JAX_COORDINATOR_PORT") or _SLURM_PORTS[job % len(_SLURM_PORTS)]
+    return checked_address(
+        "The coordinator from SLURM_STEP_NODELIST and JAX_COORDINATOR_PORT", f"{host}:{port}"
+    )
 
 
 def slurm_gpus(share: int, environment: Mapping[str, str]) -> list[int] | None:

@@ -115,7 +115,7 @@ def test_a_refusal_on_one_process_is_a_refusal_on_all(small, tmp_path):
 def test_tasks_find_each_other_by_slurm_s_variables_and_do_not_wait_for_a_silent_one():
     address = launch.free_address()
     step = {"SLURM_JOB_ID": "1", "SLURM_STEP_NODELIST": "127.0.0.1", "SLURM_NTASKS": "2"}
-    step |= {"JAX_COORDINATOR_PORT": address.partition(":")[2], "JAX_COORDINATOR_BIND_ADDRESS": address}
+    step |= {"JAX_COORDINATOR_PORT": address.partition(":")[2]}
     tasks = [step | {"SLURM_PROCID": number, "SLURM_LOCALID": number} for number in "01"]
     (survivor,) = run([["-c", FREEZES]] * 2, environments=tasks, awaited=1)
     assert survivor.out == "4 2\n", survivor.err
