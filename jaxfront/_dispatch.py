@@ -89,6 +89,12 @@ def fastest(op: Op) -> Choice:
     return Choice("pallas", f"its Pallas kernels agree with the reference on {device.device_kind}")
 
 
+def has_failed_check(op: Op) -> bool:
+    """Whether the op's Pallas kernels should run on the default device, and do not pass there."""
+    device = default_device()
+    return _obstacle(op, device) is None and _fault(op, device) is not None
+
+
 def choose(op: Op, requested: str | None) -> Implementation:
     """Returns `requested` if it can run `op` here, or the fastest implementation if it is None."""
     if requested is None:

@@ -20,17 +20,16 @@ class _Flags(OutputFlags):
         True, Role.INVOCATION, "Check the plain and the invariant ops on this hardware."
     )
     strict: bool = option(
-        False,
+        True,
         Role.INVOCATION,
-        "Exit with status 1 if an invariant op depends on its batch, or if a run does not repeat.",
+        "Exit with status 1 if a kernel fails its check, an invariant op depends on its batch, or a run does "
+        "not repeat.",
     )
     dtypes: str = option(
         "float32,bfloat16", Role.INVOCATION, f"The types to check them in: any of {','.join(_DTYPES)}."
     )
 
     def __post_init__(self) -> None:
-        if self.strict and not self.invariance:
-            raise InputError("--strict judges the checks that --noinvariance skips. Give only one of them.")
         if not set(self.checked_dtypes) <= set(_DTYPES):
             raise InputError(f"--dtypes is {self.dtypes!r}. Give any of {','.join(_DTYPES)}.")
 
@@ -57,14 +56,17 @@ def _describe_device(device: Any) -> dict[str, Any]:
     }
 
 
-def _choices() -> dict[str, dict[str, str]]:
-    from jaxfront._dispatch import fastest
+def _choices() -> tuple[dict[str, dict[str, str]], list[str]]:
+    """Each op's implementation with the reason, and the ops whose kernels failed their check."""
+    from jaxfront._dispatch import fastest, has_failed_check
     from jaxfront.embedding._op import CACHE
     from jaxfront.kmeans._op import ASSIGNMENT
 
+    ops = {"embedding": CACHE, "kmeans": ASSIGNMENT}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # A failed self-check is the reason that is reported.
-        return {name: fastest(op)._asdict() for name, op in (("embedding", CACHE), ("kmeans", ASSIGNMENT))}
+        choices = {name: fastest(op)._asdict() for name, op in ops.items()}
+    return choices, [name for name, op in ops.items() if has_failed_check(op)]
 
 
 def _device_line(device: dict[str, Any]) -> str:
@@ -119,6 +121,10 @@ def _summary(report: dict[str, Any]) -> list[str]:
         *(f"  {flag}" for flag in report["xla_flags"].split()),
         *(_invariance_lines(report["invariance"]) if report["invariance"] else ()),
     ]
+    if report["failed_kernels"]:
+        lines.append(
+            f"Kernels failed their check, so XLA runs instead: {', '.join(report['failed_kernels'])}."
+        )
     on_cpu = all(device["platform"] == "cpu" for device in report["devices"])
     if on_cpu and not report["versions"].keys() & _CUDA_PLUGINS:
         lines.append("JAX has no CUDA plugin here. For an NVIDIA GPU, install the cuda12 or cuda13 extra.")
@@ -140,16 +146,19 @@ def _run(flags: _Flags) -> Outcome:
         ) from error
     environment = describe_environment()
     survey = check_this_hardware(flags.checked_dtypes) if flags.invariance else None
+    choices, failed_kernels = _choices()
+    passed = not failed_kernels and (survey is None or survey["passed"])
     report = {
+        "passed": passed,
         "versions": {name: environment[name] for name in _VERSIONS} | _plugin_versions(),
         "host": {name: environment[name] for name in ("system", "cpu_model", "cpu_count")},
         "devices": [_describe_device(device) for device in devices],
-        "ops": _choices(),
+        "ops": choices,
+        "failed_kernels": failed_kernels,
         "xla_flags": environment["xla_flags"],
         "invariance": survey,
     }
-    has_failed = survey is not None and not survey["passed"]
-    return Outcome(report, _summary(report), int(flags.strict and has_failed))
+    return Outcome(report, _summary(report), int(flags.strict and not passed))
 
 
 COMMAND = Command(

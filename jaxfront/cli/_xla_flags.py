@@ -12,7 +12,7 @@ _REPEATABLE = {
     # No atomic sums in scatters, products, convolutions and attention.
     "--xla_gpu_exclude_nondeterministic_ops=true": "xla_gpu_exclude_nondeterministic_ops",
     # No choice of kernels by timing them. Stored timings make the choice repeat too.
-    "--xla_gpu_autotune_level=0": r"xla_\w*autotune\w*",
+    "--xla_gpu_autotune_level=0": "xla_gpu_(autotune_level|(dump|load)_autotune_results_(to|from))",
 }
 
 
@@ -26,5 +26,5 @@ def ask_for_repeatable_gpu_ops() -> None:
             raise InputError(
                 f"XLA_FLAGS is {given!r}, neither flags nor a readable file; start each flag with --."
             ) from error
-    missing = [flag for flag, choice in _REPEATABLE.items() if not re.search(rf"(^|\s)--{choice}", given)]
+    missing = [flag for flag, choice in _REPEATABLE.items() if not re.search(rf"(^|\s)--{choice}\b", given)]
     os.environ["XLA_FLAGS"] = " ".join([given, *missing]).strip()

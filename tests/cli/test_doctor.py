@@ -36,7 +36,9 @@ def test_on_a_gpu_it_names_the_op_whose_kernels_failed(jaxfront, monkeypatch):
     assert "NVIDIA H100, compute capability 9.0, 60.0 GiB for JAX, the default" in outcome.out
     assert "embedding  pallas, since" in outcome.out
     assert "kmeans     xla, since 3 labels differ" in outcome.out
-    assert not outcome.err
+    assert (outcome.status, outcome.err) == (1, "")
+    report = jaxfront("doctor", "--noinvariance", "--json").results
+    assert (report["passed"], report["failed_kernels"]) == (False, ["kmeans"])
 
 
 # JAX raises another error for each. A start that fails leaves it free to try again.
@@ -71,7 +73,7 @@ def survey(jaxfront, monkeypatch):
     )
     monkeypatch.setattr(_self_check, "_sum_and_project", lambda x, segments, w: w)
     monkeypatch.setenv("XLA_FLAGS", "")
-    return lambda *flags: jaxfront("doctor", "--strict", *flags)
+    return lambda *flags: jaxfront("doctor", *flags)
 
 
 def test_an_invariant_op_that_fails_in_any_type_is_named_and_gets_status_1(survey):
@@ -97,7 +99,7 @@ def test_a_plain_op_may_fail_but_a_run_must_repeat(survey, monkeypatch):
     outcome = survey("--dtypes=float32")
     assert (outcome.status, "Runs do not repeat" in outcome.out) == (1, True)
     assert survey("--dtypes=float32", "--nostrict").status == 0
-    assert survey("--noinvariance").status == 2
+    assert survey("--noinvariance").status == 0
 
 
 @pytest.mark.parametrize("dtypes", ["", "float32,", "int8"])
@@ -139,6 +141,7 @@ def test_the_whole_survey_passes(jaxfront):
     [
         ("", f"{EXCLUDE}=true {NO_TUNING}"),
         (f"{EXCLUDE}=false", NO_TUNING),
+        ("--xla_gpu_autotune_max_solutions=8", f"{EXCLUDE}=true {NO_TUNING}"),
         ("--xla_gpu_autotune_level=4", f"{EXCLUDE}=true"),
         ("--xla_gpu_load_autotune_results_from=x", f"{EXCLUDE}=true"),
     ],
