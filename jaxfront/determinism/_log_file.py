@@ -9,7 +9,7 @@ from typing import BinaryIO
 import jax
 
 from jaxfront._errors import InputError
-from jaxfront._io.store._atomic import sync_folder
+from jaxfront._io.store._atomic import sync_folder, writing_to
 from jaxfront._io.store._lock import lock
 from jaxfront.determinism._environment import describe_environment
 from jaxfront.determinism._format import Line, LogReader, Tally, current_header, encode, header, is_record
@@ -47,18 +47,21 @@ class LogFile:
 
     def append(self, data: bytes, records: int = 0) -> None:
         """Writes whole lines, of which `records` are records."""
-        self._file.write(data)
+        with writing_to(self._path):
+            self._file.write(data)
         self._tally.count(data, records)
 
     def append_end_record(self) -> None:
-        self._file.write(encode(self._tally.end_record()))
+        with writing_to(self._path):
+            self._file.write(encode(self._tally.end_record()))
 
     def sync(self) -> None:
-        self._file.flush()
-        os.fsync(self._file.fileno())
+        with writing_to(self._path):
+            self._file.flush()
+            os.fsync(self._file.fileno())
 
     def close(self) -> None:
-        with self._lock:
+        with self._lock, writing_to(self._path):
             self._file.close()
 
     def _start(self, environment: Line, *, replace: bool) -> None:
