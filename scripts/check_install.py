@@ -21,6 +21,15 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 UV = [sys.executable, "-m", "uv", "--quiet"]
 TINY_RUN = "--steps=20 --dim=8 --batch_size=64 --negatives=16 --clusters=4"
+# NNX reaches into JAX's private modules, so it is the first thing that a mismatch of the two breaks.
+NNX_PROGRAM = """
+import jax.numpy as jnp
+from flax import nnx
+from jaxfront import determinism
+
+output, layers = determinism.tap(nnx.Sequential(nnx.Linear(2, 3, rngs=nnx.Rngs(0))))(jnp.ones((1, 2)))
+assert output.shape == (1, 3) and layers
+"""
 # File modes bind root only once it has given up its capabilities.
 UNPRIVILEGED = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if os.geteuid() == 0 else []
 # These could lead Python to the source tree, or Numba and matplotlib to filled caches, or git astray.
@@ -113,9 +122,11 @@ def check_runs(environment: Path, source: Path, version: str, scratch: Path) -> 
     draw = random.Random(0).randrange
     rows = (f"{user},{user % 4}-{draw(20)}\n" for user in range(200) for _ in range(8))
     (empty / "clicks.csv").write_text("user,item\n" + "".join(rows), encoding="utf-8")
+    (empty / "nnx_program.py").write_text(NNX_PROGRAM, encoding="utf-8")
     with read_only(packages / "jaxfront"):
         said = output_of("python", "-m jaxfront --version")
         require(said == f"jaxfront {version}\n", f"--version says {said!r}, and the wheel is {version}")
+        output_of("python", "nnx_program.py")
         output_of("jaxfront", f"train --workdir=run --data=clicks.csv {TINY_RUN}")
         verdict = json.loads(output_of("jaxfront", "verify run --json"))
     require(verdict["identical"], "the run did not repeat")
@@ -159,7 +170,9 @@ def main() -> None:
             for kind in flags.source:
                 install(installer, environment / "bin/python", requirements[kind], *oldest)
                 versions = check_runs(environment, source, wheel.name.split("-")[1], scratch)
-                print(f"passed: train and verify from {kind} with {installer}, on {versions}", flush=True)
+                print(
+                    f"passed: NNX, train and verify from {kind} with {installer}, on {versions}", flush=True
+                )
 
 
 if __name__ == "__main__":

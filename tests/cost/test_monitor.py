@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import nnx
 
 from jaxfront._errors import InputError
 from jaxfront.cost import Monitor, _devices, _signatures, _stopwatch, count_flops
-from tests.flax_nnx import nnx_or_skip
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -393,7 +393,6 @@ def test_a_step_that_stores_its_results_is_refused_unharmed_unless_its_flops_are
 
 
 def test_an_nnx_model_is_counted_as_an_argument_and_left_alone_in_a_closure(machine):
-    nnx = nnx_or_skip()
     model = nnx.Dict(w=nnx.Param(W), calls=nnx.Variable(np.int32(0)))
 
     @nnx.jit
@@ -412,7 +411,6 @@ def test_an_nnx_model_is_counted_as_an_argument_and_left_alone_in_a_closure(mach
 
 
 def test_counting_a_closure_over_an_nnx_model_leaves_the_model_whole():
-    nnx = nnx_or_skip()
     model = nnx.Dict(layers=nnx.List([nnx.Dict(w=nnx.Param(W))]))
 
     def forward(model, x):

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import nnx
 from jax import lax
 
 from jaxfront.determinism import _locate, _probe, check_batch_invariance, invariant
-from tests.flax_nnx import nnx_or_skip
 
 X = np.random.default_rng(0).normal(size=(4, 5)).astype(np.float32)
 
@@ -219,7 +219,6 @@ def test_it_ignores_a_difference_that_compiling_removes():
 
 @pytest.mark.usefixtures("unoptimised")
 def test_a_stateful_nnx_model_is_checked_as_it_is_and_left_alone():
-    nnx = nnx_or_skip()
     model = nnx.BatchNorm(5, rngs=nnx.Rngs(0))
     assert check(model, batch_sizes=[3], find_operation=False).depends_on == "neighbours"
     assert not np.any(model.mean[...])

@@ -1,12 +1,10 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import nnx
 
 from jaxfront.determinism import fingerprint, tap
 from tests.determinism.test_tap import X, bits, names
-from tests.flax_nnx import nnx_or_skip
-
-nnx = nnx_or_skip()
 
 
 class Double(nnx.Module):
