@@ -3,7 +3,7 @@
     python -m experiments.figures [--data=FOLDER] [--only=hit_rate,planned_mfu]
 
 Run again, it does only what is missing. An experiment whose files or model are absent is skipped, with a line
-on how to get them.
+on how to get them. That is a failure only if --only names it.
 """
 
 import contextlib
@@ -24,7 +24,7 @@ from jaxfront._errors import InputError
 from jaxfront._io.store._atomic import atomic_write
 from jaxfront._jobs.generate._pretrained import Pretrained, llm_package
 from jaxfront._jobs.train._stdlib import stdlib_interactions
-from jaxfront.cli._command import Command, Outcome, OutputFlags
+from jaxfront.cli._command import BAD_INPUT, Command, Outcome, OutputFlags
 from jaxfront.cli._figures import COMMAND as FIGURES
 from jaxfront.cli._main import run_alone
 from jaxfront.runs._flags import Role, option
@@ -97,7 +97,12 @@ def experiments(data: Path, inputs: Path) -> Iterator[Experiment]:
     def identifiers() -> list[str]:
         path = inputs / f"python-{platform.python_version()}-identifiers"
         _saved(path, lambda file: file.write(stdlib_interactions().items.astype(">i4").tobytes()))
-        return [f"--trace={path}", "--dtype=int32", "--cache_rows=128,256,512,1024,2048,4096,8192"]
+        return [
+            f"--trace={path}",
+            "--dtype=int32",
+            "--byte_order=big",
+            "--cache_rows=128,256,512,1024,2048,4096,8192",
+        ]
 
     def vectors() -> list[str]:
         # Converting from float16 gives reading some weight, also from the page cache.
@@ -166,6 +171,8 @@ def _run(flags: Flags) -> Outcome:
         except InputError as error:
             notes[experiment.folder] = f"skipped: {error}"
             say(notes[experiment.folder])
+            if flags.only is not None:  # It was asked for by name.
+                status = status or BAD_INPUT
             continue
         began, workdir = time.monotonic(), os.path.join(flags.workdir, experiment.folder)
         ended = _exit_status([*arguments, f"--workdir={workdir}"])
@@ -175,7 +182,8 @@ def _run(flags: Flags) -> Outcome:
     lines = ["", *(f"{name:<23}{note}" for name, note in notes.items())]
     drawn = None
     if begun := [str(folder) for folder in folders if any(folder.rglob("environment.json"))]:
-        drawn = FIGURES.run(FIGURES.flags(out=flags.out), *begun)
+        drawn = FIGURES.run(FIGURES.flags(out=flags.out, partial=True), *begun)
+        status = status or drawn.status or (BAD_INPUT if drawn.results["faults"] else 0)
         lines += ["", *drawn.summary]
     return Outcome({"experiments": notes, "figures": drawn and drawn.results}, lines, status)
 

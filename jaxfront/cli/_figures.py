@@ -1,11 +1,12 @@
 """`jaxfront figures`, and the figures that a job leaves in its own workdir."""
 
 import dataclasses
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jaxfront._errors import InputError
-from jaxfront.cli._command import Command, Outcome, OutputFlags
+from jaxfront.cli._command import BAD_INPUT, FAILURE, Command, Outcome, OutputFlags
 from jaxfront.figures._style import COLUMN_INCHES
 from jaxfront.runs._flags import Role, option
 from jaxfront.runs._progress import say
@@ -22,6 +23,9 @@ class Flags(OutputFlags):
         "figures", Role.INVOCATION, "The folder to draw into. A figure replaces the one of its name."
     )
     width: float = option(COLUMN_INCHES, Role.INVOCATION, "In inches: that of your paper's column.")
+    partial: bool = option(
+        False, Role.INVOCATION, "Draw without the runs that are damaged or unfinished, instead of refusing."
+    )
 
 
 def _summary(report: "Report", out: str) -> list[str]:
@@ -52,12 +56,15 @@ def _run(flags: Flags, *workdirs: str) -> Outcome:
 
     from jaxfront.figures._draw import draw_figures
 
-    report = draw_figures(workdirs, Path(flags.out), inches=flags.width)
-    return Outcome({"out": flags.out, **report._asdict()}, _summary(report, flags.out))
+    report = draw_figures(workdirs, Path(flags.out), inches=flags.width, partial=flags.partial)
+    if not report.figures:
+        say("jaxfront: These workdirs allow no figure.")
+    status = 0 if report.figures else BAD_INPUT
+    return Outcome({"out": flags.out, **report._asdict()}, _summary(report, flags.out), status)
 
 
-def own_figures(workdir: str) -> list[str]:
-    """Draws a finished run's figures into its workdir, and returns the summary's lines about them."""
+def own_figures(workdir: str) -> tuple[list[str], int]:
+    """Draws a finished run's figures into its workdir. Returns the summary's lines, and the exit status."""
     try:
         from jaxfront.figures._draw import draw_figures
         from jaxfront.runs._workdir import Workdir
@@ -65,9 +72,11 @@ def own_figures(workdir: str) -> list[str]:
         out = Workdir(workdir).figures
         names = list(draw_figures([workdir], out).figures)
     except Exception as error:  # Whatever it is, the run's results must still be shown.
-        say(f"Warning: the run is finished, but its figures are not drawn. {type(error).__name__}: {error}")
-        return []
-    return [f"Figures   {' and '.join(names)} in {out}, as PDF, PNG and CSV"] if names else []
+        cause = error if isinstance(error, InputError | OSError) else repr(error)
+        say(f"jaxfront: The run is finished and stored, but its figures are not drawn: {cause}")
+        say(f"Give --nofigures, and draw them with: jaxfront figures {shlex.quote(workdir)}")
+        return [], BAD_INPUT if isinstance(error, InputError | PermissionError) else FAILURE
+    return [f"Figures   {' and '.join(names)} in {out}, as PDF, PNG and CSV"], 0
 
 
 COMMAND = Command(

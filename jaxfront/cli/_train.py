@@ -56,13 +56,24 @@ def _quality(results: dict[str, Any]) -> list[str]:
     ]
 
 
+def _since(step: int | None, what: str) -> str:
+    return f", from step {step:,}, where {what} changed" if step else ""
+
+
+def _hit_rate(results: dict[str, Any]) -> str:
+    if results["hit_rate"] is None:
+        return "hit rate not measured: no step has run on this cache"
+    return f"hit rate {results['hit_rate']:.3f}" + _since(results.get("hit_rate_from_step"), "the cache")
+
+
 def _speed(results: dict[str, Any]) -> list[str]:
     if results["mfu"] is None:
-        return ["Speed     not measured: the only step was the one that compiles"]
+        return ["Speed     not measured: no step was timed, since the first compiles"]
     is_measured, devices = results["peak_source"] == "measured", results["devices"]
     times = f"{devices} x " if devices > 1 else ""
     return [
-        f"Speed     {results['samples_per_second']:,.0f} samples/s, without compiling and checkpoints",
+        f"Speed     {results['samples_per_second']:,.0f} samples/s, without compiling and checkpoints"
+        + _since(results.get("speed_from_step"), "the machine or the cache"),
         f"          MFU {100 * results['mfu']:.3g}% of {times}{results['peak_flops'] / 1e9:,.0f} float32 "
         + "GFLOP/s, "
         + (
@@ -127,7 +138,7 @@ def _summary(results: dict[str, Any], workdir: str) -> list[str]:
         + (f", after merging {repeats:,} repeats" if repeats else ""),
         *_quality(results),
         f"Table     {results['ids']:,} ids over {results['cache_rows']:,} cache rows "
-        f"({results['implementation']}, {results['policy']}), hit rate {results['hit_rate']:.3f}",
+        f"({results['implementation']}, {results['policy']}), {_hit_rate(results)}",
         *_devices(results),
         *_speed(results),
         *_prediction(results),
@@ -178,9 +189,9 @@ def _run(flags: Flags) -> Outcome:
     if scaling:
         rate = results["samples_per_second"]
         results["prediction"] = rate and scaling.predict(flags.batch_size / rate)
-    drawn = own_figures(flags.workdir) if flags.figures and launch.processes.index == 0 else []
+    drawn, status = own_figures(flags.workdir) if flags.figures and launch.processes.index == 0 else ([], 0)
     summary = [*_summary(results, flags.workdir), *drawn]
-    return Outcome({**results, "workdir": flags.workdir}, summary)
+    return Outcome({**results, "workdir": flags.workdir}, summary, status)
 
 
 COMMAND = Command(

@@ -9,7 +9,7 @@ from jaxfront.cli import _cluster, _collective, _generate, _plan, _replay, _trai
 from jaxfront.cli._command import Command, Outcome, OutputFlags
 from jaxfront.cli._diff import outcome_of
 from jaxfront.runs import _flags
-from jaxfront.runs._calculation import Calculation, is_calculation, rerun
+from jaxfront.runs._calculation import Calculation, is_calculation, rerun, sha256_of
 from jaxfront.runs._flags import Role, option
 from jaxfront.runs._launch_options import ProcessFlags
 
@@ -77,7 +77,18 @@ def _recalculated(flags: Flags, workdir: "Workdir", command: str) -> "Comparison
             raise InputError(f"{command} runs on one device. Leave --devices out.")
         input_flags["devices"] = flags.devices
     workdir.finished_results()
+    if command == "collective fit":
+        _check_profile(workdir)
     return rerun(calculation(workdir.stored_options(kind, input_flags)), workdir)
+
+
+def _check_profile(workdir: "Workdir") -> None:
+    """The results hold only a fit's errors, and the profile is what people use."""
+    from jaxfront.cost import Profile
+
+    path = workdir.path / "profile.json"
+    if sha256_of(_collective.points_of(Profile.load(path))) != workdir.description()["input"]["sha256"]:
+        raise InputError(f"{path} is not the profile that this run fitted. Use an intact copy.")
 
 
 def _run(flags: Flags, path: str) -> Outcome:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from jaxfront._errors import InputError
 from jaxfront._io.store._csv_output import write_csv
 from jaxfront._io.store._figure_folder import replace_figures
+from jaxfront._spelling import spell
 from jaxfront.figures import (
     _collectives,
     _divergence,
@@ -43,6 +44,7 @@ class Report(NamedTuple):
         workdirs: those that were read.
         unreadable: the reason for each of the others.
         figures: each drawn figure's files, by suffix.
+        faults: the reason for each run that a figure lacks because it is damaged or unfinished.
         skipped: the reasons for each kind of figure that was not drawn.
         incomplete: what is missing from each kind that was.
         kept: the files of other figures that were drawn in the folder before.
@@ -52,15 +54,18 @@ class Report(NamedTuple):
     workdirs: list[str]
     unreadable: dict[str, str]
     figures: dict[str, dict[str, str]]
+    faults: list[str]
     skipped: dict[str, list[str]]
     incomplete: dict[str, list[str]]
     kept: list[str]
     removed: list[str]
 
 
-def draw_figures(paths: Sequence[str], out: Path, *, inches: float = COLUMN_INCHES) -> Report:
-    """Nothing is written until all are drawn."""
-    report, runs = Report([], {}, {}, {}, {}, [], []), []
+def draw_figures(
+    paths: Sequence[str], out: Path, *, inches: float = COLUMN_INCHES, partial: bool = False
+) -> Report:
+    """Nothing is written until all are drawn, nor without a run that belongs in one, unless `partial`."""
+    report, runs = Report([], {}, {}, [], {}, {}, [], []), []
     files: dict[str, bytes] = {}
     for path in find_workdirs(paths):
         try:
@@ -70,9 +75,20 @@ def draw_figures(paths: Sequence[str], out: Path, *, inches: float = COLUMN_INCH
             report.unreadable[str(path)] = str(error)
     if not runs:
         raise InputError(next(iter(report.unreadable.values())))
+    faults, numbers = list(report.unreadable.values()), []
     for kind in KINDS:
         omissions = Omissions()
         tables = list(kind.numbers([run for run in runs if run.command in kind.commands], omissions))
+        numbers.append((kind, tables, omissions))
+        faults += omissions.faults
+    report.faults.extend(dict.fromkeys(faults))
+    if faults and not partial:
+        others = f" ({len(report.faults):,} faults; the first)" if len(report.faults) > 1 else ""
+        raise InputError(
+            f"Nothing was drawn, since the figures would lack runs; {spell('partial', True)} draws them "
+            f"without{others}. {faults[0]}"
+        )
+    for kind, tables, omissions in numbers:
         stems = [kind.name + kind.suffix(rows) for rows in tables]
         for index, (stem, rows) in enumerate(zip(stems, tables, strict=True)):
             name = f"{stem}_{earlier + 1}" if (earlier := stems[:index].count(stem)) else stem

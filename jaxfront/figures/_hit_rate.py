@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from jaxfront._cache_layout import POLICIES
+from jaxfront._errors import InputError
 from jaxfront.figures import _style, _ticks
 from jaxfront.figures._kind import Kind, Omissions, pages
 from jaxfront.figures._labels import grouped, labels
@@ -39,8 +40,8 @@ def numbers(runs: Sequence[Run], omissions: Omissions) -> Iterator[list[Row]]:
             with omissions.reading(run):
                 run.finished()
                 replays.append(run)
-    trained = [run for run in runs if run.command == "train" and run.results]
-    return pages([*_replayed(replays), *_trained(trained)], 8)
+    trained = [run for run in runs if run.command == "train"]
+    return pages([*_replayed(replays), *_trained(trained, omissions)], 8)
 
 
 def _replayed(runs: list[Run]) -> Iterator[list[Row]]:
@@ -67,10 +68,11 @@ def _about(run: Run) -> tuple[str, int]:
     return name, results["batch_size"]
 
 
-def _trained(runs: list[Run]) -> Iterator[list[Row]]:
+def _trained(runs: list[Run], omissions: Omissions) -> Iterator[list[Row]]:
     """A panel for each sweep of `train` over the cache's size."""
     groups = grouped(runs, lambda run: repr([run.input, [f for f in run.flags.items() if f[0] not in _AXES]]))
-    groups = [group for group in groups if len({run.finished()["cache_rows"] for run in group}) > 1]
+    sweeps = [group for group in groups if len({_cache_rows(run) for run in group}) > 1]
+    groups = [usable for group in sweeps if (usable := _with_hit_rate(group, omissions))]
     names = labels([group[0] for group in groups], _AXES)
     for group in groups:
         title = (
@@ -80,6 +82,23 @@ def _trained(runs: list[Run]) -> Iterator[list[Row]]:
         yield [
             Row._make((title, group[0].flags["batch_size"], *point, None, None)) for point in sorted(points)
         ]
+
+
+def _cache_rows(run: Run) -> int:
+    return (run.results or run.flags).get("cache_rows", 0)
+
+
+def _with_hit_rate(runs: list[Run], omissions: Omissions) -> list[Run]:
+    usable = []
+    for run in runs:
+        with omissions.reading(run):
+            if step := run.finished().get("hit_rate_from_step"):
+                raise InputError(
+                    f"its cache changed at step {step:,}, so its hit rate is not from a cold start. Run it "
+                    "in another --workdir."
+                )
+            usable.append(run)
+    return usable
 
 
 def draw(page: Page, rows: list[Row]) -> None:

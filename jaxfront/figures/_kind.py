@@ -11,15 +11,25 @@ from jaxfront.figures._run import Run
 Row = TypeVar("Row")
 
 
+class NothingToShow(InputError):
+    """The run is sound, and has no numbers for this kind of figure."""
+
+
 class Omissions:
-    """Collects what a figure lacks, as one line each with the cause and the remedy."""
+    """Collects what a figure lacks, as one line each with the cause and the remedy.
+
+    `faults` are those of the `lines` about a run that belongs in the figure, and is damaged or unfinished.
+    """
 
     def __init__(self) -> None:
         self.lines: list[str] = []
+        self.faults: list[str] = []
 
-    def add(self, line: str) -> None:
+    def add(self, line: str, *, is_fault: bool = False) -> None:
         if (line := " ".join(line.splitlines())) not in self.lines:
             self.lines.append(line)
+            if is_fault:
+                self.faults.append(line)
 
     @contextlib.contextmanager
     def reading(self, *runs: Run) -> Iterator[None]:
@@ -28,10 +38,11 @@ class Omissions:
         try:
             yield
         except InputError as error:
-            self.add(f"Left out {names}: {error}")
+            self.add(f"Left out {names}: {error}", is_fault=not isinstance(error, NothingToShow))
         except OSError as error:
             self.add(
-                f"Left out {names}: cannot read {error.filename} ({error.strerror}). Use an intact copy."
+                f"Left out {names}: cannot read {error.filename} ({error.strerror}). Use an intact copy.",
+                is_fault=True,
             )
 
 

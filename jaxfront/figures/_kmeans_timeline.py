@@ -2,13 +2,12 @@
 
 import collections
 import math
-import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from jaxfront._errors import InputError
 from jaxfront.figures import _style, _ticks
-from jaxfront.figures._kind import Kind, Omissions, pages
+from jaxfront.figures._kind import Kind, NothingToShow, Omissions, pages
 from jaxfront.figures._labels import grouped, labels
 from jaxfront.figures._page import Page
 from jaxfront.figures._run import NUMBER, Run, counted, lines
@@ -68,9 +67,8 @@ def numbers(runs: Sequence[Run], omissions: Omissions) -> Iterator[list[Row]]:
     for group in grouped(events, lambda run: run.input["sha256"]):
         if len({_overlaps(run) for run in group}) == 1:
             state, flag = ("without", "nooverlap") if _overlaps(group[0]) else ("with", "overlap")
-            flagfile = shlex.quote(str(group[0].workdir.flags))
             omissions.add(
-                f"Has no run {state} overlap. Run: jaxfront cluster --flagfile={flagfile} "
+                f"Has no run {state} overlap. Run: jaxfront cluster {group[0].workdir.typed_flags()} "
                 f"--{flag} --workdir=DIR"
             )
         yield from pages([[row._replace(run=names[run]) for row in events[run]] for run in group], 6)
@@ -103,7 +101,9 @@ def _typical_pass(run: Run) -> list[Row]:
         if stage in ("wait", "compute"):
             one.start, one.stop = min(one.start, start), max(one.stop, stop)
     if not (timed := [key for key, one in passes.items() if one.stop > one.start]):
-        raise InputError(
+        if run.finished().get("iterations"):
+            raise InputError(f"{run.workdir.timeline.name} lacks its iterations. Use an intact copy.")
+        raise NothingToShow(
             "its timeline holds no iteration. Give a run of `cluster` that has fitted centroids."
         )
     timed = [key for key in timed if passes[key].reads] or timed

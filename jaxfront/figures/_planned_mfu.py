@@ -37,7 +37,7 @@ def numbers(runs: Sequence[Run], omissions: Omissions) -> Iterator[list[Row]]:
             run.finished()
             plans.append(run)
     flags = differing(plans, _ALONG)
-    groups = grouped(plans, lambda run: repr([run.flags.get(name) for name in flags]))
+    groups = grouped(plans, lambda run: repr([run.input["sha256"], *map(run.flags.get, flags)]))
     names, rows = labels([group[0] for group in groups], _ALONG), []
     for group in groups:
         for shape, line in _lines(group):

@@ -4,9 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from jaxfront._errors import InputError
 from jaxfront.figures import _style, _ticks
-from jaxfront.figures._kind import Kind, Omissions, pages
+from jaxfront.figures._kind import Kind, NothingToShow, Omissions, pages
 from jaxfront.figures._labels import grouped, labels, series_labels
 from jaxfront.figures._page import Page
 from jaxfront.figures._run import SIMULATED, Run
@@ -32,13 +31,18 @@ def numbers(runs: Sequence[Run], omissions: Omissions) -> Iterator[list[Row]]:
     usable = []
     for run in runs:
         with omissions.reading(run):
-            results = run.finished()
+            if (results := run.results) is None:  # It is in the figure of training, as far as it came.
+                raise NothingToShow(f"it is not finished. {run.workdir.how_to_finish()}")
             if "nbytes_per_step" not in results:
-                raise InputError("it is from a release that counted no bytes. Resume it with more --steps.")
+                raise NothingToShow(
+                    "it is from a release that counted no bytes. Resume it with more --steps."
+                )
             if results["mfu"] is None:
-                raise InputError("its only step was the one that compiles. Resume it with more --steps.")
+                raise NothingToShow(
+                    "no step was timed, since the first compiles. Resume it with more --steps."
+                )
             if not results["nbytes_per_step"]:
-                raise InputError("XLA counts no bytes on its backend. Run it on a CPU, a GPU or a TPU.")
+                raise NothingToShow("XLA counts no bytes on its backend. Run it on a CPU, a GPU or a TPU.")
             usable.append(run)
     series = series_labels(usable)
     rows = [

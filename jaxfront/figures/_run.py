@@ -31,6 +31,10 @@ class Run:
     @classmethod
     def read(cls, path: Path) -> "Run":
         workdir = Workdir(path)
+        if path.is_dir() and not os.access(path, os.R_OK | os.X_OK):
+            raise InputError(f"{path} may hold runs, and cannot be read. Change its permissions.")
+        if not workdir.environment.exists() and path.name in Workdir(path.parent).sweep_points():
+            raise InputError(f"{path} is a point of a sweep, and has no run. Give the sweep's command again.")
         stored = workdir.description()
         described = {key: stored[key] for key in ("command", "flags", "input", "environment", "processes")}
         return cls(workdir, **described, results=workdir.stored_results())
@@ -105,14 +109,19 @@ def find_workdirs(paths: Sequence[str]) -> list[Path]:
 
 
 def _under(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    if folder.resolve() in seen or not os.access(folder, os.R_OK | os.X_OK):
+    """Also gives what may be a run and cannot be read, so that it is not passed over in silence."""
+    if folder.resolve() in seen:
         return
     seen.add(folder.resolve())
-    if Workdir(folder).environment.exists():
+    workdir = Workdir(folder)
+    if not os.access(folder, os.R_OK | os.X_OK) or workdir.environment.exists() or workdir.has_remains():
         yield folder
         return
-    for child in sorted(folder.iterdir(), key=_natural):
-        if child.is_dir() and not child.name.startswith("."):
+    points = [folder / name for name in workdir.sweep_points()]
+    for child in sorted({*folder.iterdir(), *points}, key=_natural):
+        if child in points:
+            yield child
+        elif child.is_dir() and not child.name.startswith(".") and child.name != "lost+found":
             yield from _under(child, seen)
 
 

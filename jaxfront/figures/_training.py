@@ -35,7 +35,11 @@ def numbers(runs: Sequence[Run], omissions: Omissions) -> Iterator[list[Row]]:
         with omissions.reading(run):
             has_begun = run.results is not None or run.workdir.metrics.exists()
             if not (logged := list(lines(run.workdir.metrics, _FIELDS)) if has_begun else []):
-                raise InputError("it has logged no step. Give its command again.")
+                raise InputError(
+                    f"it has logged no step. {run.workdir.how_to_finish()}"
+                    if run.results is None
+                    else f"{run.workdir.metrics.name} is empty. Use an intact copy."
+                )
             if run.results and logged[-1][0] != run.results["steps"] - 1:
                 raise InputError(f"{run.workdir.metrics.name} ends before the last step. Use an intact copy.")
             if any(line[0] >= following[0] for line, following in itertools.pairwise(logged)):

@@ -47,8 +47,6 @@ def cluster(data: ClusterInput, workdir: Workdir, *, mesh: Mesh | None = None) -
         outputs.append(workdir.keyed_labels)
 
     def begin(step: int) -> None:
-        if step:
-            workdir.announce_resume(step, environment)
         workdir.begin("cluster", options, input, environment, step=step)
 
     def is_whole() -> bool:

@@ -46,9 +46,7 @@ def generate(data: GenerateInput, workdir: Workdir) -> dict[str, Any]:
         batcher = make_batcher(data)
         saved = itertools.takewhile(Path.exists, (_round_path(workdir, n) for n in itertools.count()))
         rounds = [read_document(path, _ROUND) for path in saved]
-        if rounds:
-            workdir.announce_resume(rounds[-1]["steps"], environment)
-        workdir.begin("generate", options, input, environment)
+        workdir.begin("generate", options, input, environment, step=rounds[-1]["steps"] if rounds else 0)
         rounds += _run_rounds(data, batcher, workdir, rounds)
 
         outputs = {id: tokens for done in rounds for id, tokens in done["outputs"]}

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from jaxfront._io.store._atomic import atomic_write
+from jaxfront._io.store._atomic import atomic_write, writing_to
 
 
 class MetricsFile:
@@ -19,12 +19,14 @@ class MetricsFile:
 
     def append(self, **metrics: Any) -> None:
         if self._file:
-            self._file.write(json.dumps(metrics, allow_nan=False).encode() + b"\n")
-            self._file.flush()
+            with writing_to(Path(self._file.name)):
+                self._file.write(json.dumps(metrics, allow_nan=False).encode() + b"\n")
+                self._file.flush()
 
     def sync(self) -> None:
         if self._file:
-            os.fsync(self._file.fileno())
+            with writing_to(Path(self._file.name)):
+                os.fsync(self._file.fileno())
 
 
 def _is_before(line: bytes, step: int) -> bool:
@@ -40,5 +42,9 @@ def metrics_file(path: Path, *, resume_at: int) -> Iterator[MetricsFile]:
     if path.exists():
         with path.open("rb") as old, atomic_write(path) as new:
             new.writelines(itertools.takewhile(lambda line: _is_before(line, resume_at), old))
-    with path.open("ab") as file:
+    file = path.open("ab")
+    try:
         yield MetricsFile(file)
+    finally:
+        with writing_to(path):  # Closing tries a failed write again.
+            file.close()

@@ -50,6 +50,10 @@ def read_description(path: Path) -> Description:
     return description | {"first_version": 1, "flags": flags, "inherited": list(inherited)}
 
 
+def inherited_flags(description: Description) -> dict[str, Any]:
+    return {name: description["flags"][name] for name in description.get("inherited", [])}
+
+
 def with_inherited_flags(command: str, flags: Flags) -> Flags:
     """Makes the command that began a run in `flags.workdir` read its input as it did then."""
     options: Any = flags
@@ -62,5 +66,6 @@ def with_inherited_flags(command: str, flags: Flags) -> Flags:
     if description["command"] != command:
         return flags
     defaults = {field.name: field.default for field in dataclasses.fields(options)}
-    unset = [name for name in description.get("inherited", []) if getattr(options, name) == defaults[name]]
-    return dataclasses.replace(options, **{name: description["flags"][name] for name in unset})
+    inherited = inherited_flags(description)
+    unset = {name: value for name, value in inherited.items() if getattr(options, name) == defaults[name]}
+    return dataclasses.replace(options, **unset)

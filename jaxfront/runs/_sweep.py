@@ -13,10 +13,9 @@ from jaxfront._errors import InputError
 from jaxfront._io.store._csv_output import write_csv
 from jaxfront._io.store._lock import sole_writer
 from jaxfront.runs import _flags
-from jaxfront.runs._calculation import ALWAYS_ASKED
 from jaxfront.runs._local_processes import start_command
 from jaxfront.runs._progress import say
-from jaxfront.runs._sweep_index import TABLE, Index, stamp
+from jaxfront.runs._sweep_index import TABLE, Index, has_unseen_input, stamp
 from jaxfront.runs._sweep_points import Point
 
 _INTERRUPTED = (128 + signal.SIGINT, -signal.SIGINT)
@@ -27,7 +26,7 @@ class Row(NamedTuple):
 
     workdir: str
     flags: dict[str, Any]
-    state: Literal["new", "unfinished", "finished", "failed"]
+    state: Literal["new", "unfinished", "finished", "failed", "outdated"]
     exit_status: int | None
     results: dict[str, Any] | None
 
@@ -45,9 +44,11 @@ def sweep(
         if not dry_run:
             index.save()
             stack.callback(_write_table, index, placed, statuses)
-            waiting = [name for name, point in placed.items() if _row(index, name, point).results is None]
-            if command in ALWAYS_ASKED:
-                waiting = list(placed)
+            waiting = [
+                name
+                for name, point in placed.items()
+                if has_unseen_input(command, point.options) or _row(index, name, point).results is None
+            ]
             if len(waiting) < len(placed):
                 say(f"Skipping {len(placed) - len(waiting):,} of {len(placed):,} points, which are finished")
             for number, name in enumerate(waiting, 1):
@@ -124,9 +125,12 @@ def scalars(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def _write_table(index: Index, placed: Mapping[str, Point], statuses: Mapping[str, int]) -> None:
-    """Earlier sweeps' workdirs keep their rows."""
+    """Earlier sweeps' workdirs keep their rows, but not the results of an input that has changed since."""
     every = {name: _row(index, name, placed.get(name), statuses.get(name)) for name in index.entries}
     rows = {name: row for name, row in every.items() if name in placed or row.state != "new"}
+    current = [name for name in placed if rows[name].state == "finished"]
+    for name in index.outdated(current) - placed.keys():
+        rows[name] = rows[name]._replace(state="outdated", results=None)
     unswept, lines = index.unswept_differences(list(rows)), []
     tuning = _flags.with_role(next(iter(placed.values())).options, _flags.Role.TUNING)
     if telling := [f"--{flag}" for flag in unswept if flag not in tuning]:
@@ -135,7 +139,7 @@ def _write_table(index: Index, placed: Mapping[str, Point], statuses: Mapping[st
             f"may not be comparable. {TABLE} has each one's value."
         )
     for name, row in rows.items():
-        flags = row.flags | {flag: index.entries[name].flags[flag] for flag in unswept}
+        flags = row.flags | {flag: index.flags_of(name)[flag] for flag in unswept}
         about = {"workdir": name, "state": row.state} | scalars(flags, "flags.")
         lines.append(about | scalars(row.results or {}) | about)
     columns = dict.fromkeys(column for line in lines for column in line)

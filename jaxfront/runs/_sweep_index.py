@@ -1,19 +1,23 @@
 """What a sweep's folder remembers, in `sweep.json`: which workdir is which point's, and which are done."""
 
+import contextlib
 import dataclasses
 import glob
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from jaxfront._errors import InputError
 from jaxfront._io.store._document import read_document, write_document
+from jaxfront._version import __version__
 from jaxfront.runs import _flags
-from jaxfront.runs._calculation import sha256_of
+from jaxfront.runs._calculation import ALWAYS_ASKED, sha256_of
 from jaxfront.runs._flags import Role
+from jaxfront.runs._migration import inherited_flags
 from jaxfront.runs._sweep_points import Point
 from jaxfront.runs._workdir import SWEEP, Workdir
 
@@ -79,13 +83,38 @@ class Index:
             if name not in self.entries or not self.workdir(name).environment.exists():
                 self.entries[name] = Entry(own)
             placed[name] = point
+        # An earlier sweep's point that never began, as one with a mistyped path, is no part of the folder.
+        self.entries = {
+            name: entry
+            for name, entry in self.entries.items()
+            if name in placed or self.workdir(name).path.exists()
+        }
         return placed
+
+    def flags_of(self, name: str) -> dict[str, Any]:
+        """With those that a run of an earlier release has inherited, which a new point does not get."""
+        try:
+            return self.entries[name].flags | inherited_flags(self.workdir(name).description())
+        except InputError:
+            return self.entries[name].flags
 
     def unswept_differences(self, names: Sequence[str]) -> list[str]:
         """The other flags in which these points differ: a later sweep may give more steps or other data."""
-        flags = [self.entries[name].flags for name in names]
+        flags = [self.flags_of(name) for name in names]
         unswept = (name for name in _flags.stored(self._kind()) if name not in self.swept)
         return [name for name in unswept if len({_resolved(one[name]) for one in flags}) > 1]
+
+    def outdated(self, current: Collection[str]) -> set[str]:
+        """The points that read the input of one of the `current` ones while it held other values."""
+        names, checksums = _flags.with_role(self._kind, Role.INPUT), {}
+        for point in self.entries:
+            flags = self.flags_of(point)
+            with contextlib.suppress(InputError):
+                checksum = self.workdir(point).description()["input"]["sha256"]
+                checksums[point] = tuple(_resolved(flags[name]) for name in names), checksum
+        now = {checksums[point] for point in current if point in checksums}
+        inputs = {input for input, _ in now}
+        return {point for point, read in checksums.items() if read[0] in inputs and read not in now}
 
     def _key(self, flags: Mapping[str, Any]) -> tuple[Any, ...]:
         return tuple(flags[name] for name in self.swept)
@@ -97,9 +126,10 @@ class Index:
             changed = [name for name in fixed if entry.flags[name] != now[name]]
             if changed and self.workdir(point).environment.exists():
                 changes = _flags.changes(changed, entry.flags, now)
+                can_sweep = all(None not in (entry.flags[name], now[name]) for name in changed)
+                other = ", or both values to sweep over them" if can_sweep else ""
                 raise InputError(
-                    f"{self.folder} holds a sweep with other flags: {changes}. Give another --workdir, or "
-                    "both values to sweep over them."
+                    f"{self.folder} holds a sweep with other flags: {changes}. Give another --workdir{other}."
                 )
 
 
@@ -109,21 +139,31 @@ def _resolved(value: Any) -> Any:
 
 
 def stamp(options: Any) -> str:
-    """Changes whenever a finished run has to be asked again: with its flags, or with an input file's time."""
+    """Changes with a run's flags, and whenever a file of its input is written, added, renamed or removed.
+
+    A file's time of change is set by the system alone, so it also shows a copy that keeps size and date.
+    """
     names, kind = _flags.with_role(options, Role.RESULT, Role.INPUT, Role.LENGTH), type(options)
     given = {name: value for name in names if (value := getattr(options, name)) != getattr(kind, name)}
     inputs = [name for name in _flags.with_role(options, Role.INPUT) if name not in _MARKS]
     values = [getattr(options, name) for name in inputs]
     paths = [path for value in values if isinstance(value, str) for path in _named_paths(value)]
-    files = [os.stat(path) for path in paths if os.path.isfile(path)]
-    return sha256_of([given, [(file.st_size, file.st_mtime_ns) for file in files]])
+    statuses = {os.path.abspath(path): os.stat(path) for path in paths if os.path.isfile(path)}
+    files = {path: (one.st_size, one.st_mtime_ns, one.st_ctime_ns) for path, one in statuses.items()}
+    # The built-in data comes with Python, and a release may read a file otherwise.
+    return sha256_of([given, files, sys.version, __version__])
+
+
+def has_unseen_input(command: str, options: Any) -> bool:
+    """Whether it depends on what no `stamp` covers: a user's code, the machine, or a model from a hub."""
+    return command in ALWAYS_ASKED or (command == "generate" and not os.path.isdir(options.model))
 
 
 def _named_paths(value: str) -> Iterator[str]:
-    """All that a flag's value may mean: a file, a list, FILE:NAME, a folder's files, or a pattern."""
+    """All that a flag's value may mean: a file, a list, FILE:NAME, all files below a folder, or a pattern."""
     for part in dict.fromkeys([value, *re.split("[,:]", value)]):
         pattern = glob.escape(part)
-        pattern = os.path.join(pattern, "*") if os.path.isdir(part) else pattern.replace("[*]", "*")
+        pattern = os.path.join(pattern, "**") if os.path.isdir(part) else pattern.replace("[*]", "*")
         yield from sorted(glob.glob(pattern, recursive=True))
 
 

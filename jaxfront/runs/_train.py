@@ -17,6 +17,7 @@ from jaxfront.kmeans._op import ASSIGNMENT
 from jaxfront.runs._launch import ALONE, Launch
 from jaxfront.runs._progress import say
 from jaxfront.runs._ranking import evaluate
+from jaxfront.runs._resuming import MACHINE, last_change
 from jaxfront.runs._train_clusters import example_clusters, fit_items, item_rows
 from jaxfront.runs._train_input import TrainInput
 from jaxfront.runs._train_options import TrainOptions
@@ -77,9 +78,13 @@ def _run(
     """The options are settled."""
     pairs, steps, environment = data.pairs, cast(int, options.steps), describe_environment()
     trainer = Trainer(options, pairs, workdir.checkpoint, launch)
-    if first := trainer.table.step:
-        workdir.announce_resume(first, environment)
+    first = trainer.table.step
     workdir.begin("train", options, input, environment, step=first)
+    since = workdir.on_first(lambda: _rates_since(workdir))
+    if since["hit_rate_from_step"] == first:
+        trainer.totals.hits = trainer.totals.misses = 0
+    if since["speed_from_step"] == first:
+        trainer.totals.timed_steps, trainer.totals.timed_seconds = 0, 0.0
     with workdir.recorder(resume_at=first) as log:
         with workdir.lines(workdir.metrics, resume_at=first) as metrics:
             trainer.train(log, metrics)
@@ -118,6 +123,16 @@ def _run(
         "example_clusters": example_clusters(fit.labels, pairs.item_counts, data.item_names),
         "table_digest": hex_digest(digest),
         **speed,
+        **since,
+    }
+
+
+def _rates_since(workdir: Workdir) -> dict[str, int]:
+    """A rate is reported with the last cache and machine, so it leaves out the steps that had others."""
+    description, cache = workdir.description(), ("cache_rows", "policy")
+    return {
+        "hit_rate_from_step": last_change(description, cache),
+        "speed_from_step": last_change(description, (*cache, "host_rows", *MACHINE)),
     }
 
 

@@ -10,6 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from jaxfront import embedding, kmeans
+from jaxfront._io.store._atomic import writing_to
 from jaxfront.runs._launch import Launch
 from jaxfront.runs._train_options import TrainOptions
 from jaxfront.runs._workdir import Workdir
@@ -28,11 +29,11 @@ def item_rows(table: embedding.Table, items: int, chunk_rows: int, workdir: Work
     header = {"descr": np.dtype(np.float32).str, "fortran_order": False, "shape": (items, table.dim)}
 
     def append(chunk: np.ndarray) -> None:
-        with path.open("ab") as file:
+        with writing_to(path), path.open("ab") as file:
             file.write(chunk.tobytes())
 
     def write_header() -> None:
-        with path.open("wb") as file:
+        with writing_to(path), path.open("wb") as file:
             np.lib.format.write_array_header_1_0(file, header)
 
     try:

@@ -10,6 +10,7 @@ import gzip
 import itertools
 import json
 import shutil
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, cast
@@ -56,8 +57,7 @@ def write_trace(options: TrainOptions, pairs: Pairs, workdir: Workdir, launch: L
             for _ in steps:
                 pass
         with processes.together():
-            (exported,) = own.rglob("*.trace.json.gz")
-            packed = bytearray(exported.read_bytes())
+            packed = _exported(own)
         traces = [json.loads(gzip.decompress(theirs.tobytes())) for (theirs,) in processes.gather(packed)]
         workdir.on_first(lambda: _write(workdir.path / TRACE, traces))
     finally:
@@ -80,7 +80,22 @@ def _tracing(folder: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        jax.profiler.stop_trace()
+        try:
+            jax.profiler.stop_trace()
+        except jax.errors.JaxRuntimeError as error:
+            raise OSError(f"JAX's profiler cannot write to {folder} ({error}). The run is stored.") from error
+
+
+def _exported(folder: Path) -> bytearray:
+    """The profiler does not report every failed write, but gzip's checksum shows one."""
+    try:
+        (path,) = folder.rglob("*.trace.json.gz")
+        gzip.decompress(packed := path.read_bytes())
+    except (ValueError, EOFError, gzip.BadGzipFile, zlib.error):
+        packed = b""
+    if not packed:
+        raise OSError(f"JAX's profiler left no whole trace in {folder}. The run is stored. Is the disk full?")
+    return bytearray(packed)
 
 
 def _write(path: Path, traces: Sequence[dict[str, Any]]) -> None:

@@ -168,7 +168,7 @@ class Trainer:
             "implementation": self.table.implementation,
             "cache_rows": self.table.cache_rows,
             "policy": self._options.policy,
-            "hit_rate": totals.hits / (totals.hits + totals.misses),
+            "hit_rate": totals.hits / lookups if (lookups := totals.hits + totals.misses) else None,
             "samples_per_second": samples / totals.timed_seconds if samples else None,
             "flops_per_step": flops,
             "nbytes_per_step": nbytes,

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import secrets
+import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,11 +17,10 @@ from jaxfront._io.store._lock import sole_writer
 from jaxfront._mesh import Processes
 from jaxfront.determinism._format import log_name
 from jaxfront.kmeans._seeding import NEWEST_VERSION
-from jaxfront.runs import _flags
+from jaxfront.runs import _flags, _resuming
 from jaxfront.runs._flags import Options, Role
 from jaxfront.runs._metrics import MetricsFile, metrics_file
-from jaxfront.runs._migration import DESCRIPTION, WORKDIR, read_description
-from jaxfront.runs._progress import say
+from jaxfront.runs._migration import DESCRIPTION, WORKDIR, inherited_flags, read_description
 
 _RESULTS = Format("jaxfront.results", 1)
 SWEEP = Format("jaxfront.sweep", 1)
@@ -74,12 +74,44 @@ class Workdir:
             raise InputError(f"{self.path} is not a workdir: it {cause}. Give a run's --workdir.")
         return read_description(self.environment)
 
-    def refuse_sweep(self, remedy: str) -> None:
+    def has_remains(self) -> bool:
+        """Whether a run has been here, by the first bytes of files that only a run writes."""
+        marks = {self.flags: b"# jaxfront ", self.results: f'{{\n "format": "{_RESULTS.name}"'.encode()}
+        has_others = any(path.exists() for path in (self.results, self.metrics, self.checkpoint))
+        return has_others and any(_starts_with(path, mark) for path, mark in marks.items())
+
+    def sweep_points(self) -> list[str]:
+        """The names of the workdirs, if the folder holds a sweep."""
         try:
-            read_document(self.sweep_index, SWEEP)
+            return [point["name"] for point in read_document(self.sweep_index, SWEEP)["points"]]
         except InputError:  # There is none, or the file of that name is the user's.
-            return
-        raise InputError(f"{self.path} holds a sweep, and not one run. {remedy}")
+            return []
+
+    def refuse_sweep(self, remedy: str) -> None:
+        if self.sweep_points():
+            raise InputError(f"{self.path} holds a sweep, and not one run. {remedy}")
+
+    def typed_flags(self) -> str:
+        """The run's flags for a shell in any folder: spelled out, unless `flags.txt` has just those."""
+        description = self.description()
+        arguments = as_arguments(description["flags"])
+        with contextlib.suppress(OSError, UnicodeError):
+            inherited = as_arguments(inherited_flags(description))
+            if {*self._flag_lines(), *inherited} == set(arguments):
+                return _flags.as_flag("flagfile", self.flags.absolute())
+        return " ".join(map(shlex.quote, arguments))
+
+    def how_to_finish(self) -> str:
+        """A sentence that ends in the command."""
+        command, processes = (self.description()[name] for name in ("command", "processes"))
+        program = "python -m experiments.kmeans_speed" if command == "kmeans_speed" else f"jaxfront {command}"
+        where = f", in {processes} processes as it was started," if processes > 1 else ""
+        workdir = _flags.as_flag("workdir", self.path.absolute())
+        return f"Finish it{where} with: {program} {workdir} {self.typed_flags()}"
+
+    def _flag_lines(self) -> list[str]:
+        lines = self.flags.read_text("utf-8-sig").split("\n")
+        return [line.strip() for line in lines if line.strip() and not line.startswith("#")]
 
     def stored_options(self, kind: type[Options], input_flags: Mapping[str, Any] = {}) -> Options:
         """The run's flags, but for `input_flags`, which say where its input is now and how to read it."""
@@ -89,10 +121,9 @@ class Workdir:
             raise InputError(
                 f"--{unknown[0]} does not describe the input of {description['command']}. Leave it out."
             )
-        inherited = {name: description["flags"][name] for name in description.get("inherited", [])}
+        inherited = inherited_flags(description)
         try:
-            lines = self.flags.read_text("utf-8-sig").split("\n")
-            stored = [line.strip() for line in lines if line.strip() and not line.startswith("#")]
+            stored = self._flag_lines()
             if rest := _flags.parse(kind, stored)[1]:
                 raise InputError(f"{rest[0]!r} is no flag")
         except (InputError, OSError, UnicodeError) as error:
@@ -106,12 +137,7 @@ class Workdir:
     def finished_results(self) -> dict[str, Any]:
         """The results of a run that has to be finished."""
         if (results := self.stored_results()) is None:
-            command, processes = (self.description()[name] for name in ("command", "processes"))
-            raise InputError(
-                f"The run in {self.path} is not finished. Finish it with: "
-                f"jaxfront {command} --workdir={self.path} --flagfile={self.flags}"
-                + (f", in {processes} processes" if processes > 1 else "")
-            )
+            raise InputError(f"The run in {self.path} is not finished. {self.how_to_finish()}")
         return results
 
     def check_input(self, source: str, sha256: str, remedy: str) -> None:
@@ -157,12 +183,12 @@ class Workdir:
         with contextlib.ExitStack() as stack:
 
             def lock_and_check() -> int:
-                _flags.as_flagfile(options)  # Refuses what could not be stored, before the folder is made.
+                flagfile = _flagfile(command, options)  # Before the folder is made, since it may refuse.
                 stack.enter_context(sole_writer(self.path))
                 if self.environment.exists():
                     self._check_resume(command, options, input)
                     return self.description()["seeding_version"]
-                self._check_free(files)
+                self._check_free(files, flagfile)
                 return self.seeding_version
 
             self.seeding_version = self.on_first(lock_and_check)
@@ -175,35 +201,30 @@ class Workdir:
     ) -> None:
         """Collective: marks the run as unfinished and stores its flags, once all start from `step`."""
         self.processes.agree({"The step to resume from": step})
-        self.on_first(lambda: self._store(command, options, input, environment))
+        self.on_first(lambda: self._store(command, options, input, environment, step))
 
-    def _store(self, command: str, options: Any, input: dict[str, str], environment: dict[str, Any]) -> None:
-        """All but the flags and the input's place stays as at the run's first start."""
-        self.results.unlink(missing_ok=True)
-        replace_figures(self.figures, ("training", "roofline") if command == "train" else (), {})
-        description = {
+    def _store(
+        self, command: str, options: Any, input: dict[str, str], environment: dict[str, Any], step: int
+    ) -> None:
+        flags = _flags.stored(options)
+        description: dict[str, Any] = {
             "command": command,
             "first_version": WORKDIR.version,
             "seeding_version": self.seeding_version,
             "processes": self.processes.count,
-            "environment": environment,
         }
         if self.environment.exists():
             description = self.description()
-        write_document(
-            self.environment, WORKDIR, description | {"flags": _flags.stored(options), "input": input}
-        )
+        if step and "environment" in description:
+            description |= _resuming.resumed(description, flags, environment, step)
+        else:  # Nothing of an earlier start is kept.
+            description |= _resuming.started(environment)
+        self.results.unlink(missing_ok=True)
+        replace_figures(self.figures, ("training", "roofline") if command == "train" else (), {})
+        # The flagfile goes first, so that no kill leaves a run without one.
         with atomic_write(self.flags) as file:
-            file.write(f"# jaxfront {command}\n{_flags.as_flagfile(options)}".encode())
-
-    def announce_resume(self, step: int, environment: dict[str, Any]) -> None:
-        if self.processes.index:
-            return
-        say(f"Resuming from step {step:,}")
-        was = self.description()["environment"]
-        for name, now in environment.items():
-            if was.get(name) != now:
-                say(f"Warning: {name} was {was.get(name)!r} and is {now!r}, so a rerun may give other bits.")
+            file.write(_flagfile(command, options))
+        write_document(self.environment, WORKDIR, description | {"flags": flags, "input": input})
 
     def _check_shared(self) -> None:
         """A new name each time, since a network file system may remember that an old one was missing."""
@@ -221,10 +242,19 @@ class Workdir:
                 for path in self.path.glob(".probe-" + "[0-9a-f]" * 16):
                     path.unlink()
 
-    def _check_free(self, files: Sequence[Path]) -> None:
+    def _check_free(self, files: Sequence[Path], flagfile: bytes) -> None:
         self.refuse_sweep("Give another --workdir, or put sweep before the command.")
         logs = [*self.logs(1), *self.path.glob(log_name("*"))]
-        for path in (self.flags, self.metrics, *logs, self.checkpoint, self.results, *files):
+        # A start that was killed may have left these very flags, and nothing is lost by writing them again.
+        is_ours = self.flags.is_file() and self.flags.read_bytes() == flagfile
+        for path in (
+            *([] if is_ours else [self.flags]),
+            self.metrics,
+            *logs,
+            self.checkpoint,
+            self.results,
+            *files,
+        ):
             # A run that was refused before its first step may have left a folder with only locks in it.
             if path.is_file() or any(file.is_file() and file.name != ".lock" for file in path.rglob("*")):
                 raise InputError(
@@ -260,7 +290,7 @@ class Workdir:
         if refused:
             raise InputError(
                 f"{self.path} holds a run with other flags: {_flags.changes(refused, was, now)}. "
-                f"Give another --workdir, or resume with --flagfile={self.flags}."
+                f"Give another --workdir, or only the run's own flags: {self.typed_flags()}"
             )
 
 
@@ -271,6 +301,17 @@ def as_arguments(flags: Mapping[str, Any]) -> list[str]:
         for name, value in flags.items()
         if value is not None
     ]
+
+
+def _flagfile(command: str, options: Any) -> bytes:
+    return f"# jaxfront {command}\n{_flags.as_flagfile(options)}".encode()
+
+
+def _starts_with(path: Path, mark: bytes) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(mark)) == mark
 
 
 def _extends(now: Any, was: Any) -> bool:

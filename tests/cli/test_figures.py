@@ -1,4 +1,5 @@
 import csv
+import json
 import os
 import re
 import shutil
@@ -9,10 +10,11 @@ import types
 
 import pytest
 
+from jaxfront._io.store._document import write_document
 from jaxfront._io.store._figure_folder import replace_figures
 from jaxfront.figures import _draw
 from jaxfront.runs._train_options import TrainOptions
-from jaxfront.runs._workdir import Workdir
+from jaxfront.runs._workdir import SWEEP, Workdir
 from tests.figures import workdirs as made
 
 
@@ -27,7 +29,7 @@ def sweep(jaxfront, tmp_path_factory):
     for size in (1, 8):
         made.generate(root / "runs" / "sweep" / str(size), requests="abc"[: size + 1], batch_size=size)
     (made.train(root / "runs" / "damaged") / "results.json").write_text("{")
-    outcome = jaxfront("figures", root / "runs", f"--out={root / 'out'}", "--json")
+    outcome = jaxfront("figures", root / "runs", f"--out={root / 'out'}", "--partial", "--json")
     assert outcome.status == 0, outcome.err
     return types.SimpleNamespace(runs=root / "runs", out=root / "out", results=outcome.results)
 
@@ -75,7 +77,7 @@ def test_another_process_in_another_place_writes_the_same_bytes(sweep, tmp_path)
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("XDG_", "MPL", "DISPLAY"))}
     environment |= {"HOME": str(tmp_path / "home"), "TZ": "Asia/Tokyo", "MPLBACKEND": "not-installed"}
     environment |= {"PYTHONHASHSEED": "7", "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-    command = [sys.executable, "-m", "jaxfront", "figures", "moved"]
+    command = [sys.executable, "-m", "jaxfront", "figures", "moved", "--partial"]
     outcome = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert (outcome.returncode, outcome.stderr) == (0, "")
     assert files(tmp_path / "figures") == files(sweep.out)
@@ -99,6 +101,48 @@ def test_bad_input_is_refused(jaxfront, sweep, monkeypatch, arguments, cause):
     assert not (sweep.runs / "figures").exists()
 
 
+def _unfinished(workdir):
+    (workdir / "results.json").unlink()
+
+
+def _without_description(workdir):
+    (workdir / "environment.json").unlink()
+
+
+def _with_torn_metrics(workdir):
+    (workdir / "metrics.jsonl").write_text("{\n")
+
+
+def _never_begun(workdir):
+    shutil.rmtree(workdir)
+    write_document(workdir.parent / "sweep.json", SWEEP, {"points": [{"name": "a"}, {"name": "b"}]})
+
+
+@pytest.mark.parametrize(
+    ("make", "damage", "cause"),
+    [
+        (made.replay, lambda workdir: (workdir / "environment.json").write_text("{"), "not valid JSON"),
+        (made.replay, _without_description, "has no environment.json"),
+        (made.replay, _unfinished, "is not finished"),
+        (made.replay, _never_begun, "has no run"),
+        (made.train, _with_torn_metrics, "is damaged"),
+    ],
+)
+def test_nothing_is_drawn_without_a_run_that_belongs_in_it(jaxfront, tmp_path, make, damage, cause):
+    made.replay(tmp_path / "runs/a")
+    make(tmp_path / "runs/b")
+    (tmp_path / "runs/b/flags.txt").write_text("# jaxfront replay\n")
+    damage(tmp_path / "runs/b")
+    outcome = jaxfront("figures", tmp_path / "runs", f"--out={tmp_path / 'out'}")
+    assert (outcome.status, (tmp_path / "out").exists()) == (2, False)
+    assert all(text in outcome.err for text in (cause, "--partial", str(tmp_path / "runs/b"))), outcome.err
+
+
+def test_drawing_nothing_is_no_success(jaxfront, sweep, tmp_path):
+    outcome = jaxfront("figures", sweep.runs / "sweep/1", f"--out={tmp_path}")
+    assert (outcome.status, "Run twice" in outcome.out) == (2, True)
+
+
 def test_the_main_job_draws_its_own_figures_and_a_resume_outdates_them(jaxfront, finished, small, tmp_path):
     workdir = shutil.copytree(finished.workdir, tmp_path / "run")
     outcome = jaxfront("train", f"--workdir={workdir}", *small, "--figures")
@@ -115,5 +159,6 @@ def test_the_main_job_draws_its_own_figures_and_a_resume_outdates_them(jaxfront,
 def test_a_failed_drawing_does_not_lose_the_run(jaxfront, finished, small, monkeypatch):
     monkeypatch.setattr(_draw, "draw_figures", lambda *_: 1 / 0)
     outcome = jaxfront("train", f"--workdir={finished.workdir}", *small, "--figures", "--json")
-    assert (outcome.status, outcome.results) == (0, finished.results)
+    assert (outcome.status, outcome.results) == (3, None)
+    assert json.loads(outcome.out) == finished.results
     assert "figures are not drawn" in outcome.err

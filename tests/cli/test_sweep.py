@@ -12,6 +12,7 @@ from jaxfront._io.store._lock import sole_writer
 from jaxfront.runs import _sweep
 from jaxfront.runs._cluster_options import ClusterOptions
 from jaxfront.runs._sweep_index import stamp
+from jaxfront.runs._workdir import Workdir
 
 REPLAY = ["sweep", "replay", "--workdir=s", "--trace=loop.txt", "--cache_rows=128"]
 
@@ -185,6 +186,46 @@ def test_a_changed_or_added_shard_is_noticed(data):
         pathlib.Path(f"unrelated {content}").touch()
         stamps |= {stamp(ClusterOptions(data=data, decimal="."))}
     assert len(stamps) == 3
+
+
+def test_a_nested_shard_a_new_name_and_a_copy_with_the_old_date_are_noticed():
+    shard = pathlib.Path("shards/day=1/a.csv")
+    shard.parent.mkdir(parents=True)
+    stamps = [stamp(ClusterOptions(data="shards"))]
+    for content in "12":
+        changed = shard.stat().st_ctime_ns if shard.exists() else None
+        while changed is None or shard.stat().st_ctime_ns == changed:  # The system's clock is coarse.
+            shard.write_text(content)
+            os.utime(shard, (0, 0))
+            changed = changed or 0
+        stamps.append(stamp(ClusterOptions(data="shards")))
+    shard.parent.rename("shards/day=2")
+    assert len({*stamps, stamp(ClusterOptions(data="shards"))}) == 4
+
+
+def test_a_plan_is_always_asked_again_since_its_code_may_read_anything(jaxfront, started):
+    made = pathlib.Path(__file__).parents[1] / "released/e336510/inputs/step.py"
+    command = ["sweep", "plan", f"--function={made}:step", "--mesh=data=1", "--device=NVIDIA H200"]
+    assert [jaxfront(*command).status for _ in range(2)] == [0, 0]
+    assert started == ["run", "run"]
+
+
+def test_results_of_data_that_has_changed_since_leave_the_table(jaxfront, started):
+    jaxfront(*REPLAY, "--policy=lru", "--policy=lfu")
+    np.savetxt("loop.txt", np.arange(2000) % 100, "%d")
+    assert jaxfront(*REPLAY, "--policy=decay").status == 0
+    assert [(row["state"], row["ids"]) for row in table().values()] == [
+        ("outdated", ""),
+        ("outdated", ""),
+        ("finished", "100"),
+    ]
+
+
+def test_a_mistyped_point_is_forgotten_by_the_next_sweep(jaxfront, started):
+    assert jaxfront(*REPLAY, "--trace=lopo.txt").status == 2
+    assert "lopo.txt is a point of a sweep, and has no run" in jaxfront("figures", "s").err
+    assert jaxfront(*REPLAY).status == 0
+    assert Workdir("s").sweep_points() == ["trace=loop.txt"]
 
 
 @pytest.mark.slow

@@ -47,7 +47,7 @@ def test_what_is_absent_is_skipped_with_its_remedy(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "jinja2", None)
     outcome = figures.COMMAND.run(figures.Flags(only="collectives_published,divergence"))
     notes = outcome.results["experiments"]
-    assert outcome.status == 0
+    assert outcome.status == 2  # They were asked for by name.
     assert "docs/experiments.md" in notes["collectives_published"]
     assert "llm extra" in notes["divergence"]
 

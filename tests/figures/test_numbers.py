@@ -157,7 +157,7 @@ def test_the_roofline_is_of_one_device(tmp_path):
     ("results", "cause"),
     [
         ({key: made.TRAINED[key] for key in list(made.TRAINED)[:-3]}, "release that counted no bytes"),
-        (made.TRAINED | {"mfu": None}, "the one that compiles"),
+        (made.TRAINED | {"mfu": None}, "the first compiles"),
         (made.TRAINED | {"nbytes_per_step": None}, "counts no bytes"),
     ],
 )
@@ -186,7 +186,7 @@ def test_the_timeline_names_all_that_differs_besides_the_overlap(tmp_path):
 def test_the_timeline_says_how_to_get_what_it_lacks(tmp_path):
     _, (resident, alone) = numbers(_kmeans_timeline.KIND, made.cluster(tmp_path / "a", reads=False))
     assert "--memory_mib" in resident
-    assert f"--flagfile={tmp_path / 'a' / 'flags.txt'} --nooverlap" in alone
+    assert "--nooverlap --workdir" in alone
     tables, (reason,) = numbers(_kmeans_timeline.KIND, made.cluster(tmp_path / "b", computes=[]))
     assert (tables, "holds no iteration" in reason) == ([], True)
 

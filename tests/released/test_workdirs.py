@@ -183,3 +183,9 @@ def test_every_run_is_drawn_with_its_numbers(jaxfront):
     for name in ("divergence", "divergence_by_step"):
         assert {row["state"] for row in drawn[name]} - {"one_run"} == {"same"}
     assert {"collectives_simulated", "kmeans_timeline", "planned_mfu"} <= drawn.keys()
+
+
+def test_a_fit_with_another_profile_does_not_verify(jaxfront):
+    Path("finished/measure/profile.json").replace("finished/fit/profile.json")
+    outcome = jaxfront("verify", "finished/fit")
+    assert (outcome.status, "profile.json is not the profile" in outcome.err) == (2, True)
