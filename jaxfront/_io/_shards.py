@@ -7,6 +7,7 @@ import collections
 import dataclasses
 import fnmatch
 import glob
+import itertools
 import os
 import re
 import urllib.parse
@@ -21,7 +22,7 @@ TABULAR_SUFFIXES = (".parquet", ".pq", ".csv", ".tsv")
 _COMPRESSION = re.compile(r"\.(gz|gzip|xz|bz2|bzip2|zstd?)\Z")
 _FORMAT = re.compile(r"(?i)(\.(snappy|gz|zstd))?\.(parquet|pq|[ct]sv|txt|npy|safetensors|.vecs|\w+bin)\Z")
 _OTHER_DATA = (".xlsx", ".xls", ".ods", ".npz", ".arrow", ".feather", ".orc", ".avro", ".h5", ".hdf5")
-_NO_DATA = re.compile(r"(?i)(readme|licen[cs]e)\b.*|~\$.*|.*\.(crc|md5|sha\d+|dvc|md)")
+_NO_DATA = re.compile(r"(?i)(readme|licen[cs]e)(\.(txt|rst))?|~\$.*|.*\.(crc|md5|sha\d+|dvc|md)")
 _BACKUP = re.compile(r"(?i)(~|\.(bak|old|orig))\Z")
 _COPY = re.compile(r"(?i)( ?\(\d+\)|( - |[ _-])copy( \(?\d+\)?)?)(?=\.|\Z)")
 _ONE_OF = re.compile(r"(.*?)(\d+)[-_]of[-_](\d+)")
@@ -73,7 +74,7 @@ def find_shards(
             _check_one_split(paths, root)
     except OSError as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}. Check the path.") from error
-    return [Shard(str(path), _partition(path.relative_to(root))) for path in paths]
+    return [Shard(str(path), _partition(_below(root, path))) for path in paths]
 
 
 def shard_suffix(name: str) -> str:
@@ -83,14 +84,33 @@ def shard_suffix(name: str) -> str:
 
 def _of_pattern(pattern: str, root: Path, checked: bool) -> list[Path]:
     matches = glob.glob(_escaped(pattern), recursive=True)
-    paths = list({Path(match) for match in matches if not os.path.isdir(match)})
+    folders = {Path(match) for match in matches if os.path.isdir(match)}
+    paths = list(set(map(Path, matches)) - folders)
     if checked:
         parts = Path(pattern).relative_to(root).parts
         paths = [path for path in paths if _is_meant(path, root, parts)]
+        _check_entered(folders, paths, root, parts)
         paths = current_files(paths, below=None)
     if not paths:
         raise InputError(f"No file matches {pattern}. Check the pattern.")
     return paths
+
+
+def _check_entered(folders: set[Path], paths: list[Path], root: Path, pattern: tuple[str, ...]) -> None:
+    """Spark writes `a.parquet` as a folder, which a pattern would match and not read."""
+    entered = {parent for folder in {path.parent for path in paths} for parent in (folder, *folder.parents)}
+    for folder in sorted(folders - entered):
+        is_data = "=" in folder.name or shard_suffix(folder.name) in TABULAR_SUFFIXES
+        if (
+            is_data
+            and _is_meant(folder / "0", root, pattern)
+            and not _is_workdir(folder)
+            and pattern[-1] != "**"
+        ):
+            raise DoubtfulShardsError(
+                f"{folder} matches the pattern, but is a folder. Give a pattern for the files, such as "
+                f"'{root / '**' / '*.parquet'}'."
+            )
 
 
 def _escaped(pattern: str) -> str:
@@ -133,7 +153,7 @@ def _leads_back(folder: Path) -> bool:
 
 
 def _of_folder(folder: Path, suffixes: Collection[str], checked: bool, notes: list[str]) -> list[Path]:
-    files = sorted(_files_below(folder) if checked else folder.iterdir())
+    files = sorted(_files_below(folder) if checked else folder.iterdir(), key=str)
     files = [path for path in files if not path.name.startswith(".") and not _NO_DATA.fullmatch(path.name)]
     shards = [path for path in files if shard_suffix(path.name) in suffixes and not _is_hidden(path.name)]
     if not checked:
@@ -144,16 +164,20 @@ def _of_folder(folder: Path, suffixes: Collection[str], checked: bool, notes: li
             f"{folder} has no shards: no name in it ends in {', '.join(suffixes)}. "
             f"Give a file, or a pattern such as '{folder / '**' / 'part-*'}'."
         )
-    others = sorted(set(files) - set(shards))
     if checked:
-        _check_one_place(folder, shards)
+        shards = _in_one_place(folder, shards)
+    others = sorted(set(files) - set(shards))
     if len(kinds := sorted({shard_suffix(path.name) for path in shards})) > 1:
         raise InputError(
             f"{folder} has files of several kinds ({', '.join(kinds)}); pick the shards with a pattern "
             f"such as '{shards[0].parent / ('*' + _ending(shards[0]))}'."
         )
     if checked:
-        _check_others(shards, others)
+        home = Path(
+            *itertools.takewhile(lambda part: "=" not in part, shards[0].relative_to(folder).parts[:-1])
+        )
+        if beside := [path for path in others if _is_part_of(folder / home, path)]:
+            _check_others(shards, beside)
         if not (shards := current_files(shards, below=folder)):
             raise InputError(f"The Delta table {folder} has no rows. Give one that has some.")
     if names := [repr(str(path.relative_to(folder))) for path in others if not _is_hidden(path.name)]:
@@ -166,9 +190,11 @@ def _ending(path: Path) -> str:
     return path.name[path.name.lower().rindex(shard_suffix(path.name)) :]
 
 
-def _check_one_place(folder: Path, shards: list[Path]) -> None:
-    """Subfolders that are no partitions may be further shards, older versions or other data."""
-    places = {tuple(part.partition("=")[0] for part in path.parent.parts): path for path in shards}
+def _in_one_place(folder: Path, shards: list[Path]) -> list[Path]:
+    """Subfolders that are no partitions may hold further shards, older versions or other data."""
+    if kinds := {shard_suffix(path.name) for path in shards if len(path.parts) == len(folder.parts) + 1}:
+        shards = [path for path in shards if shard_suffix(path.name) in kinds or _is_part_of(folder, path)]
+    places = {tuple(part.partition("=")[0] for part in path.parts[:-1]): path for path in shards}
     if len(places) > 1:
         one, other = sorted(places.values(), key=lambda path: len(path.parts))[:2]
         every = "*" + _ending(one)
@@ -176,6 +202,12 @@ def _check_one_place(folder: Path, shards: list[Path]) -> None:
             f"{one} and {other} lie in different folders, so they may not be shards of the same data. Give "
             f"'{one.parent / every}' for one folder, or '{folder / '**' / every}' for all."
         )
+    return shards
+
+
+def _is_part_of(folder: Path, path: Path) -> bool:
+    """Whether a file lies right in the folder, or in its partitions."""
+    return all("=" in part for part in path.parts[len(folder.parts) : -1])
 
 
 def _check_others(shards: list[Path], others: list[Path]) -> None:
@@ -201,12 +233,12 @@ def _check_others(shards: list[Path], others: list[Path]) -> None:
 def _without_copies(paths: list[Path]) -> list[Path]:
     """Takes a file once, though it is there as a link, a compressed copy or a second download too."""
     by_file: dict[tuple[int, int], Path] = {}
-    for path in sorted(paths, key=Path.is_symlink):
+    for path in sorted(paths, key=lambda path: (path.is_symlink(), len(path.parts))):
         status = path.stat()
         by_file.setdefault((status.st_dev, status.st_ino), path)
     kept = set(by_file.values())
     by_name = collections.defaultdict(list)
-    for path in sorted(kept, key=lambda path: (len(path.name), path)):
+    for path in sorted(kept, key=lambda path: (len(path.name), path.name)):
         by_name[path.parent, _COPY.sub("", _without_format(path.name))].append(path)
     for first, *others in by_name.values():
         for other in others:
@@ -259,7 +291,7 @@ def _check_counts(paths: list[Path]) -> None:
 
 
 def _check_one_split(paths: list[Path], root: Path) -> None:
-    words = {path: set(re.findall("[a-z]+", str(path.relative_to(root)).lower())) for path in paths}
+    words = {path: set(re.findall("[a-z]+", _below(root, path).lower())) for path in paths}
     shared = set.intersection(*words.values())
     own = {path: some - shared for path, some in words.items()}
     train = [path for path in paths if own[path] & {"train", "training"}]
@@ -272,8 +304,12 @@ def _check_one_split(paths: list[Path], root: Path) -> None:
         raise DoubtfulShardsError(f"By its name, {whole[0]} holds the rows of the other shards. {remedy}")
 
 
-def _partition(path: Path) -> dict[str, str]:
-    pairs = (map(urllib.parse.unquote, part.split("=", 1)) for part in path.parts[:-1] if "=" in part)
+def _below(root: Path, path: Path) -> str:
+    return "/".join(path.parts[len(root.parts) :])
+
+
+def _partition(path: str) -> dict[str, str]:
+    pairs = (map(urllib.parse.unquote, part.split("=", 1)) for part in path.split("/")[:-1] if "=" in part)
     return {key: "" if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in pairs}
 
 

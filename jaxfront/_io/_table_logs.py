@@ -11,7 +11,7 @@ from typing import Any
 from jaxfront._errors import InputError
 
 _OTHER_LOGS = {
-    "metadata/*.metadata.json": "an Iceberg table",
+    "metadata/[v0-9]*.metadata.json": "an Iceberg table",
     ".hoodie": "a Hudi table",
     "_spark_metadata": "the output of a Spark stream",
 }

@@ -128,6 +128,11 @@ def test_vectors_are_read_as_programs_spell_them(read, spelling):
     assert read({"score": X[:, 0], "v": cells}) == X.tolist()
 
 
+def test_pixels_in_one_cell_are_a_vector(read):
+    pixels = COUNTS.reshape(10, 12)
+    assert read({"emotion": [3] * 10, "pixels": lines(pixels, " ").splitlines()}) == pixels.tolist()
+
+
 @pytest.mark.parametrize(
     ("cell", "message"),
     [

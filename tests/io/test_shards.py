@@ -79,6 +79,8 @@ def test_copies_and_links_count_once(tmp_path, pattern):
         (["data/0.parquet", "metadata/v1.metadata.json"], "data", "Iceberg"),
         (["0.parquet", ".hoodie/hoodie.properties"], "*.parquet", "Hudi"),
         (["0.parquet", f"_delta_log/{3:020}.json"], "", "Delta log .* is damaged or incomplete"),
+        (["a.parquet", "b.parquet/part-0.parquet"], "*.parquet", "b.parquet matches the pattern, but is a"),
+        (["day=1/0.csv", "day=2/0.csv.lz4"], "", "looks like data"),
         (["notes.txt"], "", "no shards"),
         ([], "*.csv", "No file matches"),
     ],
@@ -94,6 +96,12 @@ def test_a_pattern_settles_what_a_folder_leaves_open(tmp_path):
     assert found(tmp_path, "**/train*") == ["more/train.csv", "train-0-of-2.csv", "train-1-of-2.csv"]
     assert found(tmp_path, "train-1*") == ["train-1-of-2.csv"]
     assert found(tmp_path, checked=False) == ["test-0-of-1.csv", "train-0-of-2.csv", "train-1-of-2.csv"]
+
+
+def test_other_kinds_of_file_in_subfolders_are_only_named(tmp_path):
+    make(tmp_path, "licence.csv", "meta/0.parquet", "plots/a.npz")
+    assert found(tmp_path, notes=(notes := [])) == ["licence.csv"]
+    assert notes == ["Left out what is no .csv file: 'meta/0.parquet', 'plots/a.npz'."]
 
 
 def test_a_broken_link_is_refused(tmp_path):

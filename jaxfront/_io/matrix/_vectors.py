@@ -26,6 +26,7 @@ VECTOR = (
     rf"|\({_VALUE}[^,]*,(\s.*|\d*\.\d+,.*|[-\[].*|\d{{1,2}}(\D.*)?|\d{{4}}.*)?\)"  # Tuples, but not (1,234)
     rf"|(?i:[\w.]*(array|tensor|vector|list)|c)\([\s\[]*{_VALUE}.*\)"  # NumPy's repr, torch, Scala, R
     rf"|{_FRACTION}([\s,;|]+(-?\d+|{_FRACTION}))+[\s,;|]+{_FRACTION}"  # No brackets
+    r"|-?\d[-+\d.eE]*([ ;|]+-?\d[-+\d.eE]*){7,}"  # Too many whole numbers to be thousands
     r")\s*$"
 )
 """How a vector is spelled as text."""
@@ -113,12 +114,17 @@ def _lengths(lists: pa.Array) -> np.ndarray:
     return pc.list_value_length(lists).fill_null(0).to_numpy()
 
 
+def _all_bytes(texts: pa.Array) -> bytes:
+    """Of the cells, and perhaps of others that share their buffer."""
+    return bytes(texts.buffers()[2] or b"")
+
+
 def _as_lists(column: pa.Array) -> pa.Array:
     import pyarrow.compute as pc
 
     if not is_text(column.type):
         return column
-    text = bytes(column.buffers()[2] or b"")
+    text = _all_bytes(column)
     if any(mark in text for mark in (b"(", b"'", b'"')):
         column = pc.replace_substring_regex(column, _DECORATION, "")
     column = pc.utf8_trim(column, "[]{}, \t\r\n")
@@ -133,21 +139,21 @@ def _check_text(column: pa.Array, label: str, locate: Callable[[int], str]) -> N
 
     cells = pc.utf8_trim_whitespace(column.fill_null(""))
     first = cells[0].as_py()
-    problems = {
-        "a sparse vector as text; save it in Parquet, or with all its values": (
-            pc.match_substring_regex(cells, _SPARSE)
-        ),
-        "a vector that was cut short when it was printed; save the vectors in Parquet or .npy, or as lists": (
-            pc.match_substring_regex(cells, r"\.\.\.|…")
-        ),
-        "a vector that has lost its end; save the vectors in Parquet or .npy": pc.and_not(
-            pc.match_substring_regex(pc.utf8_slice_codeunits(cells, 0, 1), r"[\[({]"),
-            pc.match_substring_regex(cells, r"[\])}]$"),
-        ),
-    }
+    text, problems = _all_bytes(cells), {}
+    # Looking for a byte first spares most files the regular expressions.
+    if b"(" in text or b":" in text:
+        problems["a sparse vector as text"] = pc.match_substring_regex(cells, _SPARSE)
+    if b"..." in text or "…".encode() in text:
+        problems["a vector that was cut short when printed"] = pc.match_substring_regex(cells, r"\.\.\.|…")
+    problems["a vector that has lost its end"] = pc.and_not(
+        pc.match_substring_regex(cells, r"^[\[({]"), pc.match_substring_regex(cells, r"[\])}]$")
+    )
     for problem, marked in problems.items():
         if (row := pc.index(marked, True).as_py()) >= 0:
-            raise InputError(f"{locate(row)} has {shown(cells[row].as_py())} in {label}, {problem}.")
+            raise InputError(
+                f"{locate(row)} has {shown(cells[row].as_py())} in {label}, {problem}; save the vectors "
+                "with all their values, best as Parquet or .npy."
+            )
     if re.search(r"\d,\d", first) and re.search(r"\d,?[\s;|]+-?\d", first) and "." not in first:
         raise InputError(
             f"{locate(0)} has {shown(first)} in {label}, whose commas could be decimal marks or separators; "
