@@ -15,7 +15,7 @@ PYTEST := $(FOR_TESTS) $(BIN)/python -m pytest --numprocesses=auto --maxprocesse
 KERNELS_VENV := $(VENV)-kernels-$(JAX)
 HAS_GPU = $(shell nvidia-smi -L 2>/dev/null | grep '^GPU')
 
-.PHONY: run figures test test-slow test-install test-kernels test-gpu lint bench bench-embedding bench-gpu clean
+.PHONY: run figures test test-slow test-install test-kernels test-gpu-check gpu-check test-gpu lint bench bench-embedding clean
 
 run: $(VENV)/.run
 	$(BIN)/jaxfront train --workdir="$(WORKDIR)" $(FLAGS)
@@ -36,6 +36,12 @@ test-install: $(VENV)/.test
 test-kernels: $(KERNELS_VENV)/.installed
 	$(FOR_TESTS) $(KERNELS_VENV)/bin/python -m pytest -m "kernels and not large" $(FLAGS)
 
+test-gpu-check: $(KERNELS_VENV)/.installed
+	$(FOR_TESTS) $(KERNELS_VENV)/bin/python -m pytest -m large tests/experiments/gpu_check $(FLAGS)
+
+gpu-check: $(VENV)-gpu/.installed
+	$(VENV)-gpu/bin/python -m experiments.gpu_check --out="runs/gpu-check/$$(date +%Y%m%d-%H%M%S)" $(FLAGS)
+
 test-gpu: $(VENV)-gpu/.installed
 	$(VENV)-gpu/bin/python -m pytest --gpu $(FLAGS)
 
@@ -49,9 +55,6 @@ bench: $(VENV)/.bench
 
 bench-embedding: $(VENV)/.run .venv-fbgemm/.installed
 	$(BIN)/python -m experiments.embedding_speed --peer_python=.venv-fbgemm/bin/python $(FLAGS)
-
-bench-gpu: $(VENV)-gpu/.installed
-	$(VENV)-gpu/bin/python -m experiments.gpu_speed $(FLAGS)
 
 $(VENV)-gpu/.installed: setup.cfg constraints.txt
 	$(if $(HAS_GPU),,$(error nvidia-smi lists no GPU. `make test-kernels` tests the kernels without one))

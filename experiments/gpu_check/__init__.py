@@ -1,0 +1,1 @@
+"""Checks and times jaxfront on a GPU, in at most 9 minutes. See docs/kernels.md#the-gpu-check."""

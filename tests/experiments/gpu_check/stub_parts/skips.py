@@ -1,0 +1,2 @@
+def main(report):
+    report.skip("there is no peer")
