@@ -28,6 +28,7 @@ _SUPPORTED: dict[str, tuple[Any, ...]] = {
     "partial_rotary_factor": (1,),
     "rope_interleaved": (False,),
     "is_causal": (True,),
+    "transformers_weights": ("model.safetensors", "model.safetensors.index.json"),
 }
 _ROPE_PARAMETERS = {
     "default": (),
@@ -154,6 +155,11 @@ def _frequencies(settings: dict[str, Any], head_dim: int) -> np.ndarray:
     # A pair that turns under `low` times in the original context is slowed by `factor`, one that turns over
     # `high` times is left alone, and those between are blended.
     factor, low, high, original_context = parameters
+    if (outer := settings.get("original_max_position_embeddings")) not in (None, original_context):
+        raise InputError(
+            f"original_max_position_embeddings is {outer!r:.60}, and {original_context} in {section}; "
+            "remove the one that is wrong."
+        )
     if high <= low:
         raise InputError(f"{section}.high_freq_factor is {high}; give more than low_freq_factor, {low}.")
     turns = original_context * frequencies / (2 * math.pi)

@@ -1,4 +1,4 @@
-"""Picks each request's next token from its own logits, seed and position, and from nothing else."""
+"""Picks each request's next token from its own logits, tokens, seed and position, and from nothing else."""
 
 import dataclasses
 import functools
@@ -16,11 +16,22 @@ _PROBABILITY_BITS = 30
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Sampling:
-    """The three apply in this order. A `temperature` of 0 is greedy, and a `top_k` of 0 keeps all."""
+    """The four apply in this order. A `temperature` of 0 is greedy, and a `top_k` of 0 keeps all."""
 
+    repetition_penalty: float = 1.0
     temperature: float = 0.0
     top_k: int = 0
     top_p: float = 1.0
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def penalised(penalty: float, ops: DefaultOps, logits: jax.Array, seen: jax.Array) -> jax.Array:
+    """Where a token is `seen`, divides a positive logit by `penalty` and multiplies a negative one."""
+
+    def lower(x: jax.Array, seen: jax.Array) -> jax.Array:
+        return jnp.where(seen, jnp.where(x < 0, x * penalty, x / penalty), x)
+
+    return ops.rowwise(lower, logits, seen)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -33,7 +44,7 @@ def next_tokens(
     therefore nearly always draw the same token, which a cumulative sum would not give.
 
     Args:
-        logits: float32[rows, vocab_size].
+        logits: float32[rows, vocab_size], which are `penalised` already.
         seeds: uint32[rows, 2].
         positions: int32[rows].
     """

@@ -16,7 +16,7 @@ import numpy as np
 
 from jaxfront._errors import InputError
 from jaxfront.models._decoder import Decoder
-from jaxfront.models._sampling import Sampling, next_tokens
+from jaxfront.models._sampling import Sampling, next_tokens, penalised
 
 _LEAST_WIDTH, _CACHE_BLOCK = 16, 128
 # Reading the weights takes most of a pass of this many rows, so fewer would not repay their compilation.
@@ -199,6 +199,11 @@ class Batcher:
 
     def _choose(self, logits: jax.Array, ending: list[_Sequence | None], positions: np.ndarray) -> np.ndarray:
         seeds = np.array([each.request.seed if each else (0, 0) for each in ending], np.uint32)
+        if (penalty := self.sampling.repetition_penalty) != 1:
+            seen = np.zeros(logits.shape, bool)
+            for row, sequence in enumerate(ending):
+                seen[row, sequence.tokens if sequence else []] = True
+            logits = penalised(penalty, self.decoder.ops, logits, seen)
         chosen = np.asarray(next_tokens(self.sampling, self.decoder.ops, logits, seeds, positions))
         for sequence, token in zip(ending, chosen.tolist(), strict=True):
             if sequence is None:

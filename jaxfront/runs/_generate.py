@@ -66,7 +66,12 @@ def make_batcher(data: GenerateInput) -> Batcher:
     options = data.options
     return Batcher(
         decoder=Decoder(data.config, data.weights(), invariant=options.invariant),
-        sampling=Sampling(temperature=options.temperature, top_k=options.top_k, top_p=options.top_p),
+        sampling=Sampling(
+            repetition_penalty=options.repetition_penalty or 1.0,
+            temperature=options.temperature,
+            top_k=options.top_k,
+            top_p=options.top_p,
+        ),
         has_ended=data.has_ended,
         batch_size=options.batch_size,
         prefill_chunk=options.prefill_chunk,

@@ -1,6 +1,7 @@
 """What `jaxfront generate` reads: the model, and the prompts as requests."""
 
 import dataclasses
+import datetime
 import hashlib
 import json
 import os
@@ -11,7 +12,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxfront._errors import InputError
-from jaxfront._jobs.generate._pretrained import CONFIG, GENERATION_CONFIG, Pretrained, Tensors, llm_package
+from jaxfront._jobs.generate._generation_config import repetition_penalty
+from jaxfront._jobs.generate._pretrained import CONFIG, Pretrained, Tensors, llm_package
 from jaxfront._jobs.generate._prompt_fields import check_settings, settings_in
 from jaxfront._jobs.generate._prompt_table import PromptFormat
 from jaxfront._jobs.generate._prompts import Prompt, named_prompts, read_prompts
@@ -35,8 +37,6 @@ BUILT_IN_PROMPTS = (
     "How does a hash table work, and what happens when two keys land in the same bucket?",
     "Describe the water cycle to a child.",
 )
-# What a `generation_config.json` may ask of `transformers`, and the value that asks for nothing.
-_SUGGESTIONS = {"temperature": 1, "top_k": 0, "top_p": 1, "repetition_penalty": 1, "num_beams": 1}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -93,13 +93,17 @@ def read_input(options: GenerateOptions, workdir: Workdir | None = None) -> Gene
     for package in ("tokenizers", "safetensors"):
         llm_package(package)
     notes: list[str] = []
-    options, prompts = _read_prompts(options, workdir, notes)
+    began = workdir.description()["flags"] if workdir and workdir.environment.exists() else {}
+    options, prompts = _read_prompts(options, began, notes)
     model = Pretrained(options.model, options.revision)
     model.require(CONFIG)
     stored = model.settings(CONFIG)
     with model.blame(CONFIG):
         config = decoder_config(stored)
-    tokenizer = Tokenizer(model)
+    tokenizer = Tokenizer(model, settings=options.tokenizer_settings)
+    penalty = 1.0
+    if options.generation_config:
+        penalty = repetition_penalty(model, is_greedy=not options.temperature)
     chat, origin = _is_chat(options, tokenizer), options.prompts or "the built-in prompts"
     options = dataclasses.replace(
         options,
@@ -107,6 +111,8 @@ def read_input(options: GenerateOptions, workdir: Workdir | None = None) -> Gene
         revision=model.revision,
         prompts=options.prompts and os.path.abspath(options.prompts),
         chat=chat,
+        date=_date(options, began, tokenizer) if chat else options.date,
+        repetition_penalty=options.repetition_penalty or penalty,
     )
     requests = []
     for prompt in prompts:
@@ -116,14 +122,10 @@ def read_input(options: GenerateOptions, workdir: Workdir | None = None) -> Gene
             raise InputError(f"{origin}, {prompt.place}: {error}") from None
     if not (workdir and workdir.results.exists()):  # A finished run's results need no weights.
         _require_room(requests, options, config)
-    suggested = model.settings(GENERATION_CONFIG)
-    if unused := [
-        f"{n} {suggested[n]}" for n, off in _SUGGESTIONS.items() if suggested.get(n) not in (None, off)
-    ]:
-        notes.append(f"{GENERATION_CONFIG} suggests {', '.join(unused)}. Only the flags decide here.")
     for note in notes:
         say(note)
-    content = [model.checksum(), [(prompt.id, prompt.content, prompt.seed) for prompt in prompts]]
+    checksum = model.checksum(added_tokens=options.tokenizer_settings)
+    content: list[Any] = [checksum, [(prompt.id, prompt.content, prompt.seed) for prompt in prompts]]
     if any(settings := [_settings(prompt, options) for prompt in prompts]):
         content.append(settings)
     return GenerateInput(
@@ -139,18 +141,15 @@ def read_input(options: GenerateOptions, workdir: Workdir | None = None) -> Gene
 
 
 def _read_prompts(
-    options: GenerateOptions, workdir: Workdir | None, notes: list[str]
+    options: GenerateOptions, began: dict[str, Any], notes: list[str]
 ) -> tuple[GenerateOptions, list[Prompt]]:
     if options.prompts is None:
         return options, named_prompts(
             (f"line {n}", {"prompt": text}) for n, text in enumerate(BUILT_IN_PROMPTS, 1)
         )
     form = PromptFormat(*(getattr(options, name) for name in PromptFormat._fields))
-    stored = workdir.description()["flags"] if workdir and workdir.environment.exists() else None
-    if stored and form.table is None and not form.table_options():  # The run has settled the question.
-        form = form._replace(table=stored.get("table") or False)
-    if stored and not stored.get("prompt_settings"):
-        options = dataclasses.replace(options, prompt_settings=False)
+    if began.get("table") and form.table is None and not form.jsonl:  # The run has settled the question.
+        form = form._replace(table=True)
     prompts, is_table = read_prompts(options.prompts, form, notes)
     settled = dataclasses.replace(
         options,
@@ -163,11 +162,18 @@ def _read_prompts(
 
 
 def _is_chat(options: GenerateOptions, tokenizer: Tokenizer) -> bool:
-    if (options.chat or options.system is not None) and not tokenizer.has_chat_template:
+    if (options.chat or options.system is not None) and not tokenizer.template:
         raise InputError(f"{options.model} has no chat template. Leave out --chat and --system.")
     if options.chat is False and options.system is not None:
         raise InputError("--system belongs to a chat, and --nochat says that there is none. Leave out one.")
-    return tokenizer.has_chat_template if options.chat is None else options.chat
+    return bool(tokenizer.template) if options.chat is None else options.chat
+
+
+def _date(options: GenerateOptions, began: dict[str, Any], tokenizer: Tokenizer) -> str | None:
+    """A run keeps the day on which it began. It has no hour, so that two runs of one day agree."""
+    if options.date or not (tokenizer.template and tokenizer.template.asks_for_date):
+        return options.date
+    return began.get("date") or datetime.date.today().isoformat()
 
 
 def _request(
@@ -175,8 +181,7 @@ def _request(
 ) -> Request:
     content = prompt.content
     settings = _settings(prompt, options)
-    shared = {name: getattr(options, name) for name in ("temperature", "top_k", "top_p", "ignore_eos")}
-    check_settings(settings, shared | {"stop": options.stop_text, "do_sample": bool(options.temperature)})
+    check_settings(settings, vars(options) | {"stop": options.stop_text})
     system = settings.get("system", options.system)
     if "system" in settings and (not options.chat or _has_system_message(content)):
         cause = "it has a system message already" if options.chat else "no chat template is in use"
@@ -185,7 +190,7 @@ def _request(
         messages = [{"role": "user", "content": content}] if isinstance(content, str) else content
         if system is not None and not _has_system_message(content):
             messages = [{"role": "system", "content": system}, *messages]
-        tokens = tokenizer.encode_chat(messages)
+        tokens = tokenizer.encode_chat(messages, options.now)
     elif isinstance(content, str):
         tokens = tokenizer.encode(content)
     else:

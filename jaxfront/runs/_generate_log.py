@@ -29,5 +29,6 @@ def record_pass(log: determinism.Recorder, step: int, done: Pass, options: Gener
         whose: dict[str, Any] = {**done.ends._asdict(), "stage": done.stage}
         tensors = {"logits": done.logits} | ({"probs": _probabilities(done.logits)} if options.md5 else {})
         log.record(step, tensors, md5=options.md5, **whose)
-        if options.temperature:  # A greedy token is the argmax, which the logits' record has.
+        # Otherwise the token is the argmax, which the logits' record has.
+        if options.temperature or options.repetition_penalty not in (None, 1):
             log.record(step, {"token": done.tokens}, **whose)

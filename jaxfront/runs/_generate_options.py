@@ -1,13 +1,16 @@
 """The options of `jaxfront generate`."""
 
 import dataclasses
+import datetime
 import math
 
 from jaxfront._errors import InputError
 from jaxfront.runs._flags import Role, option
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+NO_DATE = "none"
 _LEAST_TEMPERATURE = 1e-6
+_MOST_PENALTY = 1000
 
 
 # Those that shape the batches count as changing the result, even with --invariant: they are in the log, and
@@ -41,7 +44,9 @@ class GenerateOptions:
     )
     delimiter: str | None = option(None, Role.INPUT, "Between a table's cells, or 'tab'. Default: detected.")
     header: bool | None = option(None, Role.INPUT, "Whether a row names the columns. Default: detected.")
-    encoding: str | None = option(None, Role.INPUT, "The prompts' encoding. Default: detected.")
+    encoding: str | None = option(
+        None, Role.INPUT, "The prompts' encoding. Default: UTF-8, or that of a byte-order mark."
+    )
     prompt_settings: bool = option(
         True,
         Role.INPUT,
@@ -57,6 +62,15 @@ class GenerateOptions:
     system: str | None = option(
         None, Role.RESULT, "A system message for every chat. Default: the template's.", is_text=True
     )
+    date: str | None = option(
+        None,
+        Role.RESULT,
+        f"For a chat template that asks for it: 2025-01-31, 2025-01-31T09:30 or {NO_DATE}. Default: the day "
+        "on which the run began.",
+    )
+    tokenizer_settings: bool = option(
+        True, Role.RESULT, "Apply tokenizer_config.json and the files of added tokens to tokenizer.json."
+    )
 
     max_tokens: int = option(64, Role.RESULT, "The most new tokens for a prompt.", lower_bound=1)
     stop: str | None = option(
@@ -66,6 +80,12 @@ class GenerateOptions:
     temperature: float = option(0.0, Role.RESULT, "0 is greedy, and more samples.", lower_bound=0)
     top_k: int = option(0, Role.RESULT, "Sample from this many tokens, or from all with 0.", lower_bound=0)
     top_p: float = option(1.0, Role.RESULT, "Sample from the likeliest tokens that have this probability.")
+    repetition_penalty: float | None = option(
+        None, Role.RESULT, "Above 1, makes the tokens so far less likely. Default: the model's, or 1."
+    )
+    generation_config: bool = option(
+        True, Role.RESULT, "Heed the settings for choosing tokens in the model's generation_config.json."
+    )
     seed: int = option(
         0,
         Role.RESULT,
@@ -103,6 +123,11 @@ class GenerateOptions:
     def stop_text(self) -> str | None:
         return self.stop and self.stop.replace(r"\n", "\n")
 
+    @property
+    def now(self) -> datetime.datetime | None:
+        """What a chat template is told."""
+        return None if self.date in (None, NO_DATE) else datetime.datetime.fromisoformat(str(self.date))
+
     def __post_init__(self) -> None:
         if self.temperature and not _LEAST_TEMPERATURE <= self.temperature < math.inf:
             raise InputError(
@@ -114,6 +139,15 @@ class GenerateOptions:
             raise InputError(
                 "--top_k and --top_p limit sampling, and decoding is greedy. Give a --temperature."
             )
+        penalty = self.repetition_penalty
+        if penalty is not None and not 1 / _MOST_PENALTY <= penalty <= _MOST_PENALTY:
+            raise InputError(
+                f"--repetition_penalty is {penalty}. Give {1 / _MOST_PENALTY} to {_MOST_PENALTY}; 1 is none."
+            )
+        try:
+            _ = self.now
+        except ValueError:
+            raise InputError(f"--date is {self.date!r}. Give one such as 2025-01-31, or {NO_DATE}.") from None
         for name in ("model", "revision", "prompts", "stop"):
             if getattr(self, name) == "":
                 raise InputError(f"--{name} is empty. Give one, or leave the flag out for its default.")

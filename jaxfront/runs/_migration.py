@@ -24,7 +24,14 @@ WORKDIR = Format("jaxfront.workdir", 2)
 _VERSION_1_READING: dict[str, dict[str, Any | Callable[[Description], Any]]] = {
     "train": {},
     "cluster": {"strict": False, "names": False},
-    "generate": {},
+    "generate": {
+        "table": lambda run: False if run["flags"]["prompts"] else None,
+        "prompt_settings": False,
+        "tokenizer_settings": False,
+        "date": "none",
+        "generation_config": False,
+        "repetition_penalty": 1.0,
+    },
     "replay": {},
     "collective fit": {"as_written": True},
     "plan": {"as_written": lambda run: True if run["flags"].get("data") else None},

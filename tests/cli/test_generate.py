@@ -1,4 +1,4 @@
-import dataclasses
+import datetime
 import json
 import re
 import shutil
@@ -8,9 +8,7 @@ import numpy as np
 import pytest
 
 from jaxfront._io.store._document import Format, write_document
-from jaxfront.runs import _generate
-from jaxfront.runs._generate_input import read_input
-from jaxfront.runs._generate_options import GenerateOptions
+from jaxfront.runs import _generate, _generate_input
 from jaxfront.runs._workdir import Workdir
 from tests.tiny_model import BEGIN, CONFIG, END, TEMPLATE, random_tensors, reference_logits, save
 from tests.unoptimised import compiling_unoptimised
@@ -109,16 +107,89 @@ def test_invariant_runs_line_up_whatever_the_batch_and_the_file_s_order(generate
     assert jaxfront("diff", tmp_path / "a", tmp_path / "c", "--json").results["first"]["tensor"] == "token"
 
 
-def test_a_table_of_prompts_gives_the_same_run_unless_an_older_one_read_its_lines(generate, first, tmp_path):
+def test_a_table_of_prompts_gives_the_same_run(generate, first, tmp_path):
     (path := tmp_path / "p.csv").write_text("\n".join(["prompt", *(f'"{p}"' for p in PROMPTS)]), "utf-16")
-    assert (
-        generate(tmp_path / "new", f"--prompts={path}", "--json").results["digest"] == first.results["digest"]
-    )
-    older = Workdir(tmp_path / "new")
-    options = dataclasses.replace(older.stored_options(GenerateOptions), table=None)
-    for flags in ({"prompts": str(path)}, {"table": False}):  # As it was written, and once it has resumed
-        write_document(older.environment, Format("jaxfront.workdir", 1), {"flags": flags})
-        assert [prompt.content for prompt in read_input(options, older).prompts][:2] == ["prompt", '"One"']
+    outcome = generate(tmp_path / "new", f"--prompts={path}", "--json")
+    assert outcome.results["digest"] == first.results["digest"]
+
+
+def as_version_1(workdir):
+    """Takes from a run's files the flags that version 1 did not have, and `--notable`."""
+    young = ("prompt_settings", "tokenizer_settings", "generation_config", "repetition_penalty", "date")
+    stored = Workdir(workdir).description()
+    flags = {name: value for name, value in stored["flags"].items() if name not in young} | {"table": None}
+    content = {name: stored[name] for name in ("command", "input", "environment")} | {"flags": flags}
+    write_document(workdir / "environment.json", Format("jaxfront.workdir", 1), content)
+    lines = (workdir / "flags.txt").read_text().splitlines(keepends=True)
+    kept = [line for line in lines if not re.match(f"--(no)?(table|{'|'.join(young)})", line)]
+    (workdir / "flags.txt").write_text("".join(kept))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("prompts", ["Prompt\nab", '{"prompt": "ab", "max_tokens": 1, "temperature": 2}'])
+def test_a_run_of_version_1_keeps_its_reading_of_prompts_and_model(generate, jaxfront, tmp_path, prompts):
+    model = save(tmp_path / "model", template="{{ strftime_now is defined }}" + TEMPLATE)
+    (model / "added_tokens.json").write_text('{"ab": 258}')
+    (model / "generation_config.json").write_text('{"repetition_penalty": 9, "num_beams": 2}')
+    (tmp_path / "p.txt").write_text(prompts)
+    workdir, flags = tmp_path / "run", [f"--model={model}", f"--prompts={tmp_path / 'p.txt'}", "--json"]
+    old = [
+        "--notable",
+        "--noprompt_settings",
+        "--notokenizer_settings",
+        "--nogeneration_config",
+        "--date=none",
+    ]
+    digest = generate(workdir, *flags, *old).results["digest"]
+    as_version_1(workdir)
+    assert jaxfront("verify", workdir).status == 0
+    for _ in range(2):  # As it was written, and once it has resumed
+        (workdir / "results.json").unlink()
+        assert generate(workdir, *flags).results["digest"] == digest
+
+
+def test_a_run_keeps_the_day_on_which_it_began(generate, jaxfront, first, tmp_path, monkeypatch):
+    def make_it(day):
+        today = types.SimpleNamespace(today=lambda: datetime.date(2024, 2, day))
+        monkeypatch.setattr(_generate_input, "datetime", types.SimpleNamespace(date=today))
+
+    model = save(tmp_path / "model", template="{{ strftime_now('%d') }}" + TEMPLATE)
+    workdir, flags = tmp_path / "run", [f"--model={model}", "--json"]
+    make_it(28)
+    digest = generate(workdir, *flags).results["digest"]
+    tokens = lines_of(workdir / "completions.jsonl")[0]["tokens"]
+    fed = [*b"28", BEGIN, *b"u:One", END, *b"a:", *tokens[:-1]]
+    assert reference_logits(CONFIG, random_tensors(CONFIG), fed)[-5:].argmax(1).tolist() == tokens
+    make_it(29)
+    assert jaxfront("verify", workdir).status == 0
+    (workdir / "results.json").unlink()
+    assert generate(workdir, *flags).results["digest"] == digest
+    generate(tmp_path / "later", *flags)
+    assert jaxfront("diff", workdir, tmp_path / "later").status == 1
+    assert generate(tmp_path / "dated", *flags, "--date=2024-02-28").results["digest"] == digest
+    assert "--date" not in (first.workdir / "flags.txt").read_text()
+
+
+def test_the_model_s_settings_for_choosing_tokens_count_or_are_refused(generate, given, first, tmp_path):
+    model = shutil.copytree(given.model, tmp_path / "model")
+
+    def run(name, *flags, **settings):
+        (model / "generation_config.json").write_text(json.dumps(settings))
+        return generate(tmp_path / name, f"--model={model}", "--json", *flags)
+
+    assert run("a", repetition_penalty=5, min_p=0.1).results["digest"] != first.results["digest"]
+    for prompt, line in zip(PROMPTS, lines_of(tmp_path / "a" / "completions.jsonl"), strict=True):
+        fed = [BEGIN, *b"u:", *prompt.encode(), END, *b"a:", *line["tokens"][:-1]]
+        for back, logits in zip(
+            range(4, -1, -1), reference_logits(CONFIG, random_tensors(CONFIG), fed)[-5:], strict=True
+        ):
+            seen = fed[: len(fed) - back]
+            logits[seen] = np.minimum(logits[seen] / 5, logits[seen] * 5)
+            assert logits.argmax() == line["tokens"][4 - back]
+    assert "min_p is 0.1" in run("b", "--temperature=1.5", min_p=0.1).err
+    assert run("c", "--repetition_penalty=1", repetition_penalty=5).results["texts"] == first.results["texts"]
+    assert re.search("suppress_tokens is .*--nogeneration_config", run("d", suppress_tokens=[3]).err)
+    assert run("d", "--nogeneration_config", suppress_tokens=[3]).results["texts"] == first.results["texts"]
 
 
 def test_a_request_s_own_seed_decides_its_sample(generate, tmp_path):
@@ -149,10 +220,9 @@ def test_a_request_s_own_settings_count_or_are_refused(generate, first, tmp_path
 def test_a_text_ends_at_a_stop_token_or_with_the_context(generate, given, first, tmp_path):
     tokens = lines_of(first.workdir / "completions.jsonl")[0]["tokens"]
     model = shutil.copytree(given.model, tmp_path / "model")
-    (model / "generation_config.json").write_text(json.dumps({"eos_token_id": tokens[0], "top_k": 20}))
+    (model / "generation_config.json").write_text(json.dumps({"eos_token_id": tokens[0]}))
     outcome = generate(tmp_path / "a", f"--model={model}", "--json")
     assert (outcome.results["texts"][0], outcome.results["finishes"][0]) == ("", "stop")
-    assert "suggests top_k 20" in outcome.err
     ignoring = generate(tmp_path / "b", f"--model={model}", "--ignore_eos", "--json")
     assert ignoring.results["texts"] == first.results["texts"]
     (model / "config.json").write_text(json.dumps(CONFIG | {"max_position_embeddings": 28}))
@@ -218,6 +288,8 @@ def test_verify_reruns_and_notices_edits_and_other_weights(generate, jaxfront, g
         (["--top_p=0.9"], "Give a --temperature"),
         (["--temperature=nan"], "--temperature is nan"),
         (["--temperature=1", "--top_p=0"], "--top_p is 0"),
+        (["--date=yesterday"], "--date is 'yesterday'"),
+        (["--repetition_penalty=0"], "--repetition_penalty is 0"),
         (["--nochat", "--system=Hm"], "--system belongs to a chat"),
         (["--system=" + "x" * 180], "line 2: the prompt has 210 tokens"),
         (["--prompts=/no/such/file"], "no such file"),

@@ -9,7 +9,7 @@ from jaxfront._errors import InputError
 from jaxfront.models._decoder import Decoder
 from jaxfront.models._decoder_config import decoder_config
 from jaxfront.models._decoder_weights import decoder_weights
-from jaxfront.models._sampling import Sampling, next_tokens
+from jaxfront.models._sampling import Sampling, next_tokens, penalised
 from tests.tiny_model import CONFIG, random_tensors, reference_logits
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
@@ -71,6 +71,7 @@ def test_only_the_invariant_decoder_leaves_xla_nothing_to_reorder_or_contract(in
 
     def sample(logits):
         sampling = Sampling(temperature=1.5, top_k=5, top_p=0.9)
+        logits = penalised(1.1, decoder.ops, logits, np.ones(logits.shape, bool))
         return next_tokens(sampling, decoder.ops, logits, zeros.astype(np.uint32), zeros[0])
 
     # Two biases and two residuals.
@@ -124,6 +125,8 @@ def test_rope_scaling_slows_the_long_waves():
         ({"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor"),
         ({"rope_scaling": {"type": "yarn", "factor": 4}}, '"yarn"'),
         ({"rope_scaling": {"type": "linear"}}, "rope_scaling.factor is None"),
+        ({"rope_scaling": {"type": "llama3", **LLAMA3}, "original_max_position_embeddings": 7}, "is 7, and"),
+        ({"transformers_weights": "other.safetensors"}, "transformers_weights"),
         ({"rope_parameters": {"mrope_section": [1, 2]}}, "mrope_section"),
         ({"sliding_window": 8}, "sliding_window"),
         ({"layer_types": ["full_attention", "linear_attention"]}, "linear_attention"),

@@ -16,13 +16,11 @@ import numpy as np
 from jaxfront._errors import InputError
 
 CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
-TOKENIZER, TOKENIZER_CONFIG, SPECIAL_TOKENS = (
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-)
+TOKENIZER, TOKENIZER_CONFIG = "tokenizer.json", "tokenizer_config.json"
+SPECIAL_TOKENS, ADDED_TOKENS = "special_tokens_map.json", "added_tokens.json"
 CHAT_TEMPLATE = "chat_template.jinja"
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_ADAPTER = "adapter_config.json"
 _SMALL_FILES = (CONFIG, GENERATION_CONFIG, TOKENIZER, TOKENIZER_CONFIG, SPECIAL_TOKENS, CHAT_TEMPLATE, _INDEX)
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 _FLOAT_TYPES = ("BF16", "F16", "F32", "F64")
@@ -65,7 +63,7 @@ class Pretrained:
                 f"--model={model!r} is neither a folder nor a Hugging Face name, as in owner/model."
             )
         else:
-            self.folder = self._fetch(list(_SMALL_FILES))
+            self.folder = self._fetch([*_SMALL_FILES, ADDED_TOKENS])
             self.revision = self.folder.name
 
     def require(self, name: str) -> Path:
@@ -98,6 +96,11 @@ class Pretrained:
         return content
 
     def weight_files(self) -> list[Path]:
+        if self.revision is None and (self.folder / _ADAPTER).is_file():
+            raise InputError(
+                f"{self.source} has {_ADAPTER}, and adapters are not applied. Merge it into the weights, as "
+                "PEFT's merge_and_unload does, or move that file away to run the model without it."
+            )
         names = [_WEIGHTS]
         if not (self.folder / _WEIGHTS).is_file() and (self.folder / _INDEX).is_file():
             shards = self.settings(_INDEX).get("weight_map")
@@ -112,10 +115,10 @@ class Pretrained:
             self._fetch(names)
         return [self.require(name) for name in names]
 
-    def checksum(self) -> str:
-        """Covers every file that is read, wherever the folder lies."""
-        digests = {}
-        for path in [*(self.folder / name for name in _SMALL_FILES), *self.weight_files()]:
+    def checksum(self, *, added_tokens: bool = True) -> str:
+        """Covers every file that is read, wherever the folder lies. That of `added_tokens` may not be."""
+        digests, names = {}, (*_SMALL_FILES, ADDED_TOKENS) if added_tokens else _SMALL_FILES
+        for path in [*(self.folder / name for name in names), *self.weight_files()]:
             if path.is_file():
                 with path.open("rb") as file:
                     digests[path.name] = hashlib.file_digest(file, "sha256").hexdigest()

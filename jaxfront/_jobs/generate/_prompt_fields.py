@@ -13,11 +13,12 @@ _OTHER_NAMES = {
     "temperature": ("temp",),
     "top_k": (),
     "top_p": (),
+    "repetition_penalty": ("repeat_penalty",),
     "ignore_eos": (),
 }
 _NEUTRAL: dict[str, Any] = {
     **dict.fromkeys(("n", "best_of", "num_beams", "num_return_sequences"), 1),
-    **dict.fromkeys(("repetition_penalty", "repeat_penalty", "length_penalty", "typical_p"), 1),
+    **dict.fromkeys(("length_penalty", "typical_p"), 1),
     **dict.fromkeys(("presence_penalty", "frequency_penalty", "no_repeat_ngram_size", "min_p"), 0),
     **dict.fromkeys(("min_tokens", "min_new_tokens", "min_length"), 0),
     **dict.fromkeys(("add_generation_prompt", "skip_special_tokens"), True),
@@ -33,6 +34,7 @@ _NEUTRAL: dict[str, Any] = {
 }
 """Settings that nothing here carries out, each with the value that asks for nothing."""
 
+_OF_SAMPLING = ("top_k", "top_p", "min_p", "typical_p")
 TEXT_SETTINGS = {"system", "stop"} | {name for name, value in _NEUTRAL.items() if value is None}
 _SETTINGS = {name_key(name): name for name in (*_OTHER_NAMES, *_NEUTRAL)} | {
     name_key(other): name for name, others in _OTHER_NAMES.items() for other in others
@@ -58,13 +60,17 @@ def settings_in(fields: dict[str, Any]) -> dict[str, Any]:
 
 def check_settings(settings: dict[str, Any], shared: dict[str, Any]) -> None:
     """A prompt may have its own `max_tokens` and `system`. Other settings must be the run's, `shared`."""
+    is_greedy = not shared["temperature"]
+    wanted = _NEUTRAL | {name: shared[name] for name in _OTHER_NAMES} | {"do_sample": not is_greedy}
     for name, value in settings.items():
+        if is_greedy and name in _OF_SAMPLING:
+            continue
         if name == "max_tokens":
             whole_number('"max_tokens"', value, minimum=1)
         elif name == "system":
             if not isinstance(value, str):
                 raise InputError(f'"system" is {value!r:.60}; give text.')
-        elif value not in ((_NEUTRAL | shared)[name], [shared.get(name)]):
+        elif value not in (wanted[name], [wanted[name]]):
             problem = "which is not supported; remove the field"
             if name in _OTHER_NAMES:
                 problem = f"and this run has {shared[name]!r}; make a run with {spell(name)} for each value"

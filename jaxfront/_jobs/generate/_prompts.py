@@ -69,6 +69,11 @@ def _in_text(
     jsonl = form.jsonl
     if jsonl is None and not form.table_options():
         jsonl = bool(_JSON_NAME.search(path)) or any(map(_is_request, lines.values()))
+        if not jsonl and form.table is None and _is_json(text, lines.values()):
+            raise InputError(
+                'this is JSON, but no line of it has "prompt" or "messages"; write {"prompt": "..."} on each '
+                f"line, or give {spell('jsonl', False)} to read every line as it is."
+            )
     if not jsonl and form.table is not False:
         has_table_name = suffix_of(path) in _TABLE_SUFFIXES
         if table := as_table(every_line, form, has_table_name, notes):
@@ -101,14 +106,21 @@ def named_prompts(requests: Iterable[tuple[str, dict[str, Any]]]) -> list[Prompt
     return list(prompts.values())
 
 
-def _is_request(line: str) -> bool:
-    if not line.lstrip().startswith("{"):
-        return False
+def _json_value(text: str) -> Any:
+    """An object or a list, or None if the text is neither."""
     try:
-        fields = json.loads(line)
+        return json.loads(text) if text.lstrip().startswith(("{", "[")) else None
     except (ValueError, RecursionError):
-        return False
+        return None
+
+
+def _is_request(line: str) -> bool:
+    fields = _json_value(line)
     return isinstance(fields, dict) and ("prompt" in fields or "messages" in fields)
+
+
+def _is_json(text: str, lines: Iterable[str]) -> bool:
+    return _json_value(text) is not None or all(isinstance(_json_value(line), dict) for line in lines)
 
 
 def _is_message(message: Any) -> bool:
@@ -116,10 +128,7 @@ def _is_message(message: Any) -> bool:
 
 
 def _parse(number: int, line: str) -> dict[str, Any]:
-    try:
-        fields = json.loads(line)
-    except (ValueError, RecursionError):
-        fields = None
+    fields = _json_value(line)
     if not isinstance(fields, dict):
         raise InputError(
             f'line {number} is not a JSON object; write {{"prompt": "..."}} on each line, or give '

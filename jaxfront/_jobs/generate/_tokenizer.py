@@ -1,117 +1,118 @@
 """A pretrained model's tokenizer, chat template and stop tokens."""
 
-import functools
+import datetime
 import json
-import re
-from typing import Any, NoReturn
+from typing import Any
 
 from jaxfront._errors import InputError
 from jaxfront._jobs.generate import _pretrained
+from jaxfront._jobs.generate._chat_template import ChatTemplate, Message, as_templates_expect, find_template
 from jaxfront._jobs.generate._pretrained import Pretrained, llm_package
+from jaxfront._jobs.generate._tokenizer_settings import with_settings, without_settings
+from jaxfront._spelling import spell
 
-# A block of `transformers`' own, which marks the text to train on. It renders its body, as `with` does.
-_GENERATION_TAG = re.compile(r"(\{%[-+]?\s*(?:end)?)generation(?=\s*[-+]?%\})")
+# What `clean_up_tokenization_spaces` joins to the word before, in its order.
+_SPACED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
 
 
 class Tokenizer:
-    """Works with `tokenizers` before and after its 1.0.
+    """Works with `tokenizers` before and after its 1.0. Without `settings`, `tokenizer.json` alone encodes.
 
     Attributes:
+        template: The chat template, if the model has one.
         stop_tokens: Those with which the model ends its text.
     """
 
-    def __init__(self, model: Pretrained) -> None:
-        self._model = model
-        path, tokenizers = model.require(_pretrained.TOKENIZER), llm_package("tokenizers")
-        with model.blame(path.name):
-            try:
-                # Padding and truncation that were saved from training would change a prompt in silence.
-                stored = json.loads(path.read_bytes()) | {"padding": None, "truncation": None}
-                tokenizer = tokenizers.Tokenizer.from_str(json.dumps(stored))
-                self._codec = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
-            except Exception as error:  # Before 1.0, the library raises a bare Exception.
-                raise InputError(f"this is not a tokenizer ({error}); copy it again.") from None
-        self._settings = model.settings(_pretrained.SPECIAL_TOKENS) | model.settings(
-            _pretrained.TOKENIZER_CONFIG
-        )
-        self._template_text = self._find_template()
+    def __init__(self, model: Pretrained, *, settings: bool = True) -> None:
+        self._model, self._has_settings = model, settings
+        model.require(_pretrained.TOKENIZER)
+        # Padding and truncation that were saved from training would change a prompt in silence.
+        stored = model.settings(_pretrained.TOKENIZER) | {"padding": None, "truncation": None}
+        self._codec = self._build(stored)
+        self._settings = (with_settings if settings else without_settings)(model, stored)
+        if self._settings.definition != stored:
+            self._codec = self._build(self._settings.definition)
+        self._encoding_options = {}
+        if self._settings.splits_special and hasattr(self._codec, "encode_special_tokens"):
+            self._codec.encode_special_tokens = True
+        elif self._settings.splits_special:
+            self._encoding_options = {"encode_special_tokens": True}
+        text = find_template(model)
+        self.template = None if text is None else ChatTemplate(text, self._settings.variables)
         self.stop_tokens = self._find_stop_tokens()
-
-    @property
-    def has_chat_template(self) -> bool:
-        return self._template_text is not None
 
     def encode(self, text: str) -> list[int]:
         """With the tokens that the model expects around plain text, such as Llama's first."""
-        return self._encode(text, add_special_tokens=True)
+        tokens = self._encode(text, add_special_tokens=True)
+        if not (ends := self._settings.ends):
+            return tokens
+        usual = self._encode("", add_special_tokens=True)
+        first, last = (self._special(role) for role in ("bos_token", "eos_token"))
+        has_first = bool(first) and usual[:1] == first
+        has_last = bool(last) and usual[has_first:][-1:] == last
+        inner = self._encode(text, add_special_tokens=False)
+        return first * ends.get("bos_token", has_first) + inner + last * ends.get("eos_token", has_last)
 
-    def encode_chat(self, messages: list[dict[str, Any]]) -> list[int]:
-        """A conversation, up to where the assistant's answer begins.
-
-        The template is not told the date, which would make tomorrow's run another.
-        """
-        special = {
-            name: token.get("content") if isinstance(token, dict) else token
-            for name, token in self._settings.items()
-            if name.endswith("_token") and isinstance(token, str | dict)
-        }
-        template = self._template
-        try:
-            text = template.render(
-                messages=messages, tools=None, documents=None, add_generation_prompt=True, **special
-            )
-        except Exception as error:  # A template is a program, and can raise anything.
-            raise InputError(
-                f"the model's chat template fails ({error}); change the conversation, or give --nochat."
-            ) from None
-        if not text.strip():
-            raise InputError("the model's chat template gives no text; copy it again, or give --nochat.")
+    def encode_chat(self, messages: list[Message], now: datetime.datetime | None = None) -> list[int]:
+        """A conversation, up to where the assistant's answer begins. `now` is the template's date."""
+        assert self.template is not None
+        if self._has_settings:
+            messages = list(map(as_templates_expect, messages))
+        text = self.template.render(messages, now)
+        if self._has_settings:
+            self.template.refuse_dropped(messages, now, text)
+        if self._settings.escapes_messages:
+            self._refuse_added_tokens(json.dumps(messages, ensure_ascii=False))
         return self._encode(text, add_special_tokens=False)
 
     def continuation(self, prompt: list[int], tokens: list[int]) -> str:
         """The text that `tokens` add. Alone, they would lose their leading space in some tokenizers."""
-        before, whole = (
-            self._codec.decode(ids, skip_special_tokens=True) for ids in (prompt, prompt + tokens)
-        )
-        if whole.startswith(before):
-            return whole[len(before) :]
+        before, whole = (self._decode(ids) for ids in (prompt, prompt + tokens))
+        text = whole[len(before) :] if whole.startswith(before) else self._decode(tokens)
+        for spaced in _SPACED if self._settings.cleans_spaces else ():
+            text = text.replace(spaced, spaced.strip())
+        return text
+
+    def _build(self, definition: dict[str, Any]) -> Any:
+        tokenizers = llm_package("tokenizers")
+        with self._model.blame(_pretrained.TOKENIZER):
+            try:
+                tokenizer = tokenizers.Tokenizer.from_str(json.dumps(definition))
+                return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+            except Exception as error:  # Before 1.0, the library raises a bare Exception.
+                raise InputError(f"this is not a tokenizer ({error}); copy it again.") from None
+
+    def _special(self, role: str) -> list[int]:
+        """The token that has this role, if any does."""
+        text = self._settings.variables.get(role)
+        return [self._codec.token_to_id(text)] if text else []
+
+    def _decode(self, tokens: list[int]) -> str:
         return self._codec.decode(tokens, skip_special_tokens=True)
 
     def _encode(self, text: str, *, add_special_tokens: bool) -> list[int]:
         try:
             text.encode()  # Names a lone surrogate in far fewer words than the library does.
-            return list(self._codec.encode(text, add_special_tokens=add_special_tokens).ids)
+            encoding = self._codec.encode(
+                text, add_special_tokens=add_special_tokens, **self._encoding_options
+            )
         except Exception as error:
             raise InputError(f"the tokenizer refuses this prompt ({error}); change it.") from None
+        tokens = list(encoding.ids)
+        if unusable := self._settings.unusable.keys() & tokens:
+            raise InputError(
+                f"{self._settings.unusable[min(unusable)]}; leave it out, or give "
+                f"{spell('tokenizer_settings', False)} to go by {_pretrained.TOKENIZER} alone."
+            )
+        return tokens
 
-    def _find_template(self) -> str | None:
-        if (path := self._model.folder / _pretrained.CHAT_TEMPLATE).is_file():
-            return path.read_text(encoding="utf-8-sig", errors="replace")
-        stored = self._settings.get("chat_template")
-        if isinstance(stored, list):
-            named = {entry.get("name"): entry.get("template") for entry in stored if isinstance(entry, dict)}
-            stored = named.get("default", stored)
-        if not isinstance(stored, str | None):
-            with self._model.blame(_pretrained.TOKENIZER_CONFIG):
-                raise InputError("chat_template is neither text nor a list with one named default; mend it.")
-        return stored
-
-    @functools.cached_property
-    def _template(self) -> Any:
-        """Runs in a sandbox, since it is a stranger's code."""
-
-        def refuse(message: str) -> NoReturn:
-            raise ValueError(message)
-
-        environment = llm_package("jinja2.sandbox").ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-        )
-        environment.globals["raise_exception"] = refuse
-        environment.filters["tojson"] = functools.partial(json.dumps, ensure_ascii=False)
-        try:
-            return environment.from_string(_GENERATION_TAG.sub(r"\1with", self._template_text or ""))
-        except llm_package("jinja2").TemplateError as error:
-            raise InputError(f"the model's chat template cannot be read ({error}); give --nochat.") from None
+    def _refuse_added_tokens(self, text: str) -> None:
+        for token in self._settings.definition["added_tokens"]:
+            if token["content"] in text:
+                raise InputError(
+                    f"a message holds {token['content']!r:.60}, and sanitize_control_tokens is not "
+                    f"supported; leave it out, or give {spell('tokenizer_settings', False)} to allow it."
+                )
 
     def _find_stop_tokens(self) -> frozenset[int]:
         for name in (_pretrained.GENERATION_CONFIG, _pretrained.CONFIG):
@@ -123,4 +124,4 @@ class Tokenizer:
                             f"eos_token_id is {stored!r}; give a token's number, or a list of them."
                         )
                 return frozenset(tokens)
-        return frozenset()
+        return frozenset(self._special("eos_token") if self._has_settings else ())

@@ -1,4 +1,3 @@
-import json
 import shutil
 import sys
 
@@ -10,9 +9,7 @@ import pytest
 from jaxfront._errors import InputError
 from jaxfront._jobs.generate._pretrained import Pretrained, Tensors
 from jaxfront._jobs.generate._tokenizer import Tokenizer
-from tests.tiny_model import BEGIN, CONFIG, END, TEMPLATE, random_tensors, save
-
-CHAT = [{"role": "user", "content": "hé"}]
+from tests.tiny_model import CONFIG, random_tensors, save
 
 
 def tensors_of(folder):
@@ -81,50 +78,15 @@ def test_a_missing_package_names_the_extra(tmp_path, monkeypatch):
         Tokenizer(Pretrained(str(save(tmp_path))))
 
 
-def test_plain_text_is_never_truncated_and_gets_its_first_token(tmp_path):
-    tokenizer = Tokenizer(Pretrained(str(save(tmp_path))))
-    assert not tokenizer.has_chat_template
-    assert tokenizer.encode("hé you") == [BEGIN, *"hé you".encode()]
-    assert tokenizer.continuation([BEGIN, *b"h"], [*" é".encode(), END]) == " é"
+def test_an_adapter_beside_the_weights_is_not_passed_over(tmp_path):
+    (adapter := save(tmp_path) / "adapter_config.json").write_text("{}")
+    with pytest.raises(InputError, match=r"adapter_config.json.*move that file away"):
+        tensors_of(tmp_path)
+    adapter.unlink()
+    assert tensors_of(tmp_path).keys() == random_tensors(CONFIG).keys()
 
 
-@pytest.mark.parametrize("form", ["text", "list", "file"])
-def test_the_chat_template_is_found_and_adds_the_first_token_once(tmp_path, form):
-    named = [{"name": "tool_use", "template": "x"}, {"name": "default", "template": TEMPLATE}]
-    save(tmp_path, template={"text": TEMPLATE, "list": named, "file": "outdated"}[form])
-    if form == "file":
-        (tmp_path / "chat_template.jinja").write_text(TEMPLATE + "\n")
-    tokens = Tokenizer(Pretrained(str(tmp_path))).encode_chat(CHAT)
-    assert tokens == [BEGIN, *"u:hé".encode(), END, *b"a:"]
-
-
-def test_a_template_s_marks_for_training_add_nothing(tmp_path):
-    template = "<\n  {% generation %}\n{{ messages[0].content }} {%- endgeneration -%} generation>"
-    tokens = Tokenizer(Pretrained(str(save(tmp_path, template=template)))).encode_chat(CHAT)
-    assert bytes(tokens).decode() == "<\nhégeneration>"
-
-
-def test_half_a_character_is_refused_briefly(tmp_path):
-    with pytest.raises(InputError, match=r"^.{,130}surrogates not allowed\); change it"):
-        Tokenizer(Pretrained(str(save(tmp_path)))).encode("a\ud800")
-
-
-@pytest.mark.parametrize(
-    ("template", "words"),
-    [
-        ("{{ raise_exception('No users') }}", "No users"),
-        ("{% if", "cannot be read"),
-        ("\n", "gives no text"),
-        ("{{ messages.pop() }}", "unsafe"),
-    ],
-)
-def test_a_failing_template_says_why(tmp_path, template, words):
-    with pytest.raises(InputError, match=f"{words}.*--nochat"):
-        Tokenizer(Pretrained(str(save(tmp_path, template=template)))).encode_chat(CHAT)
-
-
-def test_stop_tokens_come_from_the_generation_settings_first(tmp_path):
-    model = Pretrained(str(save(tmp_path)))
-    assert Tokenizer(model).stop_tokens == {END}
-    (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": [3, 4]}))
-    assert Tokenizer(model).stop_tokens == {3, 4}
+def test_the_checksum_covers_added_tokens(tmp_path):
+    before = (model := Pretrained(str(save(tmp_path)))).checksum()
+    (tmp_path / "added_tokens.json").write_text('{"ab": 258}')
+    assert model.checksum() != before == model.checksum(added_tokens=False)

@@ -160,6 +160,13 @@ def test_a_bad_table_is_refused(read, text, form, words):
         read(text, "prompts.csv", **form)
 
 
+@pytest.mark.parametrize("text", ['{"text": "a"}\n{"text": "b"}', '[\n  "a",\n  "b"\n]'])
+def test_json_of_another_shape_is_not_taken_for_plain_lines(read, text):
+    with pytest.raises(InputError, match=r"this is JSON.*--nojsonl"):
+        read(text)
+    assert [prompt.content for prompt in read(text, jsonl=False)] == text.split("\n")
+
+
 def test_a_damaged_first_line_does_not_turn_json_lines_into_plain_text(read):
     with pytest.raises(InputError, match=r"line 1 is not a JSON object.*--nojsonl"):
         read('{"prompt": "a"\n{"prompt": "b"}')
