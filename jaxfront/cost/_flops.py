@@ -138,7 +138,8 @@ def _count_equation(equation: Any, varying_axes: Mapping[str, int]) -> FlopCount
         axes = {axis: params["mesh"].shape[axis] for axis in params["newly_manual_axes"]}
         if params["check_vma"]:
             return _count(params["jaxpr"], {**varying_axes, **axes})
-        return _repeat(_count(params["jaxpr"], varying_axes), math.prod(axes.values()))
+        shards = math.prod(size for axis, size in axes.items() if _may_vary(equation, axis))
+        return _scale(_count(params["jaxpr"], varying_axes), shards, math.prod(axes.values()))
     if name == "custom_linear_solve":
         return _count(params["jaxprs"].solve, varying_axes)
     inner = [_count(jaxpr, varying_axes) for jaxpr in core.jaxprs_in_params(params)]
@@ -149,6 +150,17 @@ def _count_equation(equation: Any, varying_axes: Mapping[str, int]) -> FlopCount
     if len(inner) > 1 or name in _LOOPS_OF_UNKNOWN_LENGTH:
         return _unknown_multiple(_add(inner), name)
     return inner[0] if inner else FlopCount()
+
+
+def _may_vary(shard_map: Any, axis: str) -> bool:
+    """Whether devices may differ along `axis`: an operand is split along it, or the body names it."""
+    split = jax.tree.leaves([tuple(spec) for spec in shard_map.params["in_specs"]])
+    bodies = [shard_map.params["jaxpr"]]
+    while bodies and axis not in split:
+        for equation in bodies.pop().eqns:
+            bodies += core.jaxprs_in_params(equation.params)
+            split += jax.tree.leaves(equation.params.get("axis_name"))
+    return axis in split
 
 
 def _expand(equation: Any) -> Any:

@@ -19,7 +19,8 @@ class Work:
     """How often each kernel and collective runs.
 
     A collective's key also says whether that is known. `opaque` names the custom calls, of which the text
-    shows only operands and results.
+    shows only operands and results. `is_partial` says that some work is missing, and `varies` that less may
+    be done.
     """
 
     kernels: collections.Counter[Kernel] = dataclasses.field(default_factory=collections.Counter)
@@ -28,6 +29,8 @@ class Work:
     )
     opaque: set[str] = dataclasses.field(default_factory=set)
     caveats: list[str] = dataclasses.field(default_factory=list)
+    is_partial: bool = False
+    varies: bool = False
 
     def add(self, other: "Work", times: int | None) -> None:
         """Work that runs an unknown number of times counts once."""
@@ -39,6 +42,8 @@ class Work:
             self.transfers[transfer, known and times is not None] += count * (times or 1)
         self.opaque |= other.opaque
         self.caveats += other.caveats
+        self.is_partial |= other.is_partial or times is None
+        self.varies |= other.varies
 
 
 class Footprint(NamedTuple):
@@ -47,9 +52,11 @@ class Footprint(NamedTuple):
     peak_nbytes: int
 
 
-def device_work(module: Module, layout: Layout, seconds: Callable[[Work], float]) -> tuple[Work, Footprint]:
-    """`seconds` decides which branch of a conditional is the slowest, which is the one that counts."""
-    work, entry = _walk(module.entry, known_values(module.entry, layout.devices), layout, seconds)
+def device_work(
+    module: Module, layout: Layout, seconds: Callable[[Work], float], *, least: bool = False
+) -> tuple[Work, Footprint]:
+    """The most that a device may do or, with `least`, the least. `seconds` ranks a conditional's branches."""
+    work, entry = _walk(module.entry, known_values(module.entry, layout.devices), layout, seconds, least)
     parameters = [one for one in module.entry.instructions if one.opcode == "parameter"]
     sizes = {int(one.literal): nbytes(one.shape) for one in parameters}
     peak = sum(sizes.values()) + entry_nbytes(entry, [sizes[number] for number in module.donated])
@@ -57,26 +64,32 @@ def device_work(module: Module, layout: Layout, seconds: Callable[[Work], float]
 
 
 def _walk(
-    computation: Computation, values: Values, layout: Layout, seconds: Callable[[Work], float]
+    computation: Computation, values: Values, layout: Layout, seconds: Callable[[Work], float], least: bool
 ) -> tuple[Work, Schedulable]:
     work, fusion, moved = Work(), fuse(computation), transfers(computation, values, layout)
     inner: dict[Instruction, int] = {}
     for one, reads in fusion.items():
         if one.bodies:
-            parts, bodies = zip(*(_walk(body, values, layout, seconds) for body in one.bodies), strict=True)
+            walked = [_walk(body, values, layout, seconds, least) for body in one.bodies]
+            parts, bodies = zip(*walked, strict=True)
             inner[one] = max(body_nbytes(body, is_loop=one.opcode == "while") for body in bodies)
             if one.opcode == "while":
                 _add_loop(work, one.name, trip_count(one, values), *parts)
             else:
-                work.add(max(parts, key=seconds), 1)
+                work.add((min if least else max)(parts, key=seconds), 1)
+                work.is_partial |= any(part.is_partial for part in parts)
                 if len(set(map(seconds, parts))) > 1:
-                    work.caveats.append(f"Of the branches of {one.name}, the slowest is counted.")
+                    work.varies = True
+                    work.caveats.append(f"The bounds span the fastest and the slowest branch of {one.name}.")
+        elif one.opcode == "ragged-all-to-all" and one in moved:
+            work.transfers[moved[one], True] += not least
+            work.varies = True
+            work.caveats.append(f"The bounds span {one.name} sending none and all of its operand.")
         elif one in moved:
             work.transfers[moved[one], True] += 1
-            if one.opcode == "ragged-all-to-all":
-                work.caveats.append(f"{one.name} is counted as if it sent all of its operand.")
         elif one.opcode in _UNPRICED:
-            work.caveats.append(f"The time of {one.name} ({one.opcode}) is left out.")
+            work.is_partial = True
+            work.caveats.append(f"The time of {one.name} ({one.opcode}) is not known.")
         elif found := kernel(one, reads):
             work.kernels[found] += 1
             if one.opcode == "custom-call":
@@ -89,5 +102,6 @@ def _add_loop(work: Work, name: str, trips: int | None, test: Work, body: Work) 
     work.add(body, trips)
     if trips is None:
         work.caveats.append(
-            f"The loop {name} has no fixed trip count. It counts once, so a step may exceed both bounds."
+            f"The loop {name} has no fixed trip count, so the figures are those of one trip. For an upper "
+            "bound, plan it as a scan."
         )

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.interpreters import partial_eval
+from jax.extend import core
+from jax.interpreters import mlir, partial_eval
 from jax.sharding import AbstractDevice, AbstractMesh, AxisType, Mesh, NamedSharding
 
 from jaxfront._errors import InputError, whole_number
@@ -23,19 +24,21 @@ from jaxfront.cost._flops import FlopCount, count_device_kernels, count_jaxpr, i
 
 _CHILD = Path(__file__).with_name("_partition_child.py")
 _FRAME = re.compile(r"\s+@\s+0x|\*\*\* ")
+_CALLBACKS = ("debug_print", "debug_callback", "pure_callback", "io_callback", "buffer_callback")
 _PLATFORMS = {"TPU": "tpu", "AMD": "rocm", "NVIDIA": "cuda", "Tesla": "cuda", "A100": "cuda"}
 
 
 class Partitioned(NamedTuple):
     """`hlo` is one device's program, in the types as written. `flops` are over all devices.
 
-    `kernel_flops` are one device's in Pallas kernels, which `hlo` does not show.
+    `kernel_flops` are one device's in Pallas kernels, which `hlo` does not show. `uses_host` says that some
+    arrays lie in host memory.
     """
 
     hlo: str
     flops: FlopCount
     kernel_flops: FlopCount
-    caveats: tuple[str, ...]
+    uses_host: bool
 
 
 def as_mesh(mesh: Mapping[str, int] | AbstractMesh | Mesh, args: Sequence[Any] = ()) -> AbstractMesh | Mesh:
@@ -70,7 +73,7 @@ def partition(
         )
     for attempt in meshes:
         try:
-            program, flops, kernel_flops, caveats = _lower(fn, args, attempt, platform)
+            program, flops, kernel_flops = _lower(fn, args, attempt, platform)
             break
         except Exception as error:
             if attempt is mesh or "mesh" not in str(error).lower():
@@ -80,32 +83,39 @@ def partition(
             "The function uses custom_partitioning, as cuDNN attention does, whose Python rules cannot "
             "follow it to the compiler's process; call that operation inside jax.shard_map."
         )
-    if "pinned_host" in program:
-        caveats += ("Arrays in host memory count as the device's, and the time to move them is left out.",)
-    return Partitioned(partition_in_child(program, mesh.size), flops, kernel_flops, caveats)
+    return Partitioned(partition_in_child(program, mesh.size), flops, kernel_flops, "pinned_host" in program)
 
 
 def _lower(
     fn: Callable[..., Any], args: Sequence[Any], mesh: AbstractMesh | Mesh, platform: str
-) -> tuple[str, FlopCount, FlopCount, tuple[str, ...]]:
-    caveats: tuple[str, ...] = ()
+) -> tuple[str, FlopCount, FlopCount]:
     with _current(mesh):
         jitted = fn if isinstance(fn, jax.stages.Wrapped) else jax.jit(fn)
         traced = jitted.trace(*jax.tree.map(lambda leaf: _abstract(leaf, mesh), tuple(args)))
         traced = getattr(traced, "traced", traced)  # Flax's nnx.jit wraps it.
-        try:
-            lowered = traced.lower(lowering_platforms=(platform,))
-        except Exception as error:
-            # Callbacks lower only for a backend that is here, and an accelerator's kernels never for it.
-            try:
-                lowered = traced.lower(lowering_platforms=("cpu",))
-            except Exception:
-                raise error from None
-            caveats = (f"Lowered for a CPU, since lowering for {platform} failed: {_one_line(error)}",)
-        # A product whose result nothing uses would count as the model's work and take no time.
         jaxpr = getattr(traced.jaxpr, "jaxpr", traced.jaxpr)
+        rules = tuple((primitive, _as_custom_call) for primitive in set(_callbacks(jaxpr)))
+        options = (
+            {"_private_parameters": mlir.LoweringParameters(override_lowering_rules=rules)} if rules else {}
+        )
+        lowered = traced.lower(lowering_platforms=(platform,), **options)
+        # A product whose result nothing uses would count as the model's work and take no time.
         used, _ = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
-        return lowered.as_text(debug_info=True), count_jaxpr(used), count_device_kernels(used), caveats
+        return lowered.as_text(debug_info=True), count_jaxpr(used), count_device_kernels(used)
+
+
+def _callbacks(jaxpr: Any) -> Iterator[core.Primitive]:
+    for equation in jaxpr.eqns:
+        if equation.primitive.name in _CALLBACKS:
+            yield equation.primitive
+        for inner in core.jaxprs_in_params(equation.params):
+            yield from _callbacks(inner)
+
+
+def _as_custom_call(context: mlir.LoweringRuleContext, *operands: Any, **_: Any) -> Any:
+    """JAX lowers a callback only for a backend that is here. One with no result costs the device nothing."""
+    context.set_tokens_out(context.tokens_in)
+    return jax.ffi.ffi_lowering("callback")(context, *operands) if context.avals_out else []
 
 
 def partition_in_child(program: str, devices: int) -> str:

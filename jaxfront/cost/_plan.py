@@ -32,7 +32,8 @@ def plan(
 
     With R the roofline time of one device's kernels and C the time of its collectives, the bounds are
     max(R, C) and R + C. They span only the overlap: at `efficiency=1` a real step is usually slower than
-    both. The peak memory is an estimate, and for unrolled layers a low one.
+    both. The peak memory is an estimate, and for unrolled layers a low one. A bound that cannot be known is
+    None, and `caveats` says why.
 
     Args:
         fn: jitted or not. It is traced with `mesh` as the current mesh, so bare `PartitionSpec`s serve in

@@ -1,7 +1,7 @@
 """What a plan says, and how it prints."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
 
 from jaxfront._printable import printable
@@ -12,8 +12,10 @@ _AT_PEAK = "             Both assume products at the peak. A real step is usuall
 
 
 class Bounds(NamedTuple):
-    low: float
-    high: float
+    """None is a bound that cannot be known."""
+
+    low: float | None
+    high: float | None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -56,14 +58,15 @@ class Memory:
         peak_nbytes: the most that it holds at once, with arguments and results. An estimate, and for
             unrolled layers a low one.
         capacity_nbytes: the device's nominal size.
-        fits: whether the peak is within that. Where the margin is thin, the plan has a caveat.
+        fits: whether the peak is within that. Where the margin is thin, the plan has a caveat. None if the
+            peak is larger, but includes arrays in host memory.
     """
 
     argument_nbytes: int
     output_nbytes: int
     peak_nbytes: int
     capacity_nbytes: int
-    fits: bool
+    fits: bool | None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -71,8 +74,10 @@ class Plan:
     """The cost of one call on a cluster. `print` it for a summary.
 
     Attributes:
-        step_seconds: from full overlap of collectives and kernels (`low`) to none (`high`).
-        mfu: from no overlap (`low`) to full overlap (`high`).
+        step_seconds: from full overlap of collectives and kernels (`low`) to none (`high`), and from the
+            fastest branches to the slowest. `high` is None if some work cannot be timed, such as a loop of
+            unknown length. The other times and counts are then lower bounds, and else those of `high`.
+        mfu: from no overlap (`low`) to full overlap (`high`), where the time and `model_flops` are known.
         collectives: the costliest first.
         collective_seconds: their total, one after another.
         collective_seconds_by_source: its parts, such as "interpolated" and "analytical".
@@ -82,7 +87,7 @@ class Plan:
         roofline_source: whether those peaks are "published", or were "given" as a `DeviceSpec`.
         flops: what one device multiplies, with recomputed and replicated work.
         accessed_nbytes: what one device's kernels read and write. An estimate.
-        model_flops: the numerator of MFU, over all devices.
+        model_flops: the numerator of MFU, over all devices. None if it was not given and cannot be counted.
         peak_flops: the dense peak of one device, for the model's mix of types. None if it multiplies nothing.
         caveats: what is missing from these figures, or assumed in them, for this function.
     """
@@ -104,7 +109,7 @@ class Plan:
     efficiency: float
     flops: int
     accessed_nbytes: int
-    model_flops: float
+    model_flops: float | None
     peak_flops: float | None
     caveats: tuple[str, ...]
 
@@ -117,8 +122,8 @@ class Plan:
             printable(line)
             for line in [
                 f"Cluster      {self.devices:,} x {self.device}, {self.devices_per_node} to a node; {mesh}",
-                f"Step         {time(step.low)} with full overlap, {time(step.high)} with none",
-                f"MFU          {self.mfu.high:.1%} with full overlap, {self.mfu.low:.1%} with none",
+                f"Step         {_span(step.low, step.high, time, 'at least')}",
+                f"MFU          {_span(self.mfu.high, self.mfu.low, '{:.1%}'.format, 'at most')}",
                 *([_AT_PEAK] if self.efficiency == 1 else []),
                 f"Roofline     {time(self.roofline_seconds)} from {self.roofline_source} peaks{share}: "
                 f"compute alone {time(self.compute_seconds)}, memory alone {time(self.memory_seconds)}",
@@ -126,12 +131,20 @@ class Plan:
                 if sources
                 else "Collectives  none",
                 f"Memory       about {size(memory.peak_nbytes)} of {size(memory.capacity_nbytes)} a device"
-                f"{'' if memory.fits else ', which DOES NOT FIT'}; "
+                f"{', which DOES NOT FIT' if memory.fits is False else ''}; "
                 f"arguments {size(memory.argument_nbytes)}, results {size(memory.output_nbytes)}",
                 *(f"Caveat       {caveat}" for caveat in self.caveats),
                 *_table(self.collectives),
             ]
         )
+
+
+def _span(overlapped: float | None, serial: float | None, show: Callable[[float], str], bound: str) -> str:
+    if overlapped is None:
+        return "not known"
+    if serial is None:
+        return f"{bound} {show(overlapped)}; the other bound is not known"
+    return f"{show(overlapped)} with full overlap, {show(serial)} with none"
 
 
 def _table(collectives: tuple[Collective, ...]) -> list[str]:

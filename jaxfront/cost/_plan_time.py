@@ -18,6 +18,7 @@ from jaxfront.cost._peaks import NEGLIGIBLE_SHARE, DeviceSpec, running_type
 from jaxfront.cost._plan_result import Bounds, Collective, Memory, Plan
 from jaxfront.cost._prediction import Prediction
 from jaxfront.cost._profile import Profile
+from jaxfront.cost._rates import is_above_peak
 
 # A planned peak has been as little as 0.55 of the GPU compiler's (docs/benchmarks.md), and JAX takes
 # 0.75 of a GPU.
@@ -55,32 +56,29 @@ class Cluster:
                 return self.profile.predict(one.op, one.nbytes, analytical=self.analytical, **group)
             if self.analytical is not None:
                 return self.analytical.predict(one.op, one.nbytes, algorithm=None, **group)
-            raise InputError("There is no profile; give one, or a Network as analytical=.")
+            raise InputError(
+                "There is no profile; give one (--data to the command), or links (a Network as analytical=, "
+                "or --intra_node_bandwidth and the like)."
+            )
         except InputError as error:
             along = " and ".join(map(repr, one.axes))
             raise InputError(f"The step needs {one.op} along {along}, for {one.name}. {error}") from error
 
+    def moving_seconds(self, work: Work) -> float:
+        return sum(n * self.predict(one).seconds for (one, _), n in work.transfers.items())
+
     def serial_seconds(self, work: Work) -> float:
         """For ranking branches. One that cannot be priced comes first, so that the plan refuses it."""
         with contextlib.suppress(InputError):
-            moving = sum(n * self.predict(one).seconds for (one, _), n in work.transfers.items())
-            return moving + self.roofline_seconds(work.kernels)
+            return self.moving_seconds(work) + self.roofline_seconds(work.kernels)
         return float("inf")
 
 
 def estimate(program: Partitioned, cluster: Cluster, model_flops: float | None) -> Plan:
     layout, device, count = cluster.layout, cluster.device, program.flops
-    work, footprint = device_work(read_module(program.hlo), layout, cluster.serial_seconds)
-    kernels, caveats = work.kernels.copy(), (*program.caveats, *work.caveats)
-    if work.opaque:
-        kernels.update(Kernel(0, n, dtype) for dtype, n in program.kernel_flops.hardware_by_type.items())
-        kernels.update(_hidden_products(count, _flops_by_type(kernels), layout.devices))
-        caveats += (
-            f"Custom calls ({', '.join(sorted(work.opaque))}) are taken to read and write their arrays once, "
-            "with no scratch memory and no collectives inside.",
-        )
-    if count.uncounted:
-        caveats += (f"The FLOPs of {', '.join(count.uncounted)} could not be counted.",)
+    module = read_module(program.hlo)
+    work, footprint = device_work(module, layout, cluster.serial_seconds)
+    kernels, caveats = _kernels(work, program, layout), _assumptions(work, program)
     flops = _flops_by_type(kernels).total()
     if not count.uncounted and 0 < _NOTABLE_REPETITION * count.hardware < flops * layout.devices:
         caveats += (
@@ -99,7 +97,14 @@ def estimate(program: Partitioned, cluster: Cluster, model_flops: float | None) 
     for one in collectives:
         by_source[one.source] += one.seconds * one.count
     moving, roofline = sum(by_source.values(), 0.0), cluster.roofline_seconds(kernels)
-    step = Bounds(max(roofline, moving), roofline + moving)
+    shortest = max(roofline, moving)
+    if work.varies or count.branches_differ:
+        least, _ = device_work(module, layout, cluster.serial_seconds, least=True)
+        # The products inside custom calls are known only for the dearest branches.
+        certain = least.kernels if count.branches_differ else _kernels(least, program, layout)
+        shortest = max(cluster.roofline_seconds(certain), cluster.moving_seconds(least))
+    is_partial = work.is_partial or count.uncounted or program.uses_host
+    step = Bounds(shortest, None if is_partial else roofline + moving)
 
     executed_peak = _mixed_peak(_flops_by_type(kernels), cluster)
     peak = _mixed_peak(count.matmul_by_type, cluster) or executed_peak
@@ -107,8 +112,9 @@ def estimate(program: Partitioned, cluster: Cluster, model_flops: float | None) 
         raise InputError(
             "model_flops is given, but no product shows which type's peak applies; leave it out."
         )
-    model_flops = count.matmul if model_flops is None else model_flops
-    ideal = model_flops / layout.devices / peak if peak else 0.0
+    if model_flops is None and not (count.uncounted or count.branches_differ):
+        model_flops = count.matmul
+    fits = footprint.peak_nbytes <= device.memory_nbytes
     accessed = sum(one.nbytes * n for one, n in kernels.items())
     return Plan(
         device=device.kind,
@@ -116,11 +122,11 @@ def estimate(program: Partitioned, cluster: Cluster, model_flops: float | None) 
         devices=layout.devices,
         devices_per_node=layout.devices_per_node,
         step_seconds=step,
-        mfu=Bounds(ideal / step.high, ideal / step.low) if step.low else Bounds(0.0, 0.0),
+        mfu=_mfu(model_flops, layout.devices * (peak or 0), step),
         memory=Memory(
             **footprint._asdict(),
             capacity_nbytes=device.memory_nbytes,
-            fits=footprint.peak_nbytes <= device.memory_nbytes,
+            fits=None if program.uses_host and not fits else fits,
         ),
         collectives=tuple(collectives),
         collective_seconds=moving,
@@ -136,6 +142,47 @@ def estimate(program: Partitioned, cluster: Cluster, model_flops: float | None) 
         peak_flops=peak,
         caveats=tuple(dict.fromkeys(caveats)),
     )
+
+
+def _kernels(work: Work, program: Partitioned, layout: Layout) -> collections.Counter[Kernel]:
+    """With the products inside custom calls."""
+    kernels = work.kernels.copy()
+    if work.opaque:
+        kernels.update(Kernel(0, n, dtype) for dtype, n in program.kernel_flops.hardware_by_type.items())
+        kernels.update(_hidden_products(program.flops, _flops_by_type(kernels), layout.devices))
+    return kernels
+
+
+def _assumptions(work: Work, program: Partitioned) -> tuple[str, ...]:
+    """Why a figure is only a bound, or is missing."""
+    caveats, count = list(work.caveats), program.flops
+    if program.uses_host:
+        caveats.append("The memory includes arrays on the host, and the time to move them is not known.")
+    if work.opaque:
+        caveats.append(
+            f"Custom calls ({', '.join(sorted(work.opaque))}) are taken to read and write their arrays once, "
+            "with no scratch memory and no collectives inside."
+        )
+    if count.uncounted:
+        caveats.append(f"The FLOPs of {', '.join(count.uncounted)} are not known, so MFU needs model_flops.")
+    elif count.branches_differ:
+        caveats.append("The FLOPs depend on the branch that a cond takes, so MFU needs model_flops.")
+    return tuple(caveats)
+
+
+def _mfu(model_flops: float | None, peak: float, step: Bounds) -> Bounds:
+    """`peak` is that of all devices."""
+    if model_flops is None:
+        return Bounds(None, None)
+    if not model_flops:
+        return Bounds(0.0, 0.0)
+    ideal = model_flops / peak
+    if step.high and is_above_peak(ideal / step.high):
+        raise InputError(
+            f"{model_flops:.4g} model FLOPs in a step of {step.high:.3g} s would exceed the devices' peak; "
+            "give those of one call as model_flops (--model_flops to the command)."
+        )
+    return Bounds(step.high and ideal / step.high, ideal / max(step.low or 0, ideal))
 
 
 def _priced(one: Transfer, count: int, known: bool, cluster: Cluster) -> Collective:

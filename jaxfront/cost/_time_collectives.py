@@ -1,9 +1,12 @@
 """The shell that times JAX's collectives on real devices."""
 
 import collections
+import platform
 import statistics
 import time
+import zlib
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -20,6 +23,7 @@ _AXIS = "devices"
 _ITEM_NBYTES = 4
 _SAMPLE_SECONDS = 0.005
 _MOST_CALLS = 1000
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 # How each operation is written. JAX has no broadcast or reduce that every backend runs.
 _PRIMITIVES = {
@@ -79,8 +83,7 @@ def measure_collectives(
 
     A sample is a compiled loop of about 5 ms, so it holds no compilation and little dispatch. The time is the
     median of `repeats` samples. Sizes are rounded up to whole elements on each device. Under
-    `jax.distributed`, every process calls this alike with all devices, and gets the slowest one's times. A
-    process counts as a node.
+    `jax.distributed`, every process calls this alike with all devices, and gets the slowest one's times.
     """
     if not isinstance(nbytes, Iterable) or isinstance(nbytes, str):
         raise InputError(f"nbytes is {nbytes!r}; give a list of sizes, such as [1024, 2048].")
@@ -90,14 +93,14 @@ def measure_collectives(
             f"A collective needs 2 devices or more, and there is {len(group)}. To try it on a CPU, simulate "
             "some with --simulated_devices=4 or JAX_NUM_CPU_DEVICES=4."
         )
-    processes = collections.Counter(device.process_index for device in group)
-    if len(processes) < jax.process_count():
+    if len({device.process_index for device in group}) < jax.process_count():
         raise InputError("devices leaves out a process. Give a group with devices of every process.")
     unit = _ITEM_NBYTES * len(group)
     sizes = sorted({-(-whole_number("nbytes", size, minimum=1) // unit) * unit for size in nbytes})
     names = list(dict.fromkeys(map(checked_op, [ops] if isinstance(ops, str) else ops)))
     repeats = whole_number("repeats", repeats, minimum=1)
-    mesh, per_node = Mesh(np.array(group), (_AXIS,)), max(processes.values())
+    mesh, machines = Mesh(np.array(group), (_AXIS,)), _machines()
+    per_node = max(collections.Counter(machines[device.process_index] for device in group).values())
     kind = "simulated CPU devices" if group[0].platform == "cpu" else group[0].device_kind
     # The host makes one device's buffer. Simulated devices all keep their results there too.
     buffers = per_node if group[0].platform == "cpu" else 1
@@ -119,6 +122,16 @@ def _checked_devices(devices: object) -> list[jax.Device]:
             f"devices is {devices!r:.60}; give a list of distinct ones, as in jax.devices()[:4]."
         )
     return group
+
+
+def _machines() -> list[int]:
+    """A number for each process's machine. Its kernel's boot tells it, as containers' host names do not."""
+    if jax.process_count() == 1:
+        return [0]
+    from jax.experimental import multihost_utils
+
+    name = _BOOT_ID.read_bytes() if _BOOT_ID.exists() else platform.node().encode()
+    return list(multihost_utils.process_allgather(np.uint32(zlib.crc32(name))).tolist())
 
 
 def _zeros(elements: int, mesh: Mesh) -> jax.Array:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from jaxfront._errors import InputError
 from jaxfront.figures import _style, _ticks
 from jaxfront.figures._kind import Kind, Omissions, pages
 from jaxfront.figures._labels import differing, grouped, labels
@@ -34,7 +35,8 @@ def numbers(runs: Sequence[Run], omissions: Omissions) -> Iterator[list[Row]]:
     plans = []
     for run in runs:
         with omissions.reading(run):
-            run.finished()
+            if None in (run.finished()["memory"]["fits"], *run.finished()["mfu"].values()):
+                raise InputError("its MFU or its memory is not known. Its summary.txt says why.")
             plans.append(run)
     flags = differing(plans, _ALONG)
     groups = grouped(plans, lambda run: repr([run.input["sha256"], *map(run.flags.get, flags)]))

@@ -127,13 +127,22 @@ def test_a_ragged_product_sends_each_row_to_one_expert():
 
 
 @pytest.mark.parametrize(
-    ("columns", "check_vma", "copies"), [("model", True, 1), ("model", False, 1), (None, True, 4)]
+    ("columns", "check_vma", "copies"),
+    [("model", True, 1), ("model", False, 1), (None, True, 4), (None, False, 4)],
 )
 def test_shard_map_counts_all_devices_and_replicas_only_as_hardware(columns, check_vma, copies):
     mesh = AbstractMesh((2, 4), ("data", "model"), axis_types=(AxisType.Auto,) * 2)
     specs = {"in_specs": (P(None, columns), P("data")), "out_specs": P("data", columns)}
     count = count_flops(jax.shard_map(layer, mesh=mesh, check_vma=check_vma, **specs), W, X)
     assert (count.matmul, count.hardware) == (LAYER, copies * LAYER)
+
+
+def test_devices_that_pick_their_own_part_of_a_whole_operand_are_no_replicas():
+    @jax.shard_map(mesh=AbstractMesh((4,), ("x",)), in_specs=P(), out_specs=P("x"), check_vma=False)
+    def parts(w, x):
+        return layer(w, lax.dynamic_slice_in_dim(x, 2 * lax.axis_index("x"), 2))
+
+    assert count_flops(parts, W, X).matmul == LAYER
 
 
 @pytest.mark.parametrize(

@@ -114,7 +114,7 @@ def test_trip_counts(arguments, trips):
     work = loop(*arguments)
     expected = {None: [(False, 1)], 0: []}.get(trips, [(True, trips)])
     assert [(known, count) for (_, known), count in work.transfers.items()] == expected
-    assert bool(work.caveats) == (trips is None)
+    assert work.is_partial == bool(work.caveats) == (trips is None)
 
 
 @pytest.mark.parametrize(

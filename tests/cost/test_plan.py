@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 from jax import lax
+from jax.experimental import io_callback
 from jax.experimental.custom_partitioning import custom_partitioning
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
@@ -166,6 +167,32 @@ def test_shard_map_s_collectives_are_counted_through_loops_and_conditionals():
     assert "slowest" in branches
     assert "while has no fixed trip count" in loop
     assert "1 x ?" in str(result)
+    assert (result.step_seconds.high, result.mfu.high) == (None, 0)
+    assert "Step         at least" in str(result)
+
+
+def test_the_bounds_span_a_cond_s_branches_and_its_mfu_needs_the_flops():
+    def fn(x):
+        return lax.cond(x[0, 0] > 0, lambda: x @ x, lambda: x @ x @ x @ x)
+
+    one = 2 * 8192**3
+    result = plan(fn, half(8192, 8192), mesh={"x": 1})
+    assert result.step_seconds == pytest.approx((one / PEAK, 3 * one / PEAK), rel=0.01)
+    assert (result.model_flops, result.mfu) == (None, (None, None))
+    given = plan(fn, half(8192, 8192), mesh={"x": 1}, model_flops=2 * one)
+    assert given.mfu == pytest.approx((2 / 3, 1), rel=0.01)
+    with pytest.raises(InputError, match="exceed the devices' peak"):
+        plan(fn, half(8192, 8192), mesh={"x": 1}, model_flops=4 * one)
+
+
+def test_callbacks_leave_the_program_the_planned_device_s():
+    def fn(x):
+        jax.debug.print("{}", x[0, 0], ordered=True)
+        x = io_callback(abs, x, x, ordered=True)
+        return lax.platform_dependent(x, cpu=lambda x: x, default=lambda x: x @ x)
+
+    result = plan(fn, half(64, 64), mesh={"x": 1})
+    assert (result.flops, result.step_seconds.high) == (2 * 64**3, None)
 
 
 def test_a_permutation_takes_its_ring_s_measured_time_or_else_a_pair_s():
@@ -203,7 +230,8 @@ def test_a_thin_margin_of_memory_and_arguments_on_the_host_get_caveats():
     result = plan(lambda x: jax.device_put(x, jax.memory.Space.Device) + 1, x, mesh=mesh)
     assert result.memory.fits
     host, *_, margin = result.caveats
-    assert "host memory" in host
+    assert "on the host" in host
+    assert result.step_seconds.high is None
     assert "may not fit" in margin
 
 
@@ -250,7 +278,7 @@ def test_one_device_with_given_figures_static_arguments_and_a_callback():
     assert (result.model_flops, result.collectives, result.roofline_source) == (3 * flops, (), "given")
     assert result.compute_seconds == pytest.approx(2 * (2 * flops / 1e12 + flops / 4e12))
     assert result.mfu == pytest.approx((0.5, 0.5), rel=0.01)
-    assert "Lowered for a CPU" in result.caveats[0]
+    assert result.caveats == ()
     assert "DOES NOT FIT" in str(result)
 
 
