@@ -94,7 +94,7 @@ def _lower(
         traced = jitted.trace(*jax.tree.map(lambda leaf: _abstract(leaf, mesh), tuple(args)))
         traced = getattr(traced, "traced", traced)  # Flax's nnx.jit wraps it.
         jaxpr = getattr(traced.jaxpr, "jaxpr", traced.jaxpr)
-        rules = tuple((primitive, _as_custom_call) for primitive in set(_callbacks(jaxpr)))
+        rules: Any = tuple((primitive, _as_custom_call) for primitive in set(_callbacks(jaxpr)))
         options = (
             {"_private_parameters": mlir.LoweringParameters(override_lowering_rules=rules)} if rules else {}
         )

@@ -251,6 +251,14 @@ def test_plans_form_a_line_along_the_axis_that_grows(tmp_path, meshes, expected)
     assert rows[0][3:7] == (8, 0.598, 0.7, False)
 
 
+def test_a_plan_with_an_unknown_bound_is_left_out(tmp_path):
+    results = {"memory": {"fits": True}, "mfu": {"low": None, "high": 0.7}}
+    paths = made.plan(tmp_path / "a", data=8), made.workdir(tmp_path / "b", "plan", results, {})
+    (rows,), omissions = numbers(_planned_mfu.KIND, *paths)
+    assert column(rows, "devices") == [8]
+    assert "not known" in str(omissions)
+
+
 def spans_of(rows):
     return [row[-4:] for row in rows]
 
