@@ -239,7 +239,7 @@ def _measure(flags: _MeasureFlags) -> Outcome:
 
 
 def _open(flags: _DataFlags, *, select: bool) -> "Profile":
-    from jaxfront._io.tabular._open import TextFormat
+    from jaxfront._io.tabular._columns import TextFormat
     from jaxfront.cost._tables import open_profile
 
     return open_profile(

@@ -24,8 +24,8 @@ class Flags(WorkdirFlags):
     trace: str | None = option(
         None,
         Role.INPUT,
-        "The ids in the order of their use: text, CSV, Parquet, .npy or raw integers. It may be compressed "
-        "with gzip, xz, bzip2 or zstd.",
+        "The ids in the order of their use: text, CSV, Parquet, .npy or raw integers, or a folder of such "
+        "shards. It may be compressed with gzip, xz, bzip2 or zstd.",
     )
     cache_rows: str | None = option(
         None,
@@ -40,8 +40,15 @@ class Flags(WorkdirFlags):
     )
 
     id_column: str | None = option(None, Role.INPUT, "A name, or a position from 1. Default: a usual name.")
+    ids: str | None = option(
+        None,
+        Role.INPUT,
+        "'trimmed' drops the spaces round ids. 'as_written' takes ids that look rounded, padded or like a "
+        "total. Default: those are refused.",
+        enum_values=["trimmed", "as_written"],
+    )
     delimiter: str | None = option(None, Role.INPUT, "Between a text's columns, or 'tab'. Default: detected.")
-    encoding: str | None = option(None, Role.INPUT, "Of a text. Default: detected.")
+    encoding: str | None = option(None, Role.INPUT, "Of a text with no byte-order mark. Default: UTF-8.")
     header: bool | None = option(None, Role.INPUT, "Whether a text names its columns. Default: detected.")
 
     dtype: str | None = option(
@@ -60,6 +67,17 @@ def _sizes(text: str) -> list[int]:
             "between them, such as 8192,65536."
         )
     return [int(part) for part in parts]
+
+
+def _could_be_one_size(text: str) -> bool:
+    """As `65,536` could, and `128,256` could not."""
+    is_grouped = re.fullmatch(r"[0-9]{1,3}(,[0-9]{3})+", text.strip())
+    return bool(is_grouped) and any(size % (WAYS // 2) for size in _sizes(text))
+
+
+def _as_flag(sizes: list[int]) -> str:
+    text = ",".join(map(str, sizes))
+    return text.replace(",", ", ") if _could_be_one_size(text) else text
 
 
 def _policies(text: str) -> list[str]:
@@ -126,8 +144,6 @@ def _replayed(trace: "Trace", sizes: list[int] | None, policies: list[str], batc
 
 def calculation(flags: Flags) -> Calculation:
     (sizes, policies), path = _check(flags), str(flags.trace)
-    if sizes and re.fullmatch(r"[0-9]{1,2}(,[0-9]{3})+", str(flags.cache_rows).strip()):
-        say(f"Read --cache_rows={flags.cache_rows} as {len(sizes)} sizes. Write one size without commas.")
 
     from jaxfront._jobs.replay._trace import TraceFormat, read_trace
 
@@ -140,7 +156,7 @@ def calculation(flags: Flags) -> Calculation:
         options=dataclasses.replace(
             flags,
             trace=os.path.abspath(path),
-            cache_rows=",".join(map(str, sizes)) if sizes else None,
+            cache_rows=_as_flag(sizes) if sizes else None,
             policy=",".join(policies),
             delimiter=storable_delimiter(flags.delimiter),
         ),
@@ -151,6 +167,11 @@ def calculation(flags: Flags) -> Calculation:
 
 
 def _run(flags: Flags) -> Outcome:
+    if flags.cache_rows and _could_be_one_size(flags.cache_rows):
+        raise InputError(
+            f"--cache_rows={flags.cache_rows} could be one size or several. Write one without commas, or "
+            f"several with spaces too: --cache_rows='{flags.cache_rows.replace(',', ', ')}'."
+        )
     return Outcome(*calculate(calculation(flags), flags.workdir)[:2])
 
 

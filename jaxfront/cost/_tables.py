@@ -4,7 +4,7 @@ import dataclasses
 import os
 
 from jaxfront._errors import InputError
-from jaxfront._io.tabular._open import TextFormat
+from jaxfront._io.tabular._columns import TextFormat
 from jaxfront.cost._collectives._measurement import Measurement
 from jaxfront.cost._collectives._read import checked_statement, read_all, selected
 from jaxfront.cost._profile import Profile, fit_profile

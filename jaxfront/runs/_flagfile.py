@@ -1,6 +1,6 @@
 """Reads flagfiles: one flag on each line, as absl has them and as people save them.
 
-A line that absl could use keeps absl's meaning. That is why some values keep their quotes.
+A line that absl could use keeps absl's meaning, unless a shell would give it another: then it is refused.
 """
 
 import enum
@@ -18,6 +18,7 @@ from jaxfront._io.tabular._columns import shown
 # The name and the start of the flagfile in a workdir, whose values are never put in quotes.
 _STORED_NAME, _STORED_TITLE = "flags.txt", "# jaxfront "
 _INCLUDE = "flagfile"
+_MOST_FILES = 200
 _COMMENTS = ("#", "//")
 _QUOTES = ('""', "''", "\u201c\u201d", "\u201e\u201c", "\u2018\u2019")
 _FLAG = re.compile(r"--?(\w[\w.-]*)(?:(?:\s+=\s*|=|\s+)(.*))?", re.DOTALL)
@@ -52,14 +53,19 @@ def expand_flagfiles(
     `takes` has the flags that exist. Unless the command `has_positionals`, a line that is no flag is a title
     or a mistake.
     """
-    reader = _Reader({**takes, _INCLUDE: Value.NAME}, notes, has_positionals)
+    reader = _Reader({**takes, _INCLUDE: Value.NAME}, notes, has_positionals, [])
     return list(reader.expanded(map(Argument, arguments), ()))
+
+
+class _TooManyError(InputError):
+    """It needs no list of the files that led to it."""
 
 
 class _Reader(NamedTuple):
     takes: Mapping[str, Value]
     notes: list[str]
     has_positionals: bool
+    opened: list[str]
 
     def expanded(self, arguments: Iterable[Argument], parents: tuple[str, ...]) -> Iterator[Argument]:
         arguments = iter(arguments)
@@ -77,15 +83,18 @@ class _Reader(NamedTuple):
                     self.notes.append(f"{argument.place}: Skipped {path}, which is already being read.")
                 elif path:
                     yield from self.expanded(self._read(path), (*parents, os.path.realpath(path)))
+            except _TooManyError:
+                raise
             except InputError as error:
                 raise InputError(f"{argument.place}: {error}" if argument.file else str(error)) from None
 
     def _read(self, path: str) -> list[Argument]:
-        guesses: list[str] = []
+        self.opened.append(path)
+        if len(self.opened) > _MOST_FILES:
+            raise _TooManyError(f"{self.opened[0]} leads to over {_MOST_FILES} flagfiles; join some of them.")
         with open_stream(path) as (stream, _):
             refuse_other_formats(stream.peek(), any_text=True)
-            text = whole_text(text_chunks(stream, None, guesses, flag=None))
-        self.notes.extend(f"{path}: {guess}" for guess in guesses)
+            text = whole_text(text_chunks(stream, None, has_option=False))
         is_stored = os.path.basename(path) == _STORED_NAME and text.startswith(_STORED_TITLE)
         arguments: list[Argument] = []
         titles: list[Argument] = []
@@ -132,8 +141,9 @@ class _Reader(NamedTuple):
         takes, bare = self.takes.get(name), _without_quotes(value)
         if takes == Value.TEXT:
             if bare != value.strip() and not is_stored:
-                self.notes.append(
-                    f"{here.place}: Kept the quotes as part of --{name}; remove them if they are not."
+                raise InputError(
+                    f"{here.place}: the quotes round the value of --{name} could be part of it or not; "
+                    "remove them or, to keep them, give the flag on the command line."
                 )
         elif takes != Value.NAME or not (is_stored or os.path.lexists(value) or _is_delimiter(value)):
             value = bare

@@ -5,6 +5,7 @@ for good: it has the flags that ask for it, as if its user had given them.
 """
 
 import dataclasses
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,7 +23,10 @@ WORKDIR = Format("jaxfront.workdir", 2)
 # By command, each flag's value that gives version 1's reading. It counts where the run has no value of its
 # own. A function gets the run's description, and gives the value, or None if this run needs none.
 _VERSION_1_READING: dict[str, dict[str, Any | Callable[[Description], Any]]] = {
-    "train": {},
+    "train": {
+        "label_column": lambda run: "none" if run["flags"]["data"] else None,
+        "ids": lambda run: "as_written" if run["flags"]["data"] else None,
+    },
     "cluster": {"strict": False, "names": False},
     "generate": {
         "table": lambda run: False if run["flags"]["prompts"] else None,
@@ -32,10 +36,20 @@ _VERSION_1_READING: dict[str, dict[str, Any | Callable[[Description], Any]]] = {
         "generation_config": False,
         "repetition_penalty": 1.0,
     },
-    "replay": {},
+    "replay": {
+        "ids": lambda run: None if _raw_type(run) else "as_written",
+        "dtype": lambda run: _raw_type(run).get("dtype"),
+        "byte_order": lambda run: _raw_type(run).get("byte_order"),
+    },
     "collective fit": {"as_written": True},
     "plan": {"as_written": lambda run: True if run["flags"].get("data") else None},
 }
+
+
+def _raw_type(run: Description) -> dict[str, str]:
+    """What version 1 took a trace of raw integers for."""
+    found = re.search(r"\(raw (?P<dtype>\w+), (?P<byte_order>\w+)-endian[^()]*\)\Z", run["input"]["source"])
+    return found.groupdict() if found else {}
 
 
 def read_description(path: Path) -> Description:

@@ -52,6 +52,8 @@ def _interactions(options: TrainOptions) -> Interactions:
             options.data,
             user_column=options.user_column,
             item_column=options.item_column,
+            label_column=options.label_column,
+            ids=options.ids,
             delimiter=options.delimiter,
             encoding=options.encoding,
             header=options.header,

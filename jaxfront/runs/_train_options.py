@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from jaxfront._cache_layout import POLICIES, WAYS
 from jaxfront._errors import InputError
-from jaxfront.runs._flags import Role, option, storable_delimiter
+from jaxfront.runs._flags import Role, option, storable_delimiter, with_role
 from jaxfront.runs._launch_options import DEVICES_HELP
 
 _DEFAULT_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 12, 3000, 30_000
@@ -18,13 +18,26 @@ class TrainOptions:
     data: str | None = option(
         None,
         Role.INPUT,
-        "A CSV, TSV or Parquet file with a row for each (user, item) interaction. Default: which function "
-        "of Python's standard library uses which identifier.",
+        "A CSV, TSV or Parquet file with a row for each (user, item) interaction, or a folder of such "
+        "shards. Default: which function of Python's standard library uses which identifier.",
     )
     user_column: str | None = option(None, Role.INPUT, "A name, or a position from 1. Default: a usual name.")
     item_column: str | None = option(None, Role.INPUT, "A name, or a position from 1. Default: a usual name.")
+    label_column: str | None = option(
+        None,
+        Role.INPUT,
+        "Keep only the rows where this column is true or above 0, or 'none' to take every row. Default: "
+        "a column such as 'click' that says no is refused.",
+    )
+    ids: str | None = option(
+        None,
+        Role.INPUT,
+        "'trimmed' drops the spaces round ids. 'as_written' takes ids that look rounded, padded or like a "
+        "total. Default: those are refused.",
+        enum_values=["trimmed", "as_written"],
+    )
     delimiter: str | None = option(None, Role.INPUT, "What separates columns, or 'tab'. Default: detected.")
-    encoding: str | None = option(None, Role.INPUT, "The text's encoding. Default: detected.")
+    encoding: str | None = option(None, Role.INPUT, "Of a text with no byte-order mark. Default: UTF-8.")
     header: bool | None = option(None, Role.INPUT, "Whether a row names the columns. Default: detected.")
 
     steps: int | None = option(
@@ -77,7 +90,7 @@ class TrainOptions:
         if self.data == "":
             raise InputError("--data is empty. Give a file, or leave the flag out for the built-in data.")
         if self.data is None:
-            for name in ("user_column", "item_column", "delimiter", "encoding", "header"):
+            for name in with_role(self, Role.INPUT):
                 if getattr(self, name) is not None:
                     raise InputError(f"--{name} describes a file, and there is none. Give --data too.")
 
@@ -95,6 +108,7 @@ class TrainOptions:
             data=self.data and os.path.abspath(self.data),
             user_column=self.user_column and self.user_column.strip(),
             item_column=self.item_column and self.item_column.strip(),
+            label_column=self.label_column and self.label_column.strip(),
             delimiter=storable_delimiter(self.delimiter),
             steps=self.steps or min(max(steps, _FEWEST_STEPS), _MOST_STEPS),
             clusters=self.clusters or min(max(items // 4, 1), 64),

@@ -35,7 +35,7 @@ def test_batches_count_distinct_ids(jaxfront):
     [
         ("", "--trace"),
         ("--trace=absent.txt", "absent.txt"),
-        ("--trace=.", "a folder"),
+        ("--trace=loop.txt --cache_rows=262,144", "one size or several"),
         ("--trace=loop.txt --cache_rows=0", "--cache_rows"),
         ("--trace=loop.txt --cache_rows=65,536,000", "commas"),
         ("--trace=loop.txt --cache_rows=1e6", "--cache_rows"),

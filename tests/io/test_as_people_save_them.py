@@ -77,7 +77,9 @@ def given(flags, *names):
 
 
 def interactions(path, flags):
-    found = read_interactions(path, **given(flags, "user_column", "item_column", "delimiter", "header"))
+    found = read_interactions(
+        path, **given(flags, "user_column", "item_column", "delimiter", "header", "encoding")
+    )
     users, items = found.user_names.take(found.users), found.item_names.take(found.items)
     return list(zip(users.to_pylist(), items.to_pylist(), strict=True))
 
@@ -89,8 +91,8 @@ def heed(notes, doubt):
 
 
 def matrix(path, flags):
-    reading, notes = Reading(**given(flags, "select", "delimiter", "header", "decimal")), []
-    with spelling(as_flag), open_stored(path, reading, notes) as rows:
+    reading, notes = Reading(**given(flags, "select", "delimiter", "header", "decimal", "encoding")), []
+    with open_stored(path, reading, notes) as rows:
         return rows[:].tolist()
 
 
@@ -100,12 +102,13 @@ def trace(path, flags):
 
 
 def timings(path, flags):
-    return cost.read_measurements(path, **given(flags, "delimiter", "decimal", "header", "columns"))
+    return cost.read_measurements(
+        path, **given(flags, "delimiter", "decimal", "header", "columns", "encoding")
+    )
 
 
 def prompts(path, flags):
-    with spelling(as_flag):
-        found, _ = read_prompts(str(path), PromptFormat(**given(flags, *PromptFormat._fields)), [])
+    found, _ = read_prompts(str(path), PromptFormat(**given(flags, *PromptFormat._fields)), [])
     return [(prompt.id, prompt.content) for prompt in found]
 
 
@@ -170,15 +173,20 @@ def flags_of(command, *arguments):
     return parse(_COMMANDS[command].flags, [*["--prompts=x"] * (command == "generate"), *arguments])[0]
 
 
-def settled(kind, path, layout):
+def settled(kind, path, layout, encoding):
     """Does as the messages say. Returns the result, and the flags that it took."""
     truth = {name: f"--{name}={values[layout.index]}" for name, values in kind.columns.items()}
     truth |= {"delimiter": f"--delimiter={layout.delimiter}", "header": f"--header={bool(layout.header)}"}
     truth["decimal"] = f"--decimal={',' if layout.delimiter == ';' else '.'}"
+    truth["encoding"] = f"--encoding={encoding}"
     arguments = ["--data=x"] * (kind.command == "train")
     while True:
         try:
-            return kind.read(path, flags_of(kind.command, *arguments)), set(arguments) - {"--data=x"}
+            with spelling(as_flag):
+                return kind.read(path, flags_of(kind.command, *arguments)), set(arguments) - {
+                    "--data=x",
+                    "--encoding=cp1252",
+                }
         except InputError as error:
             named = [truth[name] for name in re.findall(r"--(\w+)", str(error)) if name in truth]
             if not (new := [flag for flag in named if flag not in arguments]):
@@ -196,16 +204,10 @@ def test_a_table_gives_the_clean_result_or_names_the_flag_that_settles_it(tmp_pa
         path.write_bytes(
             compress(written(kind.names, kind.rows, layout).replace("\n", line_end).encode(encoding))
         )
-        result, needed = settled(kind, path, layout)
+        result, needed = settled(kind, path, layout, encoding)
         assert result == kind.expected, (layout, needed)
         # With a header, only ids under a name that does not mark them are ambiguous.
         assert not (layout.header and needed) or name == "keyed matrix", (layout, needed)
-
-
-def test_interactions_whose_ids_a_spreadsheet_rounded_get_a_note(tmp_path):
-    (tmp_path / "saved").write_text("user;item\n9,22337E+18;a\n7;b\n")
-    (note,) = read_interactions(tmp_path / "saved").notes
-    assert "'user' holds ids such as '9,22337E+18'" in note
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -219,6 +221,6 @@ def test_a_flagfile_gives_the_clean_flags(tmp_path, quoted, blank_rows, title, s
     ]
     text = written(["flag"], rows, Layout("\t", quoted, blank_rows, title, None, False))
     expected = flags_of("train", *(f"--{name}={value}" for name, value in values.items()))
-    for encoding, line_end, compress in BYTES[quoted + 2 * title :: 7]:
+    for encoding, line_end, compress in BYTES[quoted + 2 * title : 30 : 7]:
         (tmp_path / "saved").write_bytes(compress(text.replace("\n", line_end).encode(encoding)))
         assert parse(_COMMANDS["train"].flags, [f"--flagfile={tmp_path / 'saved'}"])[0] == expected

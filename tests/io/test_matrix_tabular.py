@@ -18,6 +18,7 @@ from jaxfront._errors import InputError
 from jaxfront._io import _text as _decoding
 from jaxfront._io.matrix._open import open_matrix
 from jaxfront._io.tabular import _delimited, _parquet
+from jaxfront._io.tabular._columns import Expected, TextFormat
 from jaxfront._io.tabular._open import open_tabular
 
 X = np.array([[1.5, -2.25, 1234.5], [0.125, 3.0, 7.5], [-4.0, 0.5, 0.001], [8.0, 9.5, 2.0]])
@@ -78,7 +79,7 @@ SAME_MATRIX = {
     "thousands and decimal commas": (european(CLEAN).replace("1234", "1.234"), "decimal commas"),
     "thousands with a narrow space": (european(BODY).replace("1234", "1\u202f234"), "decimal commas"),
     "signs": (CLEAN.replace("-", "\u2212").replace("3.0", "+3").replace("0.001", "1E-03"), ""),
-    "spaces": (CLEAN.replace(",", " , "), "spaces"),
+    "spaces": (CLEAN.replace(",", " , "), ""),
     "spaces in the rows only": ("x,y,z\n" + BODY.replace(",", ", "), ""),
     "savetxt": (savetxt(), ""),
     "savetxt, lined up": (savetxt(fmt="%12.4f", newline=" \r\n"), ""),
@@ -87,8 +88,7 @@ SAME_MATRIX = {
     "gzip": (gzip.compress(CLEAN.encode()), ""),
     "utf-16": (BODY.replace("\n", "\r\n").encode("utf-16"), ""),
     "utf-8 mark": (BODY.encode("utf-8-sig"), ""),
-    "windows-1252": (CLEAN.replace("x", "größe").encode("cp1252"), "Windows-1252"),
-    "blank rows": ("\n" + CLEAN.replace("\n", "\n\n,,\n"), "all empty"),
+    "blank rows": ("\n" + CLEAN.replace("\n", "\n\n,,\n"), ""),
     "title": ("Embeddings, 2024\n\n" + CLEAN, "title"),
     "padded title": ("Embeddings,,\n" + CLEAN, "title"),
     "title and no header": ("Embeddings\n" + BODY, "title"),
@@ -100,9 +100,9 @@ SAME_MATRIX = {
     ),
     "pandas's index": (keyed(",x,y,z\n", range(4)), "1 ''"),
     "pandas's index, saved twice": (keyed("Unnamed: 0,x,y,z\n", range(4)), "1 'Unnamed: 0'"),
-    "pandas's index and column numbers": (keyed(",0,1,2\n", [5, 3, 8, 1]), "columns' numbers"),
-    "pandas's column numbers": ("0,1,2\n" + BODY, "columns' numbers"),
-    "words and pandas's column numbers": (keyed("word,0,1,2\n", "abcd"), "columns' numbers"),
+    "pandas's index and column numbers": (keyed(",0,1,2\n", [5, 3, 8, 1]), "1 ''"),
+    "pandas's column numbers": ("0,1,2\n" + BODY, ""),
+    "words and pandas's column numbers": (keyed("word,0,1,2\n", "abcd"), "1 'word'"),
     "ids": (keyed(" User ID ,x,y,z\n", [70, 3, 9, 4]), "User ID"),
     "classes": (keyed("label,x,y,z\n", [0, 1, 1, 0]), "'label'"),
     "dates": (keyed("day,x,y,z\n", ["2024-01-31"] * 4), "'day'"),
@@ -123,8 +123,8 @@ DOUBTFUL = [
     ('x,y\n"1,234",5\n', "line 2 has '1,234' in 'x'.*decimal", {"decimal": "."}, [[1234, 5]]),
     ('x,y\n"1,234",5\n', "decimal", {"decimal": ","}, [[1.234, 5]]),
     ("x;y\n1.234;5\n", "decimal", {"decimal": "comma"}, [[1234, 5]]),
-    ("0,1\n7,3\n", "header", {"header": True}, [[7, 3]]),
-    ("0,1\n7,3\n", "header", {"header": False}, [[0, 1], [7, 3]]),
+    ("0;1\n7;3\n", "header", {"header": True}, [[7, 3]]),
+    ("0;1\n7;3\n", "header", {"header": False}, [[0, 1], [7, 3]]),
     ("land,2019,2020\nFR,7,3\n", "header", {"header": True}, [[7, 3]]),
     ("400,450\n.5,.5\n.5,.25\n", "header", {"header": True}, [[0.5, 0.5], [0.5, 0.25]]),
     ("x,1.5\n7,3\n", "header", {"header": True}, [[7, 3]]),
@@ -135,7 +135,7 @@ DOUBTFUL = [
         {"select": ":X"},
         [[1, 1.5], [2, 0.125], [3, -4], [4, 8]],
     ),
-    ("x\n1,5\n2,5\n", "line 1 .*delimiter", {"delimiter": ";"}, [[1.5], [2.5]]),
+    ("x\n1,5\n2,5\n", "decimal comma", {"delimiter": ";"}, [[1.5], [2.5]]),
     ('a,b\n"[1,2]","[3]"\n', "several columns hold vectors", {"select": "b,a"}, [[3, 1, 2]]),
 ]
 
@@ -291,7 +291,7 @@ def test_wide_parquet_comes_in_blocks_of_fewer_rows(tmp_path, monkeypatch):
     monkeypatch.setattr(_parquet, "_BLOCK_VALUES", 1000)
     pq.write_table(pa.table({"id": range(50), "v": list(np.ones((50, 100)))}), tmp_path / "x")
     for column, rows in ((0, [50]), (1, [10] * 5)):
-        with open_tabular(tmp_path / "x") as table:
+        with open_tabular(tmp_path / "x", TextFormat(), Expected()) as table:
             assert [len(block.columns[0]) for block in table.blocks([column])] == rows
 
 

@@ -47,9 +47,24 @@ def test_a_title_is_skipped_with_a_word():
         assert read("Steps of my best run\n\n--steps=5\n")[0].steps == 5
 
 
-def test_a_guessed_encoding_names_no_flag_of_the_data():
-    with pytest.warns(UserWarning, match=r"Windows-1252, as it is not UTF-8\.$"):
-        assert read(gzip.compress("--data=é€".encode("cp1252")))[0].data == "é€"
+def test_another_encoding_is_refused_and_names_no_flag_of_the_data():
+    with pytest.raises(InputError, match=r"not utf-8 text; .*save it as UTF-8\.$"):
+        read(gzip.compress("--data=é€".encode("cp1252")))
+
+
+@pytest.mark.parametrize(("files", "mentions"), [(1500, 1), (40, 2)])
+def test_flagfiles_that_lead_to_too_many_are_refused(files, mentions):
+    for number in range(files):
+        Path(f"{number}").write_text(f"--flagfile={number + 1}\n" * mentions)
+    Path(f"{files}").write_text("--steps=2")
+    with pytest.raises(InputError, match=r"^f leads to over 200 flagfiles"):
+        read("--flagfile=0")
+
+
+def test_quotes_round_a_text_are_refused_unless_they_are_on_the_command_line():
+    with pytest.raises(InputError, match="f, line 1: the quotes round the value of --system"):
+        read('--system="Be brief."')
+    assert read("--steps=2", '--system="Be brief."')[0].system == '"Be brief."'
 
 
 def test_flagfiles_nest_in_place_and_a_circle_is_cut():
@@ -61,10 +76,9 @@ def test_flagfiles_nest_in_place_and_a_circle_is_cut():
 
 def test_what_absl_could_use_keeps_its_meaning():
     Path('"a"').touch()
-    text = 'runs/a\n--data="a"\n--delimiter= |\n--undefok=O-d\n--O-d=1\n--system="Hi" = \'you\' # "x"\nruns/b'
-    with pytest.warns(UserWarning, match="line 6: Kept the quotes as part of --system"):
-        found = read(text, has_positionals=True)
-    assert found == (Options(data='"a"', delimiter=" |", system='"Hi" = \'you\' # "x"'), ["runs/a", "runs/b"])
+    text = 'runs/a\n--data="a"\n--delimiter= |\n--undefok=O-d\n--O-d=1\n--system="Hi" = \'you\' # x\nruns/b'
+    found = read(text, has_positionals=True)
+    assert found == (Options(data='"a"', delimiter=" |", system="\"Hi\" = 'you' # x"), ["runs/a", "runs/b"])
 
 
 @pytest.mark.parametrize("value", ['"a"', "''", '"', " a", "= a", "--steps=3", "# a", "a\u2028b\x0cc", ""])
@@ -91,7 +105,7 @@ def test_a_workdirs_flags_come_back_as_they_were(value):
             for line in ("noheader", "jaxfront train --steps 2")
         ),
         ("\n--flagfile=absent", "f, line 2: absent: "),
-        (b"--data=\xc3\xa9\n--system=\xe9", "f: line 2 is not utf-8 text; save it as UTF-8"),
+        (b"--data=\xc3\xa9\n--system=\xe9", "f: line 2 is not utf-8 text; .*save it as UTF-8"),
     ],
 )
 def test_an_error_names_the_file_and_the_line(content, message):

@@ -35,10 +35,10 @@ def selected(table: Tabular, reading: Reading) -> list[int]:
     for part in reading.selected(names):
         first, colon, last = part.partition(":")
         if not colon or part in counts:
-            indices.append(places[part] if part in places else table.find(part, option))
+            indices.append(places[part] if part in places else table.find(part, "select"))
             continue
-        start = table.find(first, option) if first.strip() else 0
-        stop = table.find(last, option) + 1 if last.strip() else table.width
+        start = table.find(first, "select") if first.strip() else 0
+        stop = table.find(last, "select") + 1 if last.strip() else table.width
         if stop <= start:
             raise InputError(f"in {option}, the range {part!r} runs backwards; give first:last.")
         indices += range(start, stop)

@@ -25,7 +25,7 @@ from jaxfront._io.matrix._rows import Reading, RowMajor, common_dtype, widened
 from jaxfront._io.matrix._totals import LABEL, Totals
 from jaxfront._io.matrix._vectors import VectorColumn, is_spark
 from jaxfront._io.matrix._words import open_words
-from jaxfront._io.tabular._columns import Block, Tabular
+from jaxfront._io.tabular._columns import Block, Expected, Tabular, TextFormat
 from jaxfront._io.tabular._numbers import NumberParser
 from jaxfront._io.tabular._open import open_tabular
 from jaxfront._memory import require_memory
@@ -78,9 +78,8 @@ def open_rows(path: str, reading: Reading) -> Iterator[tuple[Tabular, bool]]:
             if table := open_words(stream, reading):
                 yield table, True
                 return
-    with open_tabular(
-        path, delimiter=reading.delimiter, encoding=reading.encoding, header=reading.header, numbers=True
-    ) as table:
+    form = TextFormat(reading.delimiter, reading.encoding, reading.decimal, reading.header)
+    with open_tabular(path, form, Expected(numbers=True)) as table:
         yield table, False
 
 

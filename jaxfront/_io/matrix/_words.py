@@ -39,14 +39,14 @@ def open_words(stream: io.BufferedReader, reading: Reading) -> Tabular | None:
     if reading.header or reading.delimiter not in (None, " ", "space", "\t", "tab"):
         return None
     try:
-        head = next(text_chunks(io.BytesIO(stream.peek()), reading.encoding, []), "")
+        head = next(text_chunks(io.BytesIO(stream.peek()), reading.encoding), "")
     except InputError:
         return None
     lines = [line.rstrip(" \t\r") for line in head.split("\n", _SAMPLE_LINES)[:-1]]
     if (layout := _layout([line for line in lines if line])) is None:
         return None
     notes: list[str] = []
-    chunks = text_chunks(stream, reading.encoding, notes)
+    chunks = text_chunks(stream, reading.encoding)
     blocks = functools.partial(_blocks, chunks, layout, reading.strict)
     return Tabular(None, 1 + layout.dim, blocks, notes, delimiter=layout.separator)
 

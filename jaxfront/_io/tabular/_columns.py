@@ -4,20 +4,46 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from jaxfront._errors import InputError
+from jaxfront._spelling import spell
 
 if TYPE_CHECKING:
+    import numpy as np
     import pyarrow as pa
 
 INDEX_NAME = re.compile(r"|index|rownames|unnamed\d+|indexlevel\d+")
 """The `name_key` of the row labels that pandas, R and spreadsheets add."""
-# As a spreadsheet shows a long integer, or as `numpy.savetxt` writes one that is too long for a float64.
-_ROUNDED_ID = r"^-?[0-9]([.,][0-9]{1,9}[eE]\+1[1-9]|[.,][0-9]+[eE]\+1[6-9])$"
 _MOST_LISTED = 20
 _SHOWN_CHARACTERS = 40
+
+
+class TextFormat(NamedTuple):
+    """How a text file is written. The file must show what is None."""
+
+    delimiter: str | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+
+
+class Expected(NamedTuple):
+    """What the caller knows of a table, which helps to tell its delimiter and its header.
+
+    Attributes:
+        names: What its columns may be called.
+        numbers: Whether most cells are numbers.
+        least_width: The fewest columns that are of use.
+    """
+
+    names: Collection[str] = ()
+    numbers: bool = False
+    least_width: int = 1
+
+    def name_keys(self) -> set[str]:
+        return {name_key(name) for name in self.names} - {""}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +52,11 @@ class Block:
 
     columns: Sequence[pa.Array]
     locate: Callable[[int], str]
+
+    def filter(self, keep: np.ndarray) -> Block:
+        """The rows where `keep` is true."""
+        rows = keep.nonzero()[0]
+        return Block([column.take(rows) for column in self.columns], lambda row: self.locate(int(rows[row])))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +70,7 @@ class Tabular:
         notes: What was skipped or inferred. Reading blocks may add to it.
         delimiter: What separates the cells, if this is text.
         types: The columns' types, if it is not.
-        index_names: The columns that the file itself calls its index.
+        index_names: The columns that the file itself calls its index, and the keys of partitions.
     """
 
     names: Sequence[str] | None
@@ -50,7 +81,7 @@ class Tabular:
     types: Sequence[pa.DataType] | None = None
     index_names: Sequence[str] = ()
 
-    def find(self, column: str | int, flag: str) -> int:
+    def find(self, column: str | int, option: str) -> int:
         """Returns the index of the column with this name or, failing that, this 1-based position."""
         wanted = str(column)
         if isinstance(column, str):
@@ -61,16 +92,24 @@ class Tabular:
                     return found[0]
                 if found:
                     raise InputError(
-                        f"{flag}={shown(wanted)} fits several columns ({self.listing(found)}); "
+                        f"{spell(option, wanted):.80} fits several columns ({self.listing(found)}); "
                         "give a position instead."
                     )
         positions = [str(i + 1) for i in range(self.width)]
         if wanted.strip() in positions:
             return positions.index(wanted.strip())
         raise InputError(
-            f"there is no column {shown(wanted)}; set {flag} to one of these: "
+            f"there is no column {shown(wanted)}; set {spell(option)} to one of these: "
             f"{self.listing(range(self.width))}."
         )
+
+    def data_columns(self) -> list[int]:
+        """All but those that label the rows."""
+        return [
+            index
+            for index, name in enumerate(self.names or ["data"] * self.width)
+            if name not in self.index_names and not INDEX_NAME.fullmatch(name_key(name))
+        ]
 
     def label(self, index: int) -> str:
         """Returns a column's name for a message, or its position if it has none."""
@@ -82,17 +121,6 @@ class Tabular:
         if self.names is None:
             return listed([str(i + 1) for i in indices]) + " (positions, as there is no header)"
         return listed([f"{i + 1} {shown(self.names[i])}" for i in indices])
-
-
-def rounded_ids(names: pa.Array, label: str) -> list[str]:
-    """Returns a message if some of these ids passed through a float before they were saved."""
-    import pyarrow.compute as pc
-
-    return [
-        f"{label} holds ids such as {shown(name)}, which have been rounded as floats, so some may have "
-        "merged; export the ids as integers or text."
-        for name in names.filter(pc.match_substring_regex(names, _ROUNDED_ID))[:1].to_pylist()
-    ]
 
 
 def listed(items: Sequence[str]) -> str:

@@ -1,178 +1,223 @@
 """Streams the rows of delimited text.
 
-`Grammar` defines what the text means. Arrow's parser is far faster, but it lets a stray quote swallow rows
-and knows no line numbers, so it gets only the stretches on which the two agree.
+Arrow's parser is far faster than the `csv` module, but it lets a stray quote swallow rows and knows no line
+numbers. So it gets only the stretches of regular rows, on which the two agree.
 """
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+import io
 import itertools
-from collections.abc import Collection, Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from jaxfront._errors import InputError
 from jaxfront._io._text import count_lines
-from jaxfront._io.tabular._columns import Block, Tabular, shown
-from jaxfront._io.tabular._layout import Layout, choose_delimiter, infer_layout
-from jaxfront._io.tabular._number_layout import squeezed
-from jaxfront._io.tabular._records import Record, is_blank
+from jaxfront._io.tabular._columns import Block, Expected, Tabular, TextFormat, shown
+from jaxfront._io.tabular._dialect import LONGEST_ROW, QUOTED, Dialect, Row, choose_dialect, usual_width
+from jaxfront._io.tabular._header import find_top
+from jaxfront._spelling import spell
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_HEAD_CHARACTERS = 1 << 20
-_LONGEST_ROW = 1 << 24
+_HEAD_CHARACTERS, _HEAD_LINES = 1 << 20, 8
+# Each block costs some microseconds a column, so a wide table gets longer ones.
+_BLOCK_CHARACTERS_PER_COLUMN = 1 << 10
+_ONE_NUMBER = re.compile(r"[-+]?([0-9]+|[1-9][0-9]{0,2}(\.[0-9]{3})+),(?P<decimals>[0-9]+)([eE][-+]?[0-9]+)?")
 _UNIT_SEPARATOR = "\x1f"
+_MARK = "\ufeff"
 
 
-def open_delimited(
-    chunks: Iterable[str],
-    *,
-    delimiter: str | None,
-    header: bool | None,
-    known_names: Collection[str],
-    numbers: bool,
-    notes: list[str],
-) -> Tabular:
-    """Returns the table in the text that `chunks` make up."""
+def open_delimited(chunks: Iterable[str], form: TextFormat, expected: Expected, notes: list[str]) -> Tabular:
+    """Returns the table in the text that `chunks` make up. What `form` leaves open, the first rows decide."""
     chunks = itertools.chain(chunks, ["\n"])  # The last row may lack its line end.
-    head = _head(chunks)
-    delimiter = choose_delimiter(head, delimiter, known_names=known_names, numbers=numbers)
-    if numbers and delimiter == " ":
-        chunks = squeezed(itertools.chain([head], chunks))
-        head = _head(chunks)
-    layout = infer_layout(
-        head, delimiter, header=header, known_names=known_names, numbers=numbers, notes=notes
-    )
-    body = itertools.chain([head[layout.start :]], chunks)
-    line = 1 + count_lines(head[: layout.start])
-    blocks = functools.partial(_blocks, body, line, layout, notes)
-    return Tabular(layout.names, layout.width, blocks, notes, delimiter=delimiter)
-
-
-def _head(chunks: Iterator[str]) -> str:
     head = ""
-    while len(head) < _HEAD_CHARACTERS and (chunk := next(chunks, None)) is not None:
-        head += chunk
-    return head
-
-
-def _blocks(
-    chunks: Iterable[str], line: int, layout: Layout, notes: list[str], indices: Sequence[int]
-) -> Iterator[Block]:
-    pending, warned = "", False
     for chunk in chunks:
-        pending += chunk
-        for fast in (True, False):
-            columns, end = (
-                _parse_with_arrow(pending, layout)
-                if fast
-                else _parse_with_grammar(pending, line, layout, notes)
-            )
-            text, pending = pending[:end], pending[end:]
-            lines = count_lines(text)
-            if columns:
-                locate = functools.partial(_locate, text, line, layout)
-                may_span_lines = lines > len(columns[0]) and '"' in text
-                if not warned and may_span_lines and (row := _row_holding_rows(columns, layout)) is not None:
-                    warned = True
-                    notes.append(
-                        f"A quoted cell on {locate(row)} runs over several lines and holds what looks like "
-                        "a row; it was read as one cell, so check its quotes."
-                    )
-                yield Block([columns[i] for i in indices], locate)
-            line += lines
-        if len(pending) > _LONGEST_ROW:
+        head += chunk
+        if len(head) > LONGEST_ROW or (len(head) >= _HEAD_CHARACTERS and count_lines(head) >= _HEAD_LINES):
             break
-    if pending:
+    lines = _whole_lines(head)
+    dialect = choose_dialect(lines, form.delimiter, expected)
+    if expected.numbers and form.delimiter is None and dialect.delimiter == ",":
+        dialect = _unless_decimal_commas(dialect, lines, form.decimal)
+    if not (rows := dialect.sample(lines)):
+        if head.strip(f' \t\r\n"{dialect.delimiter}'):
+            raise InputError("its first row opens a quote that never closes, or never ends; correct it.")
+        raise InputError("the file is empty; give one that has rows.")
+
+    top, has_header = find_top(rows, form.header, expected)
+    first = rows[top]
+    if top:
+        title = "".join(lines[: first.start]).strip()
+        notes.append(f"Skipped the title above line {first.start + 1}: {shown(title)}.")
+    if any(cell != cell.strip(" \t") for cell in first.cells):
+        dialect = dialect._replace(padded=True)
+    names = next(dialect.rows(lines[first.start : first.stop]), first).cells if has_header else None
+    table = _Table(dialect, names, len(names) if names else usual_width(rows))
+    above = first.stop if has_header else first.start
+    body = itertools.chain([head[sum(map(len, lines[:above])) :]], chunks)
+    blocks = functools.partial(table.blocks, body, above + 1)
+    return Tabular(table.names, table.width, blocks, notes, delimiter=dialect.delimiter)
+
+
+def _whole_lines(text: str) -> list[str]:
+    lines = io.StringIO(text, newline="").readlines()
+    return lines if text.endswith(("\n", "\r")) else lines[:-1]
+
+
+def _unless_decimal_commas(commas: Dialect, lines: Sequence[str], decimal: str | None) -> Dialect:
+    """`1,5` on every line is two columns or one, unless a header has two names."""
+    rows = commas.sample(lines)
+    pairs = [lines[row.start].strip() for row in rows if len(row.cells) > 1]
+    decimals = [match["decimals"] for pair in pairs if (match := _ONE_NUMBER.fullmatch(pair))]
+    # A program writes a fixed number of decimals, or no zeros at their end.
+    is_regular = len(set(map(len, decimals))) == 1 or not any(one[1:].endswith("0") for one in decimals)
+    if not pairs or len(decimals) < len(pairs) or not (is_regular or decimal) or decimal in (".", "point"):
+        return commas
+    if decimal is None:
         raise InputError(
-            f"the row on line {line} ({shown(pending)}) has a quote that does not close where its cell ends, "
-            f"or is over {_LONGEST_ROW:,} characters long; close the quote, and double those inside a cell."
+            f"its lines, such as {shown(pairs[0])}, could each be two numbers or one with a decimal comma; "
+            f"set {spell('delimiter', ',')} for two, or {spell('decimal', ',')} for one."
         )
+    return Dialect(";")
 
 
-def _row_holding_rows(columns: Sequence[pa.Array], layout: Layout) -> int | None:
-    """Finds where two stray quotes may have paired up, which no grammar can tell from one long cell."""
-    import pyarrow.compute as pc
+@dataclasses.dataclass(frozen=True)
+class _Table:
+    """`names` is None if there is no header."""
 
-    for column in columns:
-        delimiters = pc.count_substring(column, layout.grammar.delimiter)
-        suspect = pc.and_(pc.match_substring(column, "\n"), pc.greater_equal(delimiters, layout.width - 1))
-        if (row := pc.index(suspect, True).as_py()) >= 0:
-            return row
-    return None
+    dialect: Dialect
+    names: list[str] | None
+    width: int
 
-
-def _is_data(record: Record, layout: Layout) -> bool:
-    return not is_blank(record.cells) and record.cells != layout.names
-
-
-def _locate(text: str, line: int, layout: Layout, row: int) -> str:
-    rows = (record for record in layout.grammar.records(text) if _is_data(record, layout))
-    return f"line {line + count_lines(text[: next(itertools.islice(rows, row, None)).start])}"
-
-
-def _parse_with_grammar(text: str, line: int, layout: Layout, notes: list[str]) -> tuple[list[pa.Array], int]:
-    """Returns the columns of the whole records at the start of `text`, if any has data, and their end."""
-    import pyarrow as pa
-
-    # Some programs end the header, or else the rows, with a delimiter.
-    least = (
-        len(list(itertools.dropwhile(lambda name: not name, reversed(layout.names or [])))) or layout.width
-    )
-    repeat = "Skipped repeats of the header, such as joined files have."
-    empty = "Skipped rows whose cells are all empty."
-    rows, end = [], 0
-    for record in layout.grammar.records(text):
-        cells, end = record.cells, record.end
-        if not _is_data(record, layout):
-            if cells == layout.names and repeat not in notes:
-                notes.append(repeat)
-            elif cells != layout.names and len(cells) > 1 and empty not in notes:
-                notes.append(empty)
-        elif len(cells) < least or not is_blank(cells[layout.width :]):
+    def blocks(self, chunks: Iterable[str], line: int, indices: Sequence[int]) -> Iterator[Block]:
+        """`line` is the number of the first line in `chunks`."""
+        pending = ""
+        for chunk in _joined(chunks, min(self.width * _BLOCK_CHARACTERS_PER_COLUMN, LONGEST_ROW)):
+            pending += chunk
+            for parse in (self._parse_regular, self._parse_any):
+                columns, end = parse(pending, line)
+                text, pending = pending[:end], pending[end:]
+                lines = count_lines(text)
+                if columns:
+                    if lines > len(columns[0]) and '"' in text:
+                        self._refuse_paired_quotes(text, line)
+                    yield Block([columns[i] for i in indices], functools.partial(self._locate, text, line))
+                line += lines
+            if len(pending) > LONGEST_ROW:
+                break
+        if pending:
             raise InputError(
-                f"line {line + count_lines(text[: record.start])} "
-                f"({shown(text[record.start : end].rstrip())}) has {len(cells)} cell(s) where the table has "
-                f"{layout.width}; correct or remove it, quote cells that hold {layout.grammar.delimiter!r}, "
-                "or set --delimiter."
+                f"the row on line {line} ({shown(pending)}) has a quote that does not close where its cell "
+                f"ends, or is over {LONGEST_ROW:,} characters long; close the quote, and double those inside "
+                "a cell."
             )
-        else:
-            rows.append(cells[: layout.width] + [""] * (layout.width - len(cells)))
-    return [pa.array(column, pa.string()) for column in zip(*rows, strict=True)], end
 
+    def _is_data(self, row: Row) -> bool:
+        """Joined files repeat their header, each perhaps with its byte-order mark."""
+        if row.is_blank():
+            return False
+        first = row.cells[0]
+        bare = first.removeprefix(_MARK).strip('"') if first.startswith(_MARK) else first
+        return self.names is None or bare != self.names[0] or row.cells[1:] != self.names[1:]
 
-def _parse_with_arrow(text: str, layout: Layout) -> tuple[list[pa.Array], int]:
-    """Likewise for the strictly quoted records, but takes none if one is ragged, blank or the header."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-    from pyarrow import csv
+    def _locate(self, text: str, line: int, index: int) -> str:
+        rows = filter(self._is_data, self.dialect.rows(_whole_lines(text)))
+        return f"line {line + next(itertools.islice(rows, index, None)).start}"
 
-    end = layout.grammar.strict_end(text)
-    text, delimiter = text[:end], layout.grammar.delimiter
-    if len(delimiter.encode()) > 1:
-        if '"' in text or _UNIT_SEPARATOR in text:
+    def _refuse_paired_quotes(self, text: str, line: int) -> None:
+        """Two stray quotes make one cell of the rows between them. Then every line has a row's delimiters."""
+        delimiter, padded = self.dialect
+        is_prose = f"{delimiter} " in text and not padded
+        counts = (one.count(delimiter) for one in io.StringIO(text, newline="") if one.strip())
+        if self.width == 1 or is_prose or any(count != self.width - 1 for count in counts):
+            return
+        for row in self.dialect.rows(_whole_lines(text)):
+            if row.stop - row.start > 1:
+                raise InputError(
+                    f"lines {line + row.start} to {line + row.stop - 1} could be one row with a quoted cell, "
+                    "or several with a stray quote at each end; remove the stray quotes or, if it is one "
+                    "row, save the table as Parquet."
+                )
+
+    def _parse_any(self, text: str, line: int) -> tuple[list[pa.Array], int]:
+        """Returns the columns of the whole rows at the start of `text`, if any has data, and their end."""
+        import pyarrow as pa
+
+        # Some programs end the header, or else the rows, with a delimiter.
+        least = max((count for count, name in enumerate(self.names or (), 1) if name), default=self.width)
+        lines, kept, stop = _whole_lines(text), [], 0
+        for row in self.dialect.rows(lines):
+            cells, stop = row.cells, row.stop
+            if not self._is_data(row):
+                continue
+            if len(cells) < least or "".join(cells[self.width :]).strip(" \t"):
+                raise InputError(
+                    f"line {line + row.start} ({shown(lines[row.start].rstrip())}) has {len(cells)} cell(s) "
+                    f"where the table has {self.width}; correct or remove it, quote cells that hold "
+                    f"{self.dialect.delimiter!r}, or set {spell('delimiter')}."
+                )
+            kept.append(cells[: self.width] + [""] * (self.width - len(cells)))
+        columns = [pa.array(column, pa.string()) for column in zip(*kept, strict=True)]
+        return columns, sum(map(len, lines[:stop]))
+
+    def _parse_regular(self, text: str, line: int) -> tuple[list[pa.Array], int]:
+        """Likewise for the strictly quoted rows, but takes none if one is ragged, blank or the header."""
+        import pyarrow as pa
+        import pyarrow.compute as pc
+        from pyarrow import csv
+
+        end = self._strict_end(text)
+        text, (delimiter, padded) = text[:end], self.dialect
+        if delimiter == " " and padded:
+            text = "\n".join(" ".join(filter(None, one.split(" "))) for one in re.split("[\r\n]", text))
+        elif len(delimiter.encode()) > 1:
+            text, delimiter = text.replace(delimiter, _UNIT_SEPARATOR), _UNIT_SEPARATOR
+        data, names = text.encode(), [str(i) for i in range(self.width)]
+        try:
+            table = csv.read_csv(
+                pa.BufferReader(data),
+                csv.ReadOptions(column_names=names, block_size=len(data) + 1, use_threads=False),
+                csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
+                csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+            )
+        except pa.ArrowInvalid:
             return [], 0
-        text, delimiter = text.replace(delimiter, _UNIT_SEPARATOR), _UNIT_SEPARATOR
-    data = b"\n" + text.encode()  # Arrow would take a leading U+FEFF for a byte-order mark.
-    names = [str(i) for i in range(layout.width)]
-    try:
-        table = csv.read_csv(
-            pa.BufferReader(data),
-            csv.ReadOptions(column_names=names, block_size=len(data) + 1, use_threads=False),
-            csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
-            csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
-        )
-    except pa.ArrowInvalid:
-        return [], 0
-    if not table.num_rows:
-        return [], end
-    columns = [column.combine_chunks() for column in table.columns]
-    if layout.grammar.padding:
-        columns = [pc.ascii_trim(column, layout.grammar.padding) for column in columns]
-    blank = _has_row((pc.ascii_trim(column, " \t") for column in columns), [""] * layout.width)
-    return ([], 0) if blank or (layout.names and _has_row(columns, layout.names)) else (columns, end)
+        if not table.num_rows:
+            return [], end
+        columns = [column.chunk(0) for column in table.combine_chunks().itercolumns()]
+        if padded and delimiter != " ":
+            columns = [pc.ascii_trim(column, " \t") for column in columns]
+        has_blank = _has_row((pc.ascii_trim(column, " \t") for column in columns), [""] * self.width)
+        return ([], 0) if has_blank or (self.names and _has_row(columns, self.names)) else (columns, end)
+
+    def _strict_end(self, text: str) -> int:
+        """The length of the leading whole rows that every parser reads alike."""
+        delimiter, padded = self.dialect
+        is_replaced = len(delimiter.encode()) > 1
+        if _MARK in text or (is_replaced and _UNIT_SEPARATOR in text):
+            return 0
+        if '"' not in text:
+            return max(text.rfind("\n"), text.rfind("\r")) + 1
+        if padded or is_replaced:
+            return 0
+        between = re.escape(delimiter)
+        cell = rf'(?:{QUOTED}|(?!")[^{between}\r\n]*+)'
+        rows = re.match(rf"(?>{cell}(?:{between}{cell})*(?:\r\n?|\n))*", text)
+        return rows.end() if rows else 0
+
+
+def _joined(chunks: Iterable[str], least: int) -> Iterator[str]:
+    held = ""
+    for chunk in chunks:
+        if len(held := held + chunk) >= least:
+            yield held
+            held = ""
+    yield held
 
 
 def _has_row(columns: Iterable[pa.Array], cells: Sequence[str]) -> bool:

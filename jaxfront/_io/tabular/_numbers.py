@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxfront._errors import InputError
 from jaxfront._io.tabular._columns import shown
+from jaxfront._spelling import spell
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -35,6 +36,13 @@ def _pattern(mark: str) -> str:
 
 NUMBER = re.compile(f"{_pattern('.')}|{_pattern(',')}")
 """A number with either decimal mark."""
+_VECTOR = r"(?:[\w.]+\()?[\[{(](?=\D*\d).*[\]})]"
+_VALUE = re.compile(rf"{NUMBER.pattern}|{_VECTOR}|(?i:[-+]?(nan|inf(inity)?))", re.DOTALL)
+
+
+def is_value(cell: str) -> bool:
+    """Whether a cell is a number, or a vector such as `[0.5, 1]`."""
+    return _VALUE.fullmatch(cell.strip()) is not None
 
 
 class NumberParser:
@@ -48,11 +56,11 @@ class NumberParser:
         self, decimal: str | None, delimiter: str | None, notes: list[str], *, selectable: bool = True
     ) -> None:
         if decimal is not None and decimal not in _MARKS:
-            raise InputError(f"there is no decimal mark {decimal!r}; set --decimal to '.' or ','.")
+            raise InputError(f"there is no decimal mark {decimal!r}; set {spell('decimal')} to '.' or ','.")
         self._mark = decimal and _MARKS[decimal]
         self._point_is_usual = delimiter != ";"
         self._notes = notes
-        self._other_remedy = ", or choose other columns with --select" if selectable else ""
+        self._other_remedy = f", or choose other columns with {spell('select')}" if selectable else ""
 
     def parse_columns(
         self, columns: Sequence[pa.Array], labels: Sequence[str], locate: Callable[[int], str]
@@ -85,15 +93,15 @@ class NumberParser:
         point, comma = (_matches(cells, _pattern(mark)) for mark in ".,")
         only_point, only_comma = np.count_nonzero(point & ~comma), np.count_nonzero(comma & ~point)
         if only_comma > only_point:
-            self._notes.append("Read commas in numbers as decimal commas; --decimal says otherwise.")
+            self._notes.append("Read the commas in its numbers as decimal commas.")
             return ","
         if only_point:
             return "."
         doubtful = point & _matches(cells, ".*,.*" if self._point_is_usual else ".*[.,].*")
         if doubtful.any():
             raise InputError(
-                f"{first(doubtful)}, which could have a decimal mark or a thousands separator; set --decimal "
-                "to '.' or ','."
+                f"{first(doubtful)}, which could have a decimal mark or a thousands separator; set "
+                f"{spell('decimal')} to '.' or ','."
             )
         return "." if (point & _matches(cells, r".*\..*")).any() else None
 

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxfront._errors import InputError
-from jaxfront._io.tabular._columns import rounded_ids, shown
+from jaxfront._io.tabular._columns import shown
+from jaxfront._io.tabular._ids import SPACES, refuse_damaged_ids
+from jaxfront._spelling import spell
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -36,11 +38,15 @@ def _with_room(array: np.ndarray, used: int, more: int) -> np.ndarray:
 class Vocabulary:
     """Encodes one column of ids, block by block, in memory that follows the codes and the distinct ids.
 
+    `option` chooses the column. `ids` is "as_written" to take ids that look damaged, or "trimmed" to drop
+    the spaces round them.
+
     Arrow has no hash table that outlives a call, so it would hash the known ids again and again.
     """
 
-    def __init__(self, label: str, flag: str) -> None:
-        self._label, self._flag, self._is_uuid = label, flag, False
+    def __init__(self, label: str, option: str, ids: str | None = None) -> None:
+        self._label, self._option, self._reading, self._is_uuid = label, option, ids, False
+        self._has_text = False  # Integers that kept their type show no damage.
         self._codes, self._rows = np.empty(0, np.int32), 0
         self._offsets, self._text, self._ids = np.zeros(1, np.int64), np.empty(0, np.uint8), 0
         self._cells = np.zeros(1, np.int64)
@@ -77,7 +83,6 @@ class Vocabulary:
     def finish(self, notes: list[str]) -> tuple[np.ndarray, pa.LargeStringArray]:
         """Returns every row's int32 code, and each code's id as text."""
         import pyarrow as pa
-        import pyarrow.compute as pc
 
         codes, offsets = self._codes[: self._rows], self._offsets[: self._ids + 1]
         buffers = [None, pa.py_buffer(offsets), pa.py_buffer(self._text[: offsets[-1]])]
@@ -89,17 +94,8 @@ class Vocabulary:
         except pa.ArrowInvalid:
             notes.append(f"The ids in {self._label} are bytes and not text, so they are named in hex.")
             return codes, pa.array((i.as_py().hex() for i in ids), pa.large_string())
-        notes += rounded_ids(names, self._label)
-        trimmed = pc.utf8_trim_whitespace(names)
-        spaced = pc.not_equal(names, trimmed)
-        if pc.any(spaced).as_py():
-            bare = trimmed.filter(spaced)  # Only these go into a hash table, and not all the names.
-            twins = names.filter(spaced).filter(pc.is_in(bare, names.filter(pc.is_in(names, bare))))
-            if len(twins):
-                notes.append(
-                    f"Kept apart {len(twins):,} id(s) in {self._label} that differ from another only by "
-                    f"spaces round them, such as {shown(twins[0].as_py())}."
-                )
+        if self._reading != "as_written" and self._has_text:
+            refuse_damaged_ids(codes, names, self._label)
         return codes, names
 
     def _exact(self, ids: pa.Array, locate: Callable[[int], str]) -> pa.Array:
@@ -114,7 +110,8 @@ class Vocabulary:
             ids = ids.storage
         kind = ids.type
         if kind in (pa.string(), pa.large_string(), pa.string_view()):
-            ids = ids.cast(pa.large_string())
+            ids, self._has_text = ids.cast(pa.large_string()), True
+            ids = pc.utf8_trim(ids, SPACES) if self._reading == "trimmed" else ids
             missing = pc.equal(pc.ascii_trim(ids, " \t"), "")
         elif kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(
             kind
@@ -132,13 +129,13 @@ class Vocabulary:
         else:
             raise InputError(
                 f"{self._label} holds {shown(str(kind))} values, and ids are integers or text; "
-                f"choose another column with {self._flag}."
+                f"choose another column with {spell(self._option)}."
             )
         row = pc.index(missing.fill_null(True), True).as_py()
         if row >= 0:
             raise InputError(
                 f"{locate(row)} has no id in {self._label}; fill in or remove such rows, "
-                f"or choose another column with {self._flag}."
+                f"or choose another column with {spell(self._option)}."
             )
         return self._integers(ids, locate) if pa.types.is_floating(kind) else ids
 
@@ -153,6 +150,6 @@ class Vocabulary:
             raise InputError(
                 f"{locate(int(inexact[0]))} has the float {values[inexact[0]]} in {self._label}, which is "
                 f"not a whole number below {limit:,}, so not an exact id; save the ids as integers or text, "
-                f"or choose another column with {self._flag}."
+                f"or choose another column with {spell(self._option)}."
             )
         return pa.array(values.astype(np.int64))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from jaxfront._errors import InputError
-from jaxfront._io.tabular._columns import INDEX_NAME, Tabular, name_key, shown
+from jaxfront._io.tabular._columns import INDEX_NAME, Expected, Tabular, TextFormat, name_key, shown
 from jaxfront._io.tabular._delimited import open_delimited
 from jaxfront._io.tabular._vocabulary import Vocabulary
 from jaxfront._jobs.generate import _prompt_header as headers
@@ -54,9 +54,7 @@ def as_table(lines: list[str], form: PromptFormat, has_table_name: bool, notes: 
         delimiter, header = _without_known_header(lines, form)
     known = names | ID_NAMES | {_SEED} | set(found.cells if found else ())
     text = "\n".join([*lines, ""])
-    return open_delimited(
-        [text], delimiter=delimiter, header=header, known_names=known, numbers=False, notes=notes
-    )
+    return open_delimited([text], TextFormat(delimiter, header=header), Expected(known), notes)
 
 
 def _is_table(lines: list[str], found: headers.Header | None, has_table_name: bool) -> bool:
@@ -103,7 +101,7 @@ def table_requests(table: Tabular, form: PromptFormat) -> Iterator[tuple[str, di
                 )
         if "id" in cells:
             # Exact whatever their type in Parquet. Plain integers are integers, as in JSON, and 007 is not.
-            vocabulary = Vocabulary(table.label(columns["id"]), spell("id_column"))
+            vocabulary = Vocabulary(table.label(columns["id"]), "id_column", "as_written")
             vocabulary.add(cells.pop("id"), block.locate)
             codes, ids = vocabulary.finish(table.notes)
             fields["id"] = list(map(_integer_if_plain, ids.take(codes).to_pylist()))
@@ -134,7 +132,7 @@ def _choose(table: Tabular, form: PromptFormat) -> dict[str, int]:
     keys = [name_key(name) for name in table.names] if table.names else ["?"] * table.width
     asked = {"prompt": form.prompt_column, "id": form.id_column}
     columns = {
-        field: table.find(name, spell(f"{field}_column")) for field, name in asked.items() if name is not None
+        field: table.find(name, f"{field}_column") for field, name in asked.items() if name is not None
     }
 
     def free(names: frozenset[str] | None = None) -> list[int]:

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from jaxfront._errors import InputError, whole_number
 from jaxfront._io._stream import open_stream, suffix_of
 from jaxfront._io._text import split_lines, whole_text
-from jaxfront._io.tabular._columns import Tabular
-from jaxfront._io.tabular._open import TextFormat, open_content
+from jaxfront._io.tabular._columns import Tabular, TextFormat
+from jaxfront._io.tabular._open import open_content
 from jaxfront._jobs.generate._prompt_fields import setting_named
 from jaxfront._jobs.generate._prompt_table import PromptFormat, as_table, table_requests
 from jaxfront._spelling import spell

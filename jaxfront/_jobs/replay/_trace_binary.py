@@ -9,8 +9,10 @@ import numpy as np
 from jaxfront._errors import InputError
 from jaxfront._io._npy import read_npy_header
 from jaxfront._jobs.replay._trace_raw import SAMPLE_NBYTES, raw_dtype
+from jaxfront._spelling import spell
 
 _CHUNK_NBYTES = 1 << 24
+_MOST_FIELDS, _FEWEST_RECORDS = 8, 20
 
 
 def _read_up_to(stream: io.BufferedReader, nbytes: int) -> np.ndarray:
@@ -22,16 +24,16 @@ def _read_up_to(stream: io.BufferedReader, nbytes: int) -> np.ndarray:
 
 
 def read_raw(
-    stream: io.BufferedReader, dtype: str | None, byte_order: str | None, most: int, notes: list[str]
+    stream: io.BufferedReader, dtype: str | None, byte_order: str | None, most: int
 ) -> tuple[np.ndarray, str]:
     """Returns the first `most` ids, and the format's name."""
     start = _read_up_to(stream, SAMPLE_NBYTES)
-    kind = raw_dtype(start, dtype, byte_order, notes)
+    kind = raw_dtype(start, dtype, byte_order)
     data = np.concatenate([start, _read_up_to(stream, max(most * kind.itemsize - len(start), 0))])
     if len(data) % kind.itemsize:
         raise InputError(
             f"its {len(data):,} bytes are not a whole number of {kind.name}, so it is cut short or has "
-            "another type; copy it again, or set --dtype."
+            f"another type; copy it again, or set {spell('dtype')}."
         )
     return data.view(kind)[:most], f"raw {kind.name}, {'big' if kind.str[0] == '>' else 'little'}-endian"
 
@@ -43,7 +45,7 @@ def _check_length(nbytes: int, wanted: int, count: int, kind: np.dtype) -> None:
         )
 
 
-def read_npy(stream: io.BufferedReader, most: int, notes: list[str]) -> tuple[np.ndarray, str]:
+def read_npy(stream: io.BufferedReader, most: int) -> tuple[np.ndarray, str]:
     """Returns the first `most` ids, row by row, and the format's name."""
     shape, is_fortran, kind = read_npy_header(stream, "this")
     if kind.kind not in "iu" or min(shape, default=0) < 0:
@@ -67,7 +69,20 @@ def read_npy(stream: io.BufferedReader, most: int, notes: list[str]) -> tuple[np
         raise InputError(
             "it holds more than its header claims, as after several np.save calls; save one joined array."
         )
-    if is_table:
-        notes.append(f"Read the array of shape {shape} row by row, with {count // shape[0]:,} ids in a row.")
     ids = data.view(kind)
-    return ids.reshape(shape, order="F").ravel() if is_by_column else ids, f".npy, {kind.name}"
+    if is_by_column:
+        ids = ids.reshape(shape, order="F").ravel()
+    if is_table and 1 < shape[-1] <= _MOST_FIELDS:
+        _refuse_records(ids, shape[-1])
+    return ids, f".npy, {kind.name}"
+
+
+def _refuse_records(ids: np.ndarray, width: int) -> None:
+    """A narrow array may be of batches or of records. A time or a size gives records away."""
+    rows = ids[: len(ids) // width * width].reshape(-1, width)
+    are_sorted = (rows[1:] >= rows[:-1]).all(axis=0)
+    if len(rows) >= _FEWEST_RECORDS and are_sorted.any() and not are_sorted.all():
+        raise InputError(
+            f"column {are_sorted.argmax() + 1} of this array never falls, so its rows look like records and "
+            "not like batches of ids; save the ids' column alone or, if all are ids, the array's ravel()."
+        )

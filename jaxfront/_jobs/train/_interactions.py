@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxfront._errors import InputError
-from jaxfront._io.tabular._columns import INDEX_NAME, Tabular, name_key
-from jaxfront._io.tabular._open import open_tabular
+from jaxfront._io._shards import TABULAR_SUFFIXES, find_shards
+from jaxfront._io.tabular._columns import Block, Expected, Tabular, TextFormat, name_key
+from jaxfront._io.tabular._dataset import open_dataset
 from jaxfront._io.tabular._vocabulary import Vocabulary, string_buffers
+from jaxfront._jobs.train import _labels
 from jaxfront._memory import require_memory
+from jaxfront._spelling import spell
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -22,14 +26,14 @@ if TYPE_CHECKING:
 _USER_WORDS = ("user", "customer", "member", "reviewer", "visitor")
 _ITEM_WORDS = ("item", "product", "movie", "book", "song", "track", "artist", "article", "video", "business")
 _USUAL_NAMES = {
-    "--user_column": {"uid", *_USER_WORDS, *(word + "id" for word in _USER_WORDS)},
-    "--item_column": {"iid", "asin", "isbn", "sku", *_ITEM_WORDS, *(word + "id" for word in _ITEM_WORDS)},
+    "user_column": {"uid", *_USER_WORDS, *(word + "id" for word in _USER_WORDS)},
+    "item_column": {"iid", "asin", "isbn", "sku", *_ITEM_WORDS, *(word + "id" for word in _ITEM_WORDS)},
 }
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Interactions:
-    """One entry for each row of the source, in its order and with its repeats.
+    """One entry for each interaction in the source, in its order and with its repeats.
 
     Attributes:
         users: int32[n], indices into `user_names`, numbered by first appearance.
@@ -37,7 +41,7 @@ class Interactions:
         user_names: The distinct user ids, as text.
         item_names: The distinct item ids, as text.
         source: One line that says where the data came from.
-        notes: What the reader skipped or inferred, to be shown to the user.
+        notes: What the reader skipped, to be shown to the user.
     """
 
     users: np.ndarray
@@ -66,30 +70,34 @@ def read_interactions(
     *,
     user_column: str | int | None = None,
     item_column: str | int | None = None,
+    label_column: str | int | None = None,
+    ids: str | None = None,
     delimiter: str | None = None,
     encoding: str | None = None,
     header: bool | None = None,
     on_block: Callable[[int], object] = lambda rows: None,
 ) -> Interactions:
-    """Reads interactions from delimited text, gzipped or not, or from Parquet.
+    """Reads interactions from delimited text or Parquet: a file, or a folder or pattern of shards.
 
-    A column is given by name or by 1-based position. Options left as None are inferred from the file.
-    `on_block` is told the number of rows in each block that has been read.
+    A column is given by name or by 1-based position. With a `label_column`, only the rows count where it is
+    true or above 0. `ids` is as for `Vocabulary`. The file must show what is left as None. `on_block` is told
+    the number of rows in each block that has been read.
 
     Raises:
         InputError: The file cannot be read, is ambiguous, has a ragged row or a missing id, or is too large.
     """
-    asked = {"--user_column": user_column, "--item_column": item_column}
+    asked = {"user_column": user_column, "item_column": item_column}
     known = {name for names in _USUAL_NAMES.values() for name in names}
     known |= {name for name in asked.values() if isinstance(name, str) and not name_key(name).isdigit()}
-    with open_tabular(
-        path, delimiter=delimiter, encoding=encoding, header=header, known_names=known
-    ) as table:
-        indices = _choose_columns(table, asked)
+    notes: list[str] = []
+    shards = find_shards(path, (*TABULAR_SUFFIXES, ".txt", ".dat"), notes=notes)
+    form = TextFormat(delimiter, encoding, header=header)
+    with open_dataset(shards, form, Expected(known, least_width=2)) as table:
+        indices = _choose_columns(table, asked, label_column)
         labels = [table.label(index) for index in indices]
-        users, items = map(Vocabulary, labels, asked)
+        users, items = (Vocabulary(label, option, ids) for label, option in zip(labels, asked, strict=True))
         rows = 0
-        for block in table.blocks(indices):
+        for block in _interactions(table, indices, label_column):
             rows += len(block.columns[0])
             users.add(block.columns[0], block.locate)
             items.add(block.columns[1], block.locate)
@@ -97,47 +105,67 @@ def read_interactions(
             require_memory(2 * (users.nbytes + items.nbytes), f"its first {rows:,} rows", "give fewer rows")
             on_block(len(block.columns[0]))
         if not rows:
-            raise InputError(
-                "it has column names and no rows; give a file with one row for each interaction."
-            )
-    user_codes, user_names = users.finish(table.notes)
-    item_codes, item_names = items.finish(table.notes)
-    source = f"{os.path.basename(path)} (users: {labels[0]}, items: {labels[1]})"
-    return Interactions(user_codes, item_codes, user_names, item_names, source, tuple(table.notes))
+            raise InputError("it has no rows that are interactions; give a file with one row for each.")
+        user_codes, user_names = users.finish(table.notes)
+        item_codes, item_names = items.finish(table.notes)
+    source = f"{os.path.basename(os.path.normpath(path))} (users: {labels[0]}, items: {labels[1]})"
+    return Interactions(user_codes, item_codes, user_names, item_names, source, (*notes, *table.notes))
 
 
-def _choose_columns(table: Tabular, asked: dict[str, str | int | None]) -> list[int]:
+def _interactions(table: Tabular, indices: list[int], label_column: str | int | None) -> Iterator[Block]:
+    """The users and items of the rows that count."""
+    if label_column == _labels.NO_LABEL:
+        yield from table.blocks(indices)
+    elif label_column is not None:
+        index = table.find(label_column, "label_column")
+        for block in table.blocks([*indices, index]):
+            yield block.filter(_labels.positives(table, index, block.columns[2], block.locate))
+    else:
+        possible, watched = _labels.possible_labels(table, indices), None
+        for block in table.blocks([*indices, *possible]):
+            others = dict(zip(possible, block.columns[2:], strict=True))
+            if watched is None:
+                watched = [index for index, cells in others.items() if _labels.is_label(table, index, cells)]
+            for index in watched:
+                _labels.refuse_negatives(table, index, others[index], block.locate)
+            yield block
+
+
+def _choose_columns(
+    table: Tabular, asked: dict[str, str | int | None], label_column: str | int | None
+) -> list[int]:
     """Returns the users' and the items' index: as asked, else by a usual name, else by elimination."""
     if table.width < 2:
         raise InputError(
-            "it has only one column, and users and items need two; if it has more, set --delimiter."
+            f"it has only one column, and users and items need two; if it has more, set {spell('delimiter')}."
         )
-    chosen = {flag: table.find(column, flag) for flag, column in asked.items() if column is not None}
-    if len(set(chosen.values())) < len(chosen):
-        raise InputError(
-            f"--user_column and --item_column are both {table.label(chosen['--user_column'])}; "
-            "give two different columns."
-        )
+    chosen = {option: table.find(column, option) for option, column in asked.items() if column is not None}
+    if label_column is not None and label_column != _labels.NO_LABEL:
+        chosen["label_column"] = table.find(label_column, "label_column")
+    for one, other in itertools.combinations(chosen, 2):
+        if chosen[one] == chosen[other]:
+            raise InputError(
+                f"{spell(one)} and {spell(other)} are both {table.label(chosen[one])}; give two columns."
+            )
     keys = [name_key(name) for name in table.names or ()]
-    for flag in [flag for flag in asked if flag not in chosen]:
-        usual = [i for i, key in enumerate(keys) if key in _USUAL_NAMES[flag] and i not in chosen.values()]
+    for option in [option for option in asked if option not in chosen]:
+        usual = [i for i, key in enumerate(keys) if key in _USUAL_NAMES[option] and i not in chosen.values()]
         if len(usual) > 1:
-            raise InputError(f"several columns could be meant ({table.listing(usual)}); choose with {flag}.")
+            raise InputError(
+                f"several columns could be meant ({table.listing(usual)}); choose with {spell(option)}."
+            )
         if usual:
-            chosen[flag] = usual[0]
+            chosen[option] = usual[0]
 
-    open_flags = [flag for flag in asked if flag not in chosen]
-    taken = set(chosen.values())
-    left = [i for i in range(table.width) if i not in taken and not (keys and INDEX_NAME.fullmatch(keys[i]))]
-    if open_flags and len(left) != len(open_flags):
+    unset = [option for option in asked if option not in chosen]
+    left = [index for index in table.data_columns() if index not in chosen.values()]
+    if unset and len(left) != len(unset):
         raise InputError(
-            f"the columns to use are not clear; set {' and '.join(open_flags)} from these: "
+            f"the columns to use are not clear; set {' and '.join(map(spell, unset))} from these: "
             f"{table.listing(range(table.width))}."
         )
-    for flag, index in zip(open_flags, left, strict=False):
-        chosen[flag] = index
-        table.notes.append(f"Took {table.label(index)} for {flag}, as the file has two columns of data.")
-    return [chosen[flag] for flag in asked]
+    chosen |= zip(unset, left, strict=False)
+    return [chosen[option] for option in asked]
 
 
 def _lengths_and_text(names: pa.Array) -> tuple[np.ndarray, np.ndarray]:

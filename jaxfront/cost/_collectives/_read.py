@@ -12,8 +12,8 @@ from jaxfront._errors import InputError, whole_number
 from jaxfront._io._signatures import is_parquet, refuse_other_formats
 from jaxfront._io._stream import open_stream
 from jaxfront._io._text import text_chunks, whole_text
-from jaxfront._io.tabular._columns import Tabular
-from jaxfront._io.tabular._open import TextFormat, open_tabular
+from jaxfront._io.tabular._columns import Expected, Tabular, TextFormat
+from jaxfront._io.tabular._open import open_tabular
 from jaxfront._spelling import spell
 from jaxfront.cost._collectives._measurement import Group, Measurement, Stated, checked_op, group_of, listing
 from jaxfront.cost._collectives._nccl_json import is_json, json_run
@@ -113,7 +113,7 @@ def _from_nccl_tests(
         if is_parquet(stream.peek()):
             return None
         refuse_other_formats(stream.peek(), any_text=True)
-        text = whole_text(text_chunks(stream, form.encoding, notes))
+        text = whole_text(text_chunks(stream, form.encoding))
         if is_json(text):
             return measurements_of([json_run(text)], name, stated, notes)
         return measurements_of(logged_runs(text), name, stated, notes) if is_nccl_log(text) else None
@@ -127,14 +127,7 @@ def _from_table(
     columns: str | Sequence[str] | None,
     notes: list[str],
 ) -> list[Measurement]:
-    with open_tabular(
-        file,
-        delimiter=form.delimiter,
-        encoding=form.encoding,
-        header=form.header,
-        known_names=KNOWN_NAMES,
-        numbers=columns is not None,
-    ) as table:
+    with open_tabular(file, form, Expected(KNOWN_NAMES, numbers=columns is not None)) as table:
         measurements = read_collective_table(_renamed(table, columns), name, stated, form.decimal)
     notes += table.notes
     return measurements

@@ -177,7 +177,7 @@ def test_a_damaged_first_line_does_not_turn_json_lines_into_plain_text(read):
     ("content", "words"),
     [
         (" \n\n", "no prompts"),
-        (b"a\n\0\1\2\3\4\5\6\7", "line 2 holds a zero byte.*as text"),
+        (b"a\n\0\1\2\3\4\5\6\7", "line 2 holds a zero byte.*as UTF-8"),
         (gzip.compress(b"a\nb", mtime=0)[:-6], "cut short"),
         ('{"prompt": "a"}\n{"prompt": ', "line 2 is not a JSON object"),
         ('{"text": "a"}', 'line 1 needs "prompt" or "messages"'),

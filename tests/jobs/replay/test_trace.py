@@ -13,6 +13,8 @@ import pytest
 from jaxfront._errors import InputError
 from jaxfront._jobs.replay import _trace
 from jaxfront._jobs.replay._trace import TraceFormat, read_trace
+from jaxfront._spelling import spelling
+from jaxfront.runs._flags import as_flag
 
 RANKS = np.random.default_rng(0).zipf(1.1, 3000) % 900
 IDS = np.array([0, -1, 2**63 - 1, -(2**63), 2**53 + 1, *range(5, 900)])[RANKS]
@@ -30,7 +32,8 @@ COMPRESSORS = {
 def read(tmp_path):
     def read(content, max_requests=None, **form):
         (tmp_path / "trace").write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_trace(tmp_path / "trace", TraceFormat(**form), max_requests)
+        with spelling(as_flag):
+            return read_trace(tmp_path / "trace", TraceFormat(**form), max_requests)
 
     return read
 
@@ -86,9 +89,8 @@ SAVED = {
     "quoted": rows('"{id}"\n'),
     "mark": ("id\n" + LINES).encode("utf-8-sig"),
     "utf-16": LINES.encode("utf-16"),
-    "utf-16 with no mark": LINES.encode("utf-16-be"),
-    "utf-32": LINES.encode("utf-32"),
-    "windows": ("größe;Item ID\n" + rows("{n},5;{id}\n")).encode("cp1252"),
+    "utf-16, big-endian": ("\ufeff" + LINES).encode("utf-16-be"),
+    "semicolons": "größe;Item ID\n" + rows("{n},5;{id}\n"),
     "index": ",page\n" + rows("{n},{id}\n"),
     "tabs": "time\t KEY \n" + rows("{n}\t{id}\n"),
     "colons": "time::id\n" + rows("{n}::{id}\n"),
@@ -118,7 +120,6 @@ def test_a_column_is_chosen_by_name_or_position(read):
 def test_ids_that_are_not_plain_integers_are_compared_as_text(read):
     trace = read("id\n7\n007\n7\n7.0\n/index.html\n007\n")
     assert trace.requests.tolist() == [0, 1, 0, 2, 3, 1]
-    assert "'007'" in trace.notes[-1]
     assert read(f"-1\n{2**64 - 1}\n-1\n").requests.tolist() == [0, 1, 0]
 
 
@@ -147,16 +148,13 @@ def test_a_pipe_is_read_whole(tmp_path):
         *((kind, RANKS) for kind in ("i2", "i4", "i8")),
         *((kind, RANKS - 5) for kind in ("i4", "i8")),
         *((kind, RANKS * 20_011) for kind in ("i4", "i8")),
-        *((kind, np.arange(3001)) for kind in ("i4", "i8")),
-        *((kind, RANKS[:9] % 100) for kind in ("i2", "i4", "i8")),
         ("i8", RANKS * 3**27),
     ],
 )
-def test_the_type_of_raw_integers_is_inferred_and_named(read, kind, order, ids):
+def test_the_type_of_raw_integers_is_read_where_the_bytes_prove_it(read, kind, order, ids):
     trace = read(ids.astype(order + kind).tobytes())
     assert ids_of(trace) == ids.tolist()
-    (note,) = trace.notes
-    assert f"{'big' if order == '>' else 'little'}-endian {np.dtype(kind)}" in note
+    assert f"{np.dtype(kind)}, {'big' if order == '>' else 'little'}-endian" in trace.source
 
 
 @pytest.mark.parametrize("kind", ["int32", "int64"])
@@ -165,8 +163,7 @@ def test_hashed_ids_have_a_width_but_no_byte_order(read, kind):
     data = ids.astype(ids.dtype.newbyteorder(">")).tobytes()
     trace = read(data)
     assert ids_of(trace) == ids.byteswap().tolist()
-    assert "ambiguous" in trace.notes[-1]
-    assert "--byte_order" in trace.notes[-1]
+    assert trace.requests.tolist() == read(ids.tobytes()).requests.tolist()
     settled = read(data, dtype=kind, byte_order="big")
     assert (ids_of(settled), settled.notes) == (ids.tolist(), ())
 
@@ -177,6 +174,14 @@ REFUSED = {
     "two ids packed in one": ((RANKS + 1 | RANKS[::-1] + 2000 << 32).tobytes(), "ambiguous.*--dtype"),
     "records": (np.stack([np.arange(3000) + 900, RANKS, RANKS * 0 + 4096], 1).tobytes(), "--dtype"),
     "uuids": (np.frombuffer(NOISE, "V16")[RANKS].tobytes(), "--dtype"),
+    "too few to tell": ((RANKS[:9] % 100).tobytes(), "ambiguous.*--dtype"),
+    "ids and zeros in turn": (np.stack([RANKS + 1, RANKS * 0], 1).tobytes(), "ambiguous.*--dtype"),
+    "utf-16 with no mark": (LINES.encode("utf-16-be"), "--encoding"),
+    "utf-32": (LINES.encode("utf-32"), "save it as UTF-8"),
+    "windows-1252": (("größe;id\n" + rows("{n};{id}\n")).encode("cp1252"), "--encoding"),
+    "numbered requests": ("id,page\n" + rows("{n},{id}\n"), "no id in 'id' repeats.*--id_column"),
+    "a total": ("id\n" + LINES + "Total\n", "row of totals"),
+    "npy of records": (npy(np.stack([np.arange(3000), IDS], 1)), "column 1 .* never falls"),
     "zeros": (bytes(800), "--dtype"),
     "raw cut short": (RANKS.tobytes()[:-4], "not a whole number of int64"),
     "empty": (b"", "empty"),
@@ -226,3 +231,19 @@ def test_a_first_row_with_gaps_is_no_title(tmp_path, first):
     (tmp_path / "trace").write_text(f"{first}\np1,5\np2,3\np1,4\n")
     found = _trace.read_trace(tmp_path / "trace", _trace.TraceFormat(id_column="1", header=False))
     assert len(found.requests) == 4
+
+
+def test_text_is_not_read_as_raw_integers(read):
+    with pytest.raises(InputError, match=r"this is text.*leave --dtype out"):
+        read(LINES, dtype="uint8")
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "npy", "bin"])
+def test_a_folder_of_shards_is_one_trace(tmp_path, suffix):
+    for number, ids in zip((1, 2, 10), np.split(RANKS, [2000, 2990]), strict=True):
+        text = "id\n" + "".join(f"{i}\n" for i in ids)
+        forms = {"csv": text.encode(), "parquet": parquet(id=ids), "npy": npy(ids)}
+        (tmp_path / f"day-{number}.{suffix}").write_bytes(forms.get(suffix, ids.astype(">i4").tobytes()))
+    assert ids_of(read_trace(tmp_path)) == RANKS.tolist()
+    for most in (2000, 2500):
+        assert ids_of(read_trace(tmp_path / "day-*", max_requests=most)) == RANKS[:most].tolist()

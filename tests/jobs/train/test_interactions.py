@@ -14,6 +14,8 @@ from jaxfront._errors import InputError
 from jaxfront._io import _text as _decoding
 from jaxfront._io.tabular import _delimited, _parquet
 from jaxfront._jobs.train._interactions import read_interactions
+from jaxfront._spelling import spelling
+from jaxfront.runs._flags import as_flag
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +27,8 @@ def read(tmp_path_factory):
             path.write_bytes(content.encode())
         else:
             pq.write_table(pa.table(content), path, row_group_size=row_group_size)
-        return read_interactions(path, **options)
+        with spelling(as_flag):
+            return read_interactions(path, **options)
 
     return read
 
@@ -82,10 +85,111 @@ def test_the_checksum_follows_the_content(read):
 
 
 def test_text_ids_are_taken_as_written(read):
-    ids = ["007", "7", "7.0", "NA", "null", "nan", "1e3", str(2**53 + 1), str(2**64), " 7", "É", "é"]
+    ids = ["007", "7", "7.0", "NA", "null", "nan", "1e3", str(2**53 + 1), str(2**64), " 8", "É", "é"]
     data = read("user,item\n" + "".join(f"u,{i}\n" for i in ids))
     assert data.item_names.to_pylist() == ids
-    assert "' 7'" in data.notes[0]
+
+
+DAMAGED_IDS = {
+    "shown with an exponent": (["9,22337E+18", "7"], "rounded"),
+    "an exponent alone": (["7E+17", "7"], "rounded"),
+    "printed as a float": (["7.000010000000001e+17", "7"], "rounded"),
+    "cut to 15 digits": ([f"{123456789012341 + n}0000" for n in range(4)], "rounded"),
+    "spaces on some": (["7", "8", "7 "], "both '7 ' and '7'.*--ids=trimmed"),
+    "the mark of a joined file": (["7", "\ufeff7"], "--ids=trimmed"),
+    "a row of totals": (["ann", "bob", "Grand Total:"], "row of totals"),
+    "a second heading": (["Kunde", *map(str, range(12))], "row of headings"),
+}
+
+
+@pytest.mark.parametrize(("ids", "cause"), DAMAGED_IDS.values(), ids=DAMAGED_IDS)
+def test_damaged_ids_are_refused_unless_they_are_to_be_taken_as_written(read, ids, cause):
+    text = "user;item\n" + "".join(f"{user};x\n" for user in ids)
+    with pytest.raises(InputError, match=f"{cause}.*--ids=as_written"):
+        read(text)
+    assert read(text, ids="as_written").user_names.to_pylist() == ids
+
+
+@pytest.mark.parametrize(
+    "ids", [["1e+05", "7"], [str(n * 10**17) for n in range(1, 9)], ["total", "x", "total"]]
+)
+def test_ids_that_only_resemble_damaged_ones_are_read(read, ids):
+    assert pairs(read("user,item\n" + "".join(f"u,{i}\n" for i in ids))) == [("u", i) for i in ids]
+
+
+def test_trimmed_ids_count_as_one(read):
+    assert pairs(read("user,item\n7,x\n 7 ,x\n", ids="trimmed")) == [("7", "x")] * 2
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        ("click", ["1", "0", "1"]),
+        ("Is Clicked", ["TRUE", "FALSE", "TRUE"]),
+        ("clicks", ["3", "0", "12"]),
+        ("label", ["1", "-1", "1"]),
+        ("rating", ["1.0", "0.0", "1.0"]),
+        ("purchased", ["yes", "no", "yes"]),
+        ("target", [True, False, True]),
+    ],
+)
+def test_rows_that_did_not_happen_are_refused_until_an_option_says_which_count(
+    read, monkeypatch, name, cells
+):
+    monkeypatch.setattr(_parquet, "BLOCK_ROWS", 1)
+    columns = {"user": ["a", "b", "c"], "item": ["x", "y", "z"], name: cells}
+    text = f"user,item,{name}\n" + "".join(
+        "{},{},{}\n".format(*row) for row in zip(*columns.values(), strict=True)
+    )
+    clean = read("user,item\na,x\nc,z\n").checksum()
+    for content in (text, columns):
+        with pytest.raises(InputError, match=f"in '{name}'.*--label_column=3.*--label_column=none"):
+            read(content)
+        assert read(content, label_column="3").checksum() == clean
+        assert len(read(content, label_column="none").users) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        ("rating", "0 4"),
+        ("click", "1 1"),
+        ("verified_purchase", "0 1"),
+        ("label", "EMI Sony"),
+        ("sex", "0 1"),
+    ],
+)
+def test_other_columns_beside_the_pairs_are_ignored(read, name, cells):
+    assert len(read(f"user,item,{name}\n" + "".join(f"a,x,{cell}\n" for cell in cells.split())).users) == 2
+
+
+def test_errors_name_the_line_among_rows_that_were_left_out(read):
+    with pytest.raises(InputError, match="line 4 has no id in 'item'"):
+        read("user,item,click\na,,0\nb,y,1\nc,,1\n", label_column="click")
+    with pytest.raises(InputError, match="line 3 has 'maybe' in 'click'"):
+        read("user,item,click\na,x,0\nb,y,maybe\n", label_column="click")
+
+
+def test_shards_are_matched_by_their_columns_names(tmp_path):
+    shards = ["who,what\n1,10\n", "what,who\n20,2\n", "", "who,what\n", "3,30\n"]
+    for number, text in enumerate(shards):
+        (tmp_path / f"part-{number}.csv").write_text(text)
+    assert pairs(read_interactions(tmp_path)) == [("1", "10"), ("2", "20"), ("3", "30")]
+    for text, cause in [
+        ("who,where\n4,40\n", "not the first shard's"),
+        ("who,what\n4,\n", "line 2 has no id"),
+    ]:
+        (tmp_path / "part-10.csv").write_text(text)
+        with pytest.raises(InputError, match=rf"^[^:]*part-10.csv: .*{cause}"):
+            read_interactions(tmp_path)
+
+
+def test_the_keys_of_partitions_are_columns(tmp_path):
+    table = pa.table({"user": ["007", "7", "7"], "item": [1, 2, 3], "click": [1, 1, 0]})
+    pq.write_to_dataset(table, tmp_path, partition_cols=["user", "click"])
+    with pytest.raises(InputError, match="'0' in 'click'"):
+        read_interactions(tmp_path)
+    assert pairs(read_interactions(tmp_path, label_column="click")) == [("007", "1"), ("7", "2")]
 
 
 @pytest.mark.parametrize(
@@ -138,26 +242,26 @@ def test_a_missing_id_is_named_by_its_line(read, between, row):
 
 
 @pytest.mark.parametrize(
-    ("text", "options", "inferred"),
+    ("text", "options"),
     [
-        ("rating,movieId,title,userId\n5,2,x,1\n", {}, False),
-        (" Product ID ;USER_ID\n2;1\n", {}, False),
-        ("who,what\n1,2\n", {}, True),
-        (",who,what\n0,1,2\n", {}, True),
-        ("Unnamed: 0,who,what\n0,1,2\n", {}, True),
-        ("what,user\n2,1\n", {}, True),
-        ("1,2\n", {}, True),
-        ("a,Who,What\nx,1,2\n", {"user_column": " who ", "item_column": "WHAT"}, False),
-        ("a,A,item\nx,1,2\n", {"user_column": "A"}, False),
-        ("user,item,c\n2,x,1\n", {"user_column": "3", "item_column": 1}, False),
-        ("1\t2\t3\t881250949\n", {"user_column": "1", "item_column": "2"}, False),
-        ("1::2::5::978300760\n", {"user_column": "1", "item_column": "2"}, False),
+        ("rating,movieId,title,userId\n5,2,x,1\n", {}),
+        (" Product ID ;USER_ID\n2;1\n", {}),
+        ("who,what\n1,2\n", {}),
+        (",who,what\n0,1,2\n", {}),
+        ("Unnamed: 0,who,what\n0,1,2\n", {}),
+        ("what,user\n2,1\n", {}),
+        ("1,2\n", {}),
+        ("user    item\n1       2\n", {}),
+        ("a,Who,What\nx,1,2\n", {"user_column": " who ", "item_column": "WHAT"}),
+        ("a,A,item\nx,1,2\n", {"user_column": "A"}),
+        ("user,item,c\n2,x,1\n", {"user_column": "3", "item_column": 1}),
+        ("1\t2\t3\t881250949\n", {"user_column": "1", "item_column": "2"}),
+        ("1::2::5::978300760\n", {"user_column": "1", "item_column": "2"}),
     ],
 )
-def test_columns_are_chosen_by_flag_usual_name_or_elimination(read, text, options, inferred):
+def test_columns_are_chosen_by_flag_usual_name_or_elimination(read, text, options):
     data = read(text, **options)
     assert pairs(data) == [("1", "2")]
-    assert any("Took" in note for note in data.notes) == inferred
 
 
 @pytest.mark.parametrize(
@@ -171,7 +275,7 @@ def test_columns_are_chosen_by_flag_usual_name_or_elimination(read, text, option
         ("user,item\n1,2\n", {"user_column": "0"}, "no column '0'.*--user_column"),
         ("user,item\n1,2\n", {"user_column": "item", "item_column": 2}, "both 'item'"),
         ("a,a,item\n1,2,3\n", {"user_column": "a"}, "several columns.*position"),
-        ("user item\n1 2\n", {}, "one column.*--delimiter"),
+        ("user/item\n1/2\n", {}, "one column.*--delimiter"),
         ("user,item\n\n", {}, "no rows"),
         ({"user": [], "item": []}, {}, "no rows"),
     ],

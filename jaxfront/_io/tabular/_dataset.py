@@ -1,0 +1,76 @@
+"""The shards of a table as one table, with a column for each key of their partitions."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Collection, Iterator, Sequence
+
+from jaxfront._errors import InputError
+from jaxfront._io._shards import Shard
+from jaxfront._io.tabular._columns import Block, Expected, Tabular, TextFormat
+from jaxfront._io.tabular._open import open_tabular
+
+
+@contextlib.contextmanager
+def open_dataset(shards: Sequence[Shard], form: TextFormat, expected: Expected) -> Iterator[Tabular]:
+    """As `open_tabular`. One shard is open at a time, and an `InputError` gets its path."""
+    # Spark leaves a file with no bytes for a part with no rows.
+    filled = [shard for shard in shards if len(shards) == 1 or os.path.getsize(shard.path)] or shards
+    with contextlib.ExitStack() as current:
+
+        def open_shard(shard: Shard, form: TextFormat, names: Collection[str]) -> Tabular:
+            current.close()
+            opened = open_tabular(shard.path, form, expected._replace(names=names))
+            return _with_partition(current.enter_context(opened), shard.partition)
+
+        first = open_shard(filled[0], form, expected.names)
+        later_form = form if first.names else form._replace(header=False)
+
+        def blocks(indices: Sequence[int]) -> Iterator[Block]:
+            yield from first.blocks(indices)
+            for shard in filled[1:]:
+                table = open_shard(shard, later_form, [*expected.names, *(first.names or ())])
+                yield from table.blocks(_matching(first, indices, table))
+                first.notes.extend(note for note in table.notes if note not in first.notes)
+
+        yield dataclasses.replace(first, blocks=blocks)
+
+
+def _with_partition(table: Tabular, partition: dict[str, str]) -> Tabular:
+    import pyarrow as pa
+
+    keys = [key for key in partition if key not in (table.names or ())]
+    if not keys or table.names is None:
+        return table
+
+    def blocks(indices: Sequence[int]) -> Iterator[Block]:
+        stored = [index for index in indices if index < table.width] or [0]
+        for block in table.blocks(stored):
+            columns = dict(zip(stored, block.columns, strict=True))
+            for index, key in enumerate(keys, table.width):
+                if index in indices:
+                    columns[index] = pa.repeat(partition[key], len(block.columns[0]))
+            yield Block([columns[index] for index in indices], block.locate)
+
+    return dataclasses.replace(
+        table,
+        names=[*table.names, *keys],
+        width=table.width + len(keys),
+        blocks=blocks,
+        types=table.types and [*table.types, *[pa.string()] * len(keys)],
+        index_names=[*table.index_names, *keys],
+    )
+
+
+def _matching(first: Tabular, indices: Sequence[int], table: Tabular) -> Sequence[int]:
+    """Where `table` has these columns of `first`: under their names, or in their places if it has none."""
+    if first.names and table.names and table.names != first.names:
+        wanted = [first.names[index] for index in indices]
+        if all(first.names.count(name) == table.names.count(name) == 1 for name in wanted):
+            return [table.names.index(name) for name in wanted]
+    elif table.width == first.width:
+        return indices
+    raise InputError(
+        f"its columns ({table.listing(range(table.width))}) are not the first shard's "
+        f"({first.listing(range(first.width))}); give shards of one table."
+    )

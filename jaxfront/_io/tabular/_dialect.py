@@ -1,0 +1,168 @@
+"""How a text file sets its cells apart. The `csv` module splits them.
+
+No sniffer chooses the delimiter, since a sniffer answers even where two fit. Each is tried, and one must win.
+"""
+
+import collections
+import csv
+import itertools
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from jaxfront._errors import InputError
+from jaxfront._io.tabular._columns import Expected, name_key
+from jaxfront._io.tabular._numbers import is_value
+from jaxfront._spelling import spell
+
+LONGEST_ROW = 1 << 24
+TITLE_ROWS = 20
+# The atomic group stands in for a possessive one, which loses its place before Python 3.11.5.
+QUOTED = r'"(?>[^"]*+(?:""[^"]*+)*)"'
+_DELIMITERS = (",", "\t", ";", "::", "|")
+_DELIMITER_WORDS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+_SAMPLE_ROWS, _SAMPLE_CELLS, _FEWEST_SAMPLE_ROWS = 200, 20_000, 8
+
+
+class Row(NamedTuple):
+    """The cells of `lines[start:stop]`."""
+
+    cells: list[str]
+    start: int
+    stop: int
+
+    def is_blank(self) -> bool:
+        return not "".join(self.cells).strip(" \t")
+
+
+class Dialect(NamedTuple):
+    """RFC 4180 with any delimiter. If `padded`, spaces round a cell are layout and not part of it."""
+
+    delimiter: str
+    padded: bool = False
+
+    def rows(self, lines: Sequence[str]) -> Iterator[Row]:
+        """Yields the rows, up to the first with a quote that does not close where its cell ends."""
+        # The module takes one character, and no text holds this one.
+        between = self.delimiter if len(self.delimiter) == 1 else "\0"
+        source = (line.replace(self.delimiter, between) for line in itertools.chain(lines, [""]))
+        reader = csv.reader(source, delimiter=between, skipinitialspace=self.padded, strict=not self.padded)
+        start = 0
+        while start < len(lines):
+            users_limit = csv.field_size_limit(LONGEST_ROW)
+            try:
+                cells = next(reader)
+            except csv.Error:
+                if reader.line_num > start + 1:
+                    return
+                cells = self._unquoted(lines[start])
+            finally:
+                csv.field_size_limit(users_limit)
+            if (stop := reader.line_num) > len(lines):
+                return
+            if between != self.delimiter:
+                cells = [cell.replace(between, self.delimiter) for cell in cells]
+            yield Row(self._trimmed(cells, "".join(lines[start:stop])) if self.padded else cells, start, stop)
+            start = stop
+
+    def _unquoted(self, line: str) -> list[str]:
+        """Files that never quote hold cells like `"Weird Al" Live`. Closed on its line, that hides no row."""
+        cells = line.rstrip("\r\n").split(self.delimiter)
+        return [cell[1:-1].replace('""', '"') if re.fullmatch(QUOTED, cell) else cell for cell in cells]
+
+    def _trimmed(self, cells: list[str], text: str) -> list[str]:
+        def is_quoted(cell: str) -> bool:
+            return '"' + cell.replace('"', '""') + '"' in text
+
+        if self.delimiter == " " and cells and not cells[-1] and not text.rstrip().endswith('"'):
+            cells = cells[:-1]
+        return [cell if (bare := cell.strip(" \t")) == cell or is_quoted(cell) else bare for cell in cells]
+
+    def sample(self, lines: Sequence[str]) -> list[Row]:
+        """The first rows that are not blank: enough to judge by, and few if they are wide."""
+        rows: list[Row] = []
+        for row in itertools.filterfalse(Row.is_blank, self.rows(lines)):
+            rows.append(row)
+            if len(rows) >= min(_SAMPLE_ROWS, max(_SAMPLE_CELLS // len(row.cells), _FEWEST_SAMPLE_ROWS)):
+                break
+        return rows
+
+
+def usual_width(rows: Sequence[Row]) -> int:
+    """The number of cells that most rows have, from the first such row on. It is 1 if there is none."""
+    widths = [len(row.cells) for row in rows]
+    counts = collections.Counter(width for width in widths if width > 1)
+    width, count = counts.most_common(1)[0] if counts else (1, 0)
+    return width if count and 2 * count >= len(widths) - widths.index(width) else 1
+
+
+def named_row(rows: Sequence[Row], known: Collection[str]) -> int | None:
+    """Finds a row with two known names. One alone could be an id, or a word of a title."""
+    for index, row in enumerate(rows[: TITLE_ROWS + 1] if known else ()):
+        if len({name_key(cell) for cell in row.cells}.intersection(known)) >= 2:
+            return index
+    return None
+
+
+def choose_dialect(lines: Sequence[str], asked: str | None, expected: Expected) -> Dialect:
+    """The dialect that was `asked` for, or else the one that fits the first `lines` best.
+
+    Any text has spaces, so they separate only numbers, or a table that would otherwise be too narrow.
+    """
+    known, numbers = expected.name_keys(), expected.numbers
+    if asked is not None:
+        delimiter = _checked(asked)
+        is_lined_up = delimiter == " " and (numbers or _is_lined_up(lines))
+        return Dialect(delimiter, padded=is_lined_up)
+    start = "".join(lines[: 2 * _SAMPLE_ROWS])
+    dialects = [Dialect(delimiter) for delimiter in _DELIMITERS if delimiter in start]
+    samples = {dialect: dialect.sample(lines) for dialect in dialects}
+    is_too_narrow = max(map(usual_width, samples.values()), default=1) < expected.least_width
+    if " " in start and (numbers or is_too_narrow):
+        spaces = Dialect(" ", padded=True)
+        samples[spaces] = spaces.sample(lines)
+    fitting = {dialect.delimiter for dialect, rows in samples.items() if usual_width(rows) > 1}
+
+    ranks = {}
+    for dialect, rows in samples.items():
+        width = usual_width(rows)
+        full = [row.cells for row in rows if len(row.cells) == width > 1]
+        is_clean = numbers and _parts_numbers(full, fitting - {dialect.delimiter})
+        if full and (is_clean or is_too_narrow or dialect.delimiter != " "):
+            ranks[dialect] = (named_row(rows, known) is not None, is_clean, len(full))
+    ranked = sorted(ranks, key=ranks.__getitem__, reverse=True)
+    if len(ranked) > 1 and ranks[ranked[0]] == ranks[ranked[1]]:
+        one, other = (dialect.delimiter for dialect in ranked[:2])
+        raise InputError(
+            f"both {one!r} and {other!r} could separate its cells; choose with {spell('delimiter')}."
+        )
+    # A row of one column that holds a delimiter after all is then refused as too wide.
+    return (ranked or dialects or [Dialect(",")])[0]
+
+
+def _is_lined_up(lines: Sequence[str]) -> bool:
+    """Whether several spaces count as one. Otherwise there are empty cells between them."""
+    single, lined_up = ({len(row.cells) for row in Dialect(" ", p).sample(lines)} for p in (False, True))
+    return len(lined_up) <= len(single)
+
+
+def _parts_numbers(rows: Sequence[Sequence[str]], rivals: Collection[str]) -> bool:
+    """Whether the rows hold numbers, and few a cell that a rival delimiter would part.
+
+    Split at its commas, `1,5;2,5` has the cell `5;2`. Split at its semicolons, it has only numbers.
+    """
+
+    def is_joined(cell: str, rival: str) -> bool:
+        return rival in cell and not is_value(cell) and (rival != " " or all(map(is_value, cell.split())))
+
+    joined = sum(any(is_joined(cell, rival) for rival in rivals for cell in row) for row in rows)
+    return 2 * joined < len(rows) and any(map(is_value, rows[-1]))
+
+
+def _checked(delimiter: str) -> str:
+    delimiter = _DELIMITER_WORDS.get(delimiter.lower(), delimiter)
+    if not delimiter or any(c in '"\r\n' or c.isalnum() for c in delimiter):
+        raise InputError(
+            f"{spell('delimiter', delimiter)} cannot separate cells; give one such as , ; :: tab or space."
+        )
+    return delimiter
