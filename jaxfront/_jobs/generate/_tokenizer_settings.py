@@ -102,7 +102,7 @@ def with_settings(model: Pretrained, stored: dict[str, Any]) -> TokenizerSetting
     if is_tekken and config.get("fix_mistral_regex"):
         definition["pre_tokenizer"] = _tekken_splitting()
 
-    ends = {}
+    ends: dict[str, bool] = {}
     if (named_class or ("Qwen2Tokenizer" if family == "qwen2" else "LlamaTokenizer")) in _WITH_END_SETTINGS:
         asked = {role: config.get(f"add_{role}") for role in ("bos_token", "eos_token") if role in variables}
         ends = {role: bool(value) for role, value in asked.items() if value is not None}

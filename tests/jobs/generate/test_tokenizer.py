@@ -119,6 +119,16 @@ def test_a_byte_level_tokenizer_keeps_its_own_splitting_as_in_version_4(load, tm
         load({"tokenizer_class": "GPT2Tokenizer", "add_prefix_space": True}, tokenizer=digits)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("is_fixed", "tokens"), [(False, [NEW]), (True, [*b"aB"])])
+def test_mistral_s_corrected_pattern_splits_before_a_capital(load, tmp_path, is_fixed, tokens):
+    vocab = json.loads((save(tmp_path) / "tokenizer.json").read_text())["model"]["vocab"]
+    vocab |= {"<s>": BEGIN, "</s>": END, "aB": NEW} | {f"z{n}": n for n in range(NEW + 1, 100_001)}
+    large = {"model": {"type": "BPE", "vocab": vocab, "merges": [["a", "B"]]}}
+    tokenizer = load({"fix_mistral_regex": is_fixed}, tokenizer=large, config={"model_type": "mistral"})
+    assert tokenizer.encode("aB") == [BEGIN, *tokens]
+
+
 def test_spaces_are_cleaned_up_only_where_transformers_does_it(load):
     config, tokens = {"clean_up_tokenization_spaces": True}, [*b"No , I do n't ."]
     assert load(config).continuation([], tokens) == "No , I do n't ."
