@@ -71,6 +71,13 @@ def check_invariant_ops():
     one_tile = x[:, 0]
     dealt = jax.device_put(one_tile, NamedSharding(AUTO, P("d")))
     assert same_bits(invariant.matmul(dealt, w), invariant.matmul(one_tile, w))
+    rows, columns = NamedSharding(AUTO, P("d")), NamedSharding(AUTO, P(None, "d"))
+    with jax.set_mesh(AUTO):
+        split_sum = invariant.matmul(jax.device_put(one_tile, columns), jax.device_put(w, rows))
+        assert same_bits(split_sum, invariant.matmul(one_tile, w))
+    # No type shows this mesh.
+    split_sum = jax.jit(invariant.matmul, in_shardings=(columns, rows), out_shardings=rows)(one_tile, w)
+    assert same_bits(split_sum, invariant.matmul(one_tile, w))
     with jax.set_mesh(EXPLICIT):
         rows = jax.device_put(x, P("d"))
         program = block.lower(rows, w).compile()

@@ -5,7 +5,9 @@ from typing import Any
 
 import jax
 from jax import lax
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.extend import core
+from jax.interpreters import ad, batching, mlir
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 
 def on_each_device(
@@ -33,11 +35,34 @@ def on_each_device(
 
 
 def undivided(x: jax.Array) -> jax.Array:
-    """Keeps `x` whole on the automatic axes of its mesh, over which XLA would deal out a tile's rows."""
+    """Keeps `x` whole on the automatic axes of its mesh, over which XLA would split a tile or a sum."""
     mesh = jax.typeof(x).sharding.mesh
+    if mesh.empty:
+        return _UNDIVIDED.bind(x)
     if mesh.explicit_axes or all(mesh.shape[axis] == 1 for axis in mesh.auto_axes):
         return x
+    return _replicated(x, mesh)
+
+
+def _replicated(x: jax.Array, mesh: AbstractMesh) -> jax.Array:
     return lax.with_sharding_constraint(x, NamedSharding(mesh, PartitionSpec()))
+
+
+def _lower_undivided(context: mlir.LoweringRuleContext, x: Any) -> Sequence[Any]:
+    devices = getattr(context.module_context.axis_context, "num_devices", 1)
+    if devices == 1:
+        return [x]
+    mesh = AbstractMesh((devices,), ("devices",))
+    return mlir.lower_fun(lambda x: _replicated(x, mesh), multiple_results=False)(context, x)
+
+
+# A mesh that only `jit`'s in_shardings or out_shardings name is in no type. Only lowering sees its devices.
+_UNDIVIDED = core.Primitive("jaxfront_undivided")
+_UNDIVIDED.def_impl(lambda x: x)
+_UNDIVIDED.def_abstract_eval(lambda x: x)
+mlir.register_lowering(_UNDIVIDED, _lower_undivided)
+ad.deflinear2(_UNDIVIDED, lambda cotangent, _: [cotangent])
+batching.defvectorized(_UNDIVIDED)
 
 
 def varying_like(x: jax.Array, *others: Any) -> jax.Array:

@@ -41,7 +41,7 @@ def scan_tiles(
         return carry, [jnp.zeros((0, *y.shape[1:]), y.dtype) for y in outputs]
     count = -(-length // tile)
     sources = [split(to_bits(x), tile).reshape(count, a.size) for x, a in zip(rows, inputs, strict=True)]
-    sources = list(map(undivided, sources))
+    sources, shared = jax.tree.map(undivided, (sources, shared))
     trips, shared = jax.tree.map(lax.optimization_barrier, (jnp.int32(count), shared))
 
     def fetch(i: Any) -> Arrays:
@@ -59,7 +59,7 @@ def scan_tiles(
         carry, results = fn(carry, list(map(undivided, tiles)), shared)
         # Indices are clamped: the second store overwrites the first, and the last fetch goes unused.
         return (
-            carry,
+            jax.tree.map(undivided, carry),
             fetch(i + 1),
             [to_bits(one_nan(undivided(y))).ravel() for y in results],
             store(stored, previous, i - 1),
