@@ -71,7 +71,7 @@ def _time_train(folder: Path) -> None:
     )
     examples = trainer.table.prefetch(map(sample, range(len(order))), ids=example_ids)
     seconds, dense = np.zeros((rounds, 3)), trainer.dense
-    with determinism.Recorder(folder / "train.jsonl") as log:
+    with determinism.Recorder(folder / "train.jsonl", clear_tokens=True) as log:
         for step, (side, (batch, example)) in enumerate(zip(order, examples, strict=True)):
             start = time.perf_counter()
             dense, grads, output = sides[side](dense, batch, example)

@@ -12,21 +12,12 @@ from jaxfront.runs._calculation import compare, is_calculation
 from jaxfront.runs._progress import say
 
 _SHOWN_REQUESTS = 10
-_AGREEMENTS = {
-    "digest": "fingerprints agree bit for bit",
-    "md5": "MD5s agree",
-    "figures": "lines agree in sum, max, argmax and batch, which does not prove the same bits",
-    "results": "results agree",
-}
 
 
 def outcome_of(comparison: Any, *, same: str, different: str) -> Outcome:
     """Reports what `determinism.diff` returned. `same` and `different` start the summary."""
-    if comparison.identical and comparison.uncompared:
-        agreement = _AGREEMENTS["digest"] if comparison.basis == "digest" else "lines agree in all else"
-        lines = [f"{same} in all that can be compared: {comparison.records:,} {agreement}."]
-    elif comparison.identical:
-        lines = [f"{same}: all {comparison.records:,} {_AGREEMENTS[comparison.basis]}."]
+    if comparison.identical:
+        lines = [_agreement(comparison, same)]
     else:
         lines = [f"{different}: {comparison.first.reason}.", *_request_lines(comparison.requests)]
     if comparison.uncompared:
@@ -42,6 +33,20 @@ def outcome_of(comparison: Any, *, same: str, different: str) -> Outcome:
     # `asdict` copies deeply, which takes seconds for many requests.
     results["requests"] = [{name: getattr(r, name) for name in r.__slots__} for r in comparison.requests]
     return Outcome(results, lines, 0 if comparison.identical else 1)
+
+
+def _agreement(comparison: Any, same: str) -> str:
+    """Claims no more than was compared. FastDeploy's files do not say whether their run ended."""
+    count = f"{comparison.records:,}"
+    if comparison.basis == "results":
+        return f"{same}: all {count} results agree."
+    if comparison.basis == "md5":
+        return f"The logs agree as far as they go: all {count} MD5s agree."
+    if comparison.basis == "figures":
+        return f"The logs agree as far as they go, in {count} lines, which does not prove the same bits."
+    if comparison.uncompared:
+        return f"{same} in all that can be compared: {count} fingerprints agree bit for bit."
+    return f"{same}: all {count} fingerprints agree bit for bit."
 
 
 def _request_lines(requests: tuple[Any, ...]) -> list[str]:

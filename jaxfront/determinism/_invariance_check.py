@@ -135,6 +135,8 @@ class _Trials:
             )
         facts = self._facts()
         reason = f"Each row has the same bits at batch sizes {', '.join(map(str, facts['batch_sizes']))}."
+        if len(facts["batch_sizes"]) == 1:
+            reason = f"Each row has the same bits anywhere in a batch of {self._least}, the only size tried."
         if facts["unchecked"]:
             reason += f" Not compared, for lack of a batch axis: {', '.join(facts['unchecked'])}."
         if constant:

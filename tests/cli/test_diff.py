@@ -47,3 +47,15 @@ def test_fastdeploy_s_sums_are_not_called_the_same_bits(jaxfront, tmp_path):
     outcome = jaxfront("diff", tmp_path / "a", tmp_path / "a")
     assert (outcome.status, "does not prove" in outcome.out) == (0, True)
     assert jaxfront("diff", tmp_path / "a", tmp_path / "missing").status == 2
+
+
+def test_logs_under_two_secrets_say_what_was_not_compared(jaxfront, tmp_path, monkeypatch):
+    a = decode(tmp_path / "a", [1, 1, 1])
+    monkeypatch.setenv("JAXFRONT_LOG_SECRET", "another" * 5)
+    same = jaxfront("diff", a, decode(tmp_path / "b", [1, 1, 1]))
+    assert (same.status, "in all that can be compared: 36" in same.out) == (0, True)
+    assert "do not share a secret: input tokens." in same.out
+    other = jaxfront("diff", a, decode(tmp_path / "c", [1, 1, -1]))
+    _, count, _, row, *_ = other.out.splitlines()
+    assert (other.status, count) == (1, "Requests that differ: 12 of 12.")
+    assert row.split() == ["0", "2", "unknown", "unknown"]

@@ -269,6 +269,15 @@ def test_a_finished_run_gives_its_results_and_refuses_other_flags(generate, jaxf
     assert "--batch_size was 2 and is 3" in generate(first.workdir, "--batch_size=3").err
 
 
+def test_another_user_verifies_a_run_and_its_tokens(generate, jaxfront, tmp_path, monkeypatch):
+    generate(tmp_path, "--temperature=1")
+    monkeypatch.setenv("JAXFRONT_LOG_SECRET", "another" * 5)
+    assert jaxfront("verify", tmp_path).status == 0
+    completions = tmp_path / "completions.jsonl"
+    completions.write_text(completions.read_text().replace('"tokens": [', '"tokens": [1', 1))
+    assert jaxfront("verify", tmp_path, f"--scratch={tmp_path}").status == 1
+
+
 def test_verify_reruns_and_notices_edits_and_other_weights(generate, jaxfront, given, tmp_path):
     model, prompts = shutil.copytree(given.model, tmp_path / "model"), shutil.copy(given.prompts, tmp_path)
     workdir = tmp_path / "run"
