@@ -11,6 +11,7 @@ from jaxfront._dispatch import choose
 from jaxfront._errors import InputError
 from jaxfront._io.matrix._rows import real_dtype
 from jaxfront.kmeans import _xla
+from jaxfront.kmeans._metric import metric_of
 from jaxfront.kmeans._nearest_rows import nearest_rows
 from jaxfront.kmeans._op import ASSIGNMENT
 from jaxfront.kmeans._space import Metric, as_array, check_centroid_shape, is_cosine, working_dtype
@@ -19,7 +20,7 @@ _MOST_ROWS = 2**31 - _xla.TILE  # Rows in doubt are listed in int32.
 
 
 def assign(
-    x: ArrayLike, centroids: ArrayLike, *, metric: Metric = "euclidean", implementation: str | None = None
+    x: ArrayLike, centroids: ArrayLike, *, metric: Metric | None = None, implementation: str | None = None
 ) -> tuple[jax.Array, jax.Array]:
     """Finds each row's nearest centroid, under `jit`, `vmap` and `grad` too, with no n x k matrix.
 
@@ -27,7 +28,9 @@ def assign(
       x: Rows, [n, d]. NumPy's float64 keeps its precision here even without `jax_enable_x64`, but an
         enclosing `jax.jit` rounds its own arguments to float32 first.
       centroids: [k, d].
-      metric: Under "cosine", rows and centroids count at length one, so a distance is 2 - 2 cos.
+      metric: Under "cosine", rows and centroids count at length one, so a distance is 2 - 2 cos. By default
+        it is that of the fit that returned `centroids`, and "euclidean" for any other array, such as the
+        tracer that `jit` makes of an argument.
       implementation: "pallas", "xla", "pallas_interpreter", or None for the faster of the first two on JAX's
         default device.
 
@@ -36,7 +39,7 @@ def assign(
       is 64-bit and `jax_enable_x64` is on. Traced code cannot raise, so a distance of NaN marks a row that
       is not finite, or zero under cosine. One such centroid makes every distance NaN.
     """
-    cosine = is_cosine(metric)
+    cosine = is_cosine(metric_of(centroids, metric))
     rows, centres = _operand("x", x), _operand("centroids", centroids)
     if rows.ndim != 2 or rows.shape[1] < 1:
         raise InputError(f"x has shape {rows.shape}; give [rows, columns], with a column or more.")

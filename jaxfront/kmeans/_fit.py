@@ -16,6 +16,7 @@ from jaxfront._mesh import checked_shards
 from jaxfront.kmeans._checkpoint import Store, checked_folder, digest
 from jaxfront.kmeans._lanes import Lanes, open_lanes, processes_of
 from jaxfront.kmeans._lloyd import column_ranges
+from jaxfront.kmeans._metric import marked, metric_of_fit
 from jaxfront.kmeans._pipeline import Budget
 from jaxfront.kmeans._predict import label_rows
 from jaxfront.kmeans._random import Draw, priority_sample
@@ -36,7 +37,7 @@ def fit(
     tol: float = 1e-4,
     seed: int = 0,
     seeding_version: int | None = None,
-    metric: Metric = "euclidean",
+    metric: Metric | None = None,
     weights: ArrayLike | None = None,
     sample_rows: int | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
@@ -54,7 +55,8 @@ def fit(
         result = kmeans.fit("vectors.npy", 1024)
 
     Args:
-      data: A path, or anything with `shape`, `dtype` and `[start:stop]`. Another thread slices it.
+      data: A path, a sparse matrix, or anything with `shape`, `dtype` and `[start:stop]`. Another thread
+        slices it.
       k: The number of clusters. With fewer distinct rows than that, it warns and leaves some empty.
       init: "k-means++", "random" for k of the rows, or centroids [k, d].
       n_init: The number of starts, of which the one with the least inertia is returned.
@@ -64,7 +66,8 @@ def fit(
       seed: Decides the initial centroids and the sample.
       seeding_version: Pins k-means++ to one version, whose centroids later releases keep. By default it is
         the checkpoint's, or else the newest.
-      metric: Under "cosine", rows and centroids count at length one, so a squared distance is 2 - 2 cos.
+      metric: "euclidean", which is the default, or "cosine". Under that, rows and centroids count at length
+        one, so a squared distance is 2 - 2 cos. It must be named if `init` is from a cosine fit.
       weights: How much each row counts, [n]. A weight of 3 is as the row three times over.
       sample_rows: Fits on this many random rows, held in memory, and then labels all.
       checkpoint: A folder to save to after each step. The same call resumes from it, to the same bits.
@@ -84,6 +87,7 @@ def fit(
     with processes.together():
         plan = Plan(k, n_init, max_iter, tol, seed, callback, seeding_version)
         budget = Budget(memory_nbytes, chunk_rows, overlap)
+        metric = metric_of_fit(init, metric)
         cosine, folder = is_cosine(metric), None if checkpoint is None else checked_folder(checkpoint)
     with contextlib.ExitStack() as stack:
         whole = stack.enter_context(open_lanes(data, shards, cosine, budget, progress, implementation))
@@ -138,7 +142,8 @@ def fit(
             stacklevel=2,
         )
     return Result(
-        centroids=best.centroids,
+        centroids=marked(best.centroids, cosine),
+        metric=metric,
         labels=labels,
         rows=whole.rows,
         sizes=sizes,

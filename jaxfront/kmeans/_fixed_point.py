@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxfront._mesh import Processes
 
-_MOST_LIMBS = 13
+_LOWEST_BIT = -520  # Squares of smaller differences underflow.
 _ALONE = Processes()
 
 
@@ -29,13 +29,13 @@ class FixedPoint:
     ) -> "FixedPoint":
         """The format that holds every `dtype` value whose magnitude is in its column's range, exactly.
 
-        So an outlier adds limbs and takes nothing from other rows. The cap on limbs is beyond the whole range
-        of float32. Only float64 can reach it. `spare_bits` go below the last bit of the smallest value.
+        So an outlier adds limbs and takes nothing from other rows. Only bits that no float64 distance could
+        show are cut off. `spare_bits` go below the last bit of the smallest value.
         """
         bits = min(31, 53 - rows.bit_length())  # A sum of digits then converts to float64 exactly.
         top = np.maximum(np.frexp(largest)[1], -900)
         bottom = np.frexp(np.minimum(smallest, largest))[1] - (np.finfo(dtype).nmant + 1 + spare_bits)
-        limbs = min(-(-int((top - bottom).max()) // bits), _MOST_LIMBS)
+        limbs = max(1, -(-int((top - np.maximum(bottom, _LOWEST_BIT)).max()) // bits))
         return cls(np.ldexp(1.0, bits - top), bits, limbs)
 
     @property

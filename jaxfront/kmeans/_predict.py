@@ -12,8 +12,9 @@ from jaxfront._io.matrix._open import MatrixLike
 from jaxfront._mesh import checked_shards
 from jaxfront.kmeans._checkpoint import digest
 from jaxfront.kmeans._lanes import Lanes, open_lanes, processes_of
+from jaxfront.kmeans._metric import metric_of, refuse_if_perhaps_cosine
 from jaxfront.kmeans._pipeline import Budget
-from jaxfront.kmeans._space import Metric, given_centroids, is_cosine
+from jaxfront.kmeans._space import Metric, check_scale, given_centroids, is_cosine
 
 
 def label_rows(lanes: Lanes, centroids: np.ndarray, labels: Any, distances: np.ndarray | None) -> None:
@@ -50,7 +51,7 @@ def predict(  # type: ignore[misc]
     data: MatrixLike,
     centroids: ArrayLike,
     *,
-    metric: Metric = "euclidean",
+    metric: Metric | None = None,
     out: Any = None,
     return_distances: bool = False,
     memory_nbytes: int | None = None,
@@ -64,9 +65,11 @@ def predict(  # type: ignore[misc]
     """Labels each row of `data` with its nearest centroid, a chunk at a time.
 
     Args:
-      data, metric, memory_nbytes, chunk_rows, overlap, progress, mesh, axis_name, implementation: As for
+      data, memory_nbytes, chunk_rows, overlap, progress, mesh, axis_name, implementation: As for
         `fit`. Among several processes, each gets the labels of its own rows, those that `fit` gives it.
       centroids: [k, d].
+      metric: By default that of the fit that returned `centroids`, and "euclidean" for any other array. It
+        must be named for distances from such an array's centroids of length one to rows of other lengths.
       out: Where to write the labels: an integer array of shape [n], a memory map for instance.
       return_distances: Whether to return the float64 squared distances too.
 
@@ -76,14 +79,19 @@ def predict(  # type: ignore[misc]
     shards = checked_shards(mesh, axis_name)
     processes = processes_of(shards)
     with processes.together():
-        cosine, budget = is_cosine(metric), Budget(memory_nbytes, chunk_rows, overlap)
+        chosen = metric_of(centroids, metric)
+        cosine, budget = is_cosine(chosen), Budget(memory_nbytes, chunk_rows, overlap)
     with open_lanes(data, shards, cosine, budget, progress, implementation, cyclic=False) as lanes:
         with processes.together():
             centres = given_centroids("centroids", centroids, lanes.source.columns, cosine)
             out = checked_out(out, (len(lanes.rows),), len(centres))
+            if not cosine:
+                check_scale("centroids", np.abs(centres).max())
+            if metric is None and not cosine and return_distances:  # The labels are the same either way.
+                refuse_if_perhaps_cosine(centres, lanes.source, lanes.rows)
         if processes.count > 1:
             shape = [lanes.source.rows, lanes.source.columns]
-            processes.agree({"shape": shape, "metric": metric, "The centroids' digest": digest(centres)})
+            processes.agree({"shape": shape, "metric": chosen, "The centroids' digest": digest(centres)})
         distances = np.empty(len(lanes.rows)) if return_distances else None
         label_rows(lanes, centres, out, distances)
     return out if distances is None else (out, distances)

@@ -17,6 +17,7 @@ from jaxfront._mesh import Processes, checked_shards
 from jaxfront.kmeans._checkpoint import checked_folder, digest
 from jaxfront.kmeans._fit import fit
 from jaxfront.kmeans._lanes import own_rows, processes_of
+from jaxfront.kmeans._metric import metric_of, refuse_if_perhaps_cosine
 from jaxfront.kmeans._predict import checked_out, predict
 from jaxfront.kmeans._results import ResidualResult, Result, Step
 from jaxfront.kmeans._source import Source
@@ -139,14 +140,18 @@ def _checked_ks(ks: Any, source: Source) -> list[int]:
     return sizes
 
 
-def _checked_codebooks(centroids: Any, source: Source, cosine: bool) -> list[np.ndarray]:
-    books = [
-        given_centroids(f"centroids[{level}]", values, source.columns, cosine and not level)
-        for level, values in enumerate(centroids if np.iterable(centroids) else ())
-    ]
-    if not books:
+def _each_level(centroids: Any) -> list[Any]:
+    levels = list(centroids) if np.iterable(centroids) else []
+    if not levels:
         raise InputError(f"centroids is {centroids!r}; give one array [k, d] for each level.")
-    return books
+    return levels
+
+
+def _checked_codebooks(levels: list[Any], source: Source, cosine: bool) -> list[np.ndarray]:
+    return [
+        given_centroids(f"centroids[{level}]", values, source.columns, cosine and not level)
+        for level, values in enumerate(levels)
+    ]
 
 
 def _relay(callback: Callable[[Step], object], level: int, first: int, step: Step) -> None:
@@ -157,7 +162,7 @@ def predict_residual(
     data: MatrixLike,
     centroids: Sequence[ArrayLike] | np.ndarray,
     *,
-    metric: Metric = "euclidean",
+    metric: Metric | None = None,
     out: Any = None,
     return_distances: bool = False,
     memory_nbytes: int | None = None,
@@ -171,9 +176,10 @@ def predict_residual(
     """The codes of the rows of `data`, [n, levels], in one pass for each level.
 
     Args:
-      data, metric, memory_nbytes, chunk_rows, overlap, progress, mesh, axis_name, implementation: As for
-        `predict`.
+      data, memory_nbytes, chunk_rows, overlap, progress, mesh, axis_name, implementation: As for `predict`.
       centroids: Each level's, [k, d], as in `ResidualResult.centroids`.
+      metric: By default that of the fit that returned `centroids`, and "euclidean" for any other arrays. It
+        must be named if their first level has length one, and the rows do not.
       out: Where to write the codes: an integer array of shape [n, levels], a memory map for instance.
       return_distances: Whether to return (codes, squared distances from the sums of the codes' centroids).
     """
@@ -181,11 +187,15 @@ def predict_residual(
     tuning |= {"overlap": overlap, "mesh": mesh, "axis_name": axis_name, "implementation": implementation}
     with _open(data, mesh, axis_name) as (source, own, processes):
         with processes.together():
-            books = _checked_codebooks(centroids, source, is_cosine(metric))
+            given = _each_level(centroids)
+            chosen = metric_of(given[0], metric)
+            books = _checked_codebooks(given, source, is_cosine(chosen))
             out = checked_out(out, (len(own), len(books)), max(map(len, books)))
+            if metric is None and chosen == "euclidean" and (len(books) > 1 or return_distances):
+                refuse_if_perhaps_cosine(books[0], source, own)
         processes.agree({"The number of levels": len(books)})
         for level, book in enumerate(books):
-            rows, level_metric = _level(source, own, metric, books[:level], out)
+            rows, level_metric = _level(source, own, chosen, books[:level], out)
             out[:, level], distances = predict(
                 rows, book, metric=level_metric, return_distances=True, **tuning
             )

@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from jaxfront.kmeans._space import Metric
 from jaxfront.kmeans._timeline import Event, Timings
 
 
@@ -12,7 +13,9 @@ class Result:
     """What `fit` found. Labels, sizes and inertia belong to these centroids.
 
     Attributes:
-      centroids: [k, d] float32, or float64 for data that float32 would round. Of length one under cosine.
+      centroids: [k, d] float32, or float64 for data that float32 would round. Under cosine they have
+        length one, and tell their metric to `predict` and `assign`.
+      metric: That of the fit. Store it with the centroids.
       labels: The nearest centroid of each of `rows`, int32.
       rows: This process's range of the rows: all of them, unless a mesh spans several processes.
       sizes: The number of rows in each cluster, whatever their weights, int64 [k].
@@ -28,6 +31,7 @@ class Result:
     """
 
     centroids: np.ndarray
+    metric: Metric = "euclidean"
     labels: np.ndarray
     rows: range = range(0)
     sizes: np.ndarray
@@ -84,6 +88,11 @@ class ResidualResult:
     def centroids(self) -> tuple[np.ndarray, ...]:
         """Each level's centroids. A row is close to the sum of those that its codes name."""
         return tuple(level.centroids for level in self.levels)
+
+    @property
+    def metric(self) -> Metric:
+        """That of the fit, which is the first level's."""
+        return self.levels[0].metric
 
     @property
     def inertia(self) -> float:

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxfront._errors import InputError
+from jaxfront._io.matrix._in_memory import dense
 from jaxfront._io.matrix._open import Matrix
 from jaxfront.kmeans._space import working_dtype
 
@@ -59,7 +60,7 @@ class Source:
 def _slice(matrix: Matrix, start: int, stop: int) -> np.ndarray:
     """A sharded array is read shard by shard, since slicing it whole takes all its devices and processes."""
     if not isinstance(matrix, jax.Array) or len(matrix.sharding.device_set) == 1:
-        return np.asarray(matrix[start:stop])
+        return dense("data", matrix[start:stop], start)
     rows, filled = np.empty((stop - start, matrix.shape[1]), matrix.dtype), 0
     parts = {
         tuple(

@@ -6,12 +6,15 @@ from typing import Any, Literal
 import numpy as np
 
 from jaxfront._errors import InputError
+from jaxfront._io.matrix._in_memory import dense
 from jaxfront._io.matrix._rows import real_dtype
 
 Metric = Literal["euclidean", "cosine"]
 
 LARGEST = 1e140
 """Sums of squared distances between smaller values cannot overflow float64."""
+
+_SMALLEST = 1e-140
 
 
 def is_cosine(metric: str) -> bool:
@@ -57,6 +60,14 @@ def check_rows(name: str, rows: np.ndarray, cosine: bool, first_row: int = 0) ->
     raise InputError(f"In {name}, row {first_row + row} has {shown} in column {column}, which {cause}.")
 
 
+def check_scale(name: str, largest: float) -> None:
+    """Refuses values, of which `largest` is the largest magnitude, whose squared differences underflow."""
+    if 0 < largest < _SMALLEST:
+        raise InputError(
+            f"In {name}, no value exceeds {largest:.3g}, which is too small to square; rescale the data."
+        )
+
+
 def check_centroid_shape(name: str, shape: Sequence[int], columns: int) -> None:
     """Refuses centroids that do not match rows of `columns` columns."""
     if len(shape) != 2 or shape[0] < 1 or shape[1] != columns:
@@ -69,7 +80,9 @@ def check_centroid_shape(name: str, shape: Sequence[int], columns: int) -> None:
 def as_array(name: str, values: Any) -> np.ndarray:
     """`values` as a NumPy array of real numbers."""
     try:
-        array = np.asarray(values)
+        array = dense(name, values)
+    except InputError:
+        raise
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} cannot be read as an array; give rows of equal length.") from error
     real_dtype(name, array.dtype)

@@ -11,10 +11,11 @@ from jaxfront.kmeans._checkpoint import Position, Run, Store
 from jaxfront.kmeans._fixed_point import FixedPoint
 from jaxfront.kmeans._lanes import Lanes
 from jaxfront.kmeans._lloyd import Lloyd, column_ranges
+from jaxfront.kmeans._metric import marked
 from jaxfront.kmeans._random import start_seed
 from jaxfront.kmeans._results import Step
 from jaxfront.kmeans._source import read_only
-from jaxfront.kmeans._space import unit_rows
+from jaxfront.kmeans._space import check_scale, unit_rows
 from jaxfront.kmeans._weights import Weights
 
 
@@ -59,6 +60,7 @@ class Starts:
         self._lanes, self._weights, self._plan = lanes, weights, plan
         self._init, self._store = init, store
         low, high = column_ranges(lanes)
+        check_scale(lanes.source.name, high.max())
         dtype = lanes.source.dtype
         self._format = FixedPoint.covering(low, high, weights.rows, dtype, weights.spread_bits())
         self._best: Run | None = None
@@ -134,7 +136,7 @@ class Starts:
                     iteration=iteration,
                     inertia=run.inertia,
                     changed=changed,
-                    centroids=read_only(lloyd.centroids),
+                    centroids=marked(read_only(lloyd.centroids), self._lanes.cosine),
                     labels=read_only(lloyd.labels),
                     events=self._lanes.timeline.fresh_events(),
                 )

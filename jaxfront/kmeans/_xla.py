@@ -85,10 +85,20 @@ def inverse_lengths(squares: jax.Array) -> jax.Array:
     return jnp.where((squares > 1e-290) & (squares < jnp.inf), 1 / jnp.sqrt(squares), jnp.nan)
 
 
+def _widened(rows: jax.Array) -> jax.Array:
+    """`rows` in float64. XLA's CPU code reads a subnormal float32 as zero, so those go by their bits."""
+    if rows.dtype not in (jnp.float32, jnp.bfloat16):
+        return rows.astype(jnp.float64)
+    bits = lax.bitcast_convert_type(rows.astype(jnp.float32), jnp.int32)
+    magnitude = bits & (2**31 - 1)
+    subnormal = jnp.where(bits < 0, -magnitude, magnitude).astype(jnp.float64) * 2.0**-149
+    return jnp.where(magnitude < 2**23, subnormal, rows.astype(jnp.float64))
+
+
 @functools.partial(jax.jit, static_argnames="cosine")
 def points(rows: jax.Array, cosine: bool) -> jax.Array:
     """`rows` in float64, and at length one under cosine, where a row with no direction becomes NaN."""
-    x = rows.astype(jnp.float64)
+    x = _widened(rows)
     if not cosine:
         return x
     return x * inverse_lengths(_square_norms(x)[:, None])

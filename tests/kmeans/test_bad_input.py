@@ -147,3 +147,12 @@ def test_predict_refuses_an_immutable_out():
 def test_shapes_that_do_not_match_are_refused(label, x, centroids):
     with pytest.raises(InputError, match="has shape"):
         label(x, centroids)
+
+
+def test_values_whose_squares_vanish_are_refused():
+    x = X.astype(np.float64) * 1e-170
+    with pytest.raises(InputError, match=r"In data, no value .* too small to square; rescale"):
+        kmeans.fit(x, 8)
+    with pytest.raises(InputError, match=r"In centroids, no value .* too small to square"):
+        kmeans.predict(x, x[:8])
+    np.testing.assert_array_equal(kmeans.predict(x * 1e170, x[:8] * 1e170), kmeans.predict(X, X[:8]))

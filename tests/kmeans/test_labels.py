@@ -19,6 +19,7 @@ HARD = {
     "columns of different scale": lambda x: x * np.logspace(-6, 6, D),
     "one huge column": lambda x: x * np.where(np.arange(D) == 3, 1e5, 1),
     "tiny": lambda x: x * 1e-20,
+    "subnormal": lambda x: x * 1e-40,
     "huge": lambda x: x * 1e18,
     "near the largest float32": lambda x: x * 5e37,
     "outliers": lambda x: x * np.where(np.arange(len(x)) % 61 == 0, 1e9, 1)[:, None],

@@ -8,7 +8,8 @@ from typing import Any, Protocol
 
 from jaxfront._errors import InputError
 from jaxfront._io.matrix._files import open_stored
-from jaxfront._io.matrix._rows import Reading, check_matrix
+from jaxfront._io.matrix._in_memory import in_memory_matrix
+from jaxfront._io.matrix._rows import Reading
 from jaxfront._spelling import spelling
 
 
@@ -58,15 +59,9 @@ def open_matrix(
     """
     reading = Reading(select, delimiter, encoding, header, decimal, footer, strict)
     if not isinstance(data, str | os.PathLike):
-        if not all(hasattr(data, name) for name in ("shape", "dtype", "__getitem__")):
-            raise InputError(
-                f"data is a {type(data).__name__}; give a path, or an array or anything else with "
-                "shape, dtype and row slicing."
-            )
         if reading != Reading():
             raise InputError("data is not a path, and the options describe a file; leave them out.")
-        check_matrix("data", data.shape, data.dtype)
-        yield data
+        yield in_memory_matrix(data)
         return
     with contextlib.ExitStack() as stack:
         notes: list[str] = []

@@ -1,0 +1,50 @@
+"""Arrays that `np.asarray` would misread: sparse ones, and masked ones."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxfront._errors import InputError
+from jaxfront._io.matrix._rows import check_matrix
+
+
+def in_memory_matrix(data: Any) -> Any:
+    """The user's object, checked, as something with a shape, a dtype and `[start:stop]`."""
+    if hasattr(data, "to_numpy") and hasattr(data, "columns"):
+        raise InputError(
+            f"data is a {type(data).__name__}, which may hold ids or labels beside the vectors; give "
+            "np.asarray(data[columns]), with the names of the columns to cluster."
+        )
+    is_sparse = hasattr(data, "tocsr")
+    if not (
+        hasattr(data, "shape") and hasattr(data, "dtype") and (is_sparse or hasattr(data, "__getitem__"))
+    ):
+        raise InputError(
+            f"data is a {type(data).__name__}; give a path, or an array or anything else with "
+            "shape, dtype and row slicing."
+        )
+    check_matrix("data", data.shape, data.dtype)
+    if is_sparse:
+        return _SparseRows(data.tocsr())  # The other formats slice slowly, or not at all.
+    return dense("data", data) if isinstance(data, np.ma.MaskedArray) else data
+
+
+class _SparseRows:
+    """A compressed sparse row matrix, whose slices are dense."""
+
+    def __init__(self, matrix: Any) -> None:
+        self.shape, self.dtype, self._matrix = matrix.shape, matrix.dtype, matrix
+
+    def __getitem__(self, rows: slice, /) -> np.ndarray:
+        return dense("data", self._matrix[rows])
+
+
+def dense(name: str, values: Any, first_row: int = 0) -> np.ndarray:
+    """`values` as a plain NumPy array. What lies under a mask is no data, so a masked entry is refused."""
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        row = np.atleast_1d(values.mask).argmax() // max(1, int(np.prod(values.shape[1:])))
+        raise InputError(
+            f"In {name}, row {first_row + row} has a masked value; drop such rows, or fill them with "
+            "np.ma.filled."
+        )
+    return np.asarray(values.todense() if hasattr(values, "todense") else values)
