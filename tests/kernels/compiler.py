@@ -41,6 +41,10 @@ GPUS = {
     "b200": Gpu("NVIDIA B200", (10, 0), 227 * 1024, 148, 2048, 180),
 }
 
+# Under the commands' flags, jax 0.11 gives a fused product no Triton kernel and asks cuBLAS for one, which
+# needs a device. A product that was never fused goes to cuBLAS without asking.
+_WITHOUT_A_DEVICE = {"xla_gpu_enable_triton_gemm": False} if jax.__version_info__ < (0, 12) else {}
+
 
 class Compiler:
     def __init__(self):
@@ -175,8 +179,9 @@ def _compile(name, request):
             _watching_kernels() as shared_nbytes,
         ):
             lowered = jax.jit(function, donate_argnums=donate_argnums).lower(*arguments)
+        dump = {"xla_dump_to": folder, "xla_dump_emitter_re": "ptx"}
         with _output_to(printed):
-            compiled = lowered.compile({"xla_dump_to": folder, "xla_dump_emitter_re": "ptx", **options})
+            compiled = lowered.compile(_WITHOUT_A_DEVICE | dump | options)
         xla_ptx = "\n".join(path.read_text() for path in sorted(Path(folder).glob("*.ptx")))
         kernels = machine_code.assemble(printed.read_text(), gpu.capability, shared_nbytes, Path(folder))
     hlo, memory = compiled.as_text(), compiled.memory_analysis()

@@ -84,7 +84,7 @@ def test_the_gradient_of_ragged_bags(compile_for):
         return jax.grad(lambda rows: (batch.pool(rows, "mean") ** 2).sum())(rows)
 
     bags = Bags(floats(16), integers(4), integers(16))
-    program = compile_for("h100", gradient, floats(2**27, 64), words(2**27, KEY_WORDS), integers(16), bags)
+    program = compile_for("h100", gradient, floats(2**26, 96), words(2**26, KEY_WORDS), integers(16), bags)
     program.assert_no_expanded_scatters()
     program.assert_no_float_atomics()
 
