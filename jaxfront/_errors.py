@@ -14,6 +14,11 @@ class InputError(ValueError):
         return printable(super().__str__())
 
 
+def is_number(value: object) -> bool:
+    """Whether it is a real number. Python takes True for 1, which no caller means by it."""
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
 def whole_number(name: str, value: object, *, minimum: int, maximum: int | None = None) -> int:
     """Returns `value` as an `int`, or refuses it under `name`."""
     if isinstance(value, numbers.Integral) and not isinstance(value, bool):
@@ -24,9 +29,9 @@ def whole_number(name: str, value: object, *, minimum: int, maximum: int | None 
     raise InputError(f"{name} is {value!r}; give a whole number {allowed}.")
 
 
-def finite_number(name: str, value: Any, *, minimum: float = 0, allow_bool: bool = False) -> float:
+def finite_number(name: str, value: Any, *, minimum: float = 0) -> float:
     """Returns `value`, which may be a NumPy or JAX scalar, as a Python number, or refuses it under `name`."""
-    number = int(value) if allow_bool and isinstance(value, bool) else _finite(value)
+    number = _finite(value)
     if number is None or number < minimum:
         raise InputError(f"{name} is {value!r}; give a finite number of at least {minimum}.")
     return number
@@ -45,7 +50,7 @@ def _finite(value: Any) -> float | None:
     try:
         # Python's own types go first, since `Throughput` checks several a step and `numbers.Real` is slow.
         if type(number) not in (int, float):
-            if isinstance(number, bool) or not isinstance(number, numbers.Real):
+            if not is_number(number):
                 return None
             number = number if isinstance(number, int) else float(number)
         return number if math.isfinite(number) else None

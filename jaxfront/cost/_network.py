@@ -2,12 +2,11 @@
 
 import dataclasses
 import math
-import numbers
 
 import numpy as np
 import numpy.typing as npt
 
-from jaxfront._errors import InputError
+from jaxfront._errors import InputError, is_number
 from jaxfront.cost._collectives._measurement import USUAL_NODE, Group, unknown_nodes
 from jaxfront.cost._prediction import Prediction, payloads
 
@@ -22,9 +21,9 @@ class Link:
     latency: float
 
     def __post_init__(self) -> None:
-        if not isinstance(self.bandwidth, numbers.Real) or not 0 < self.bandwidth < math.inf:
+        if not is_number(self.bandwidth) or not 0 < self.bandwidth < math.inf:
             raise InputError(f"bandwidth is {self.bandwidth!r}; give a finite rate above 0.")
-        if not isinstance(self.latency, numbers.Real) or not 0 <= float(self.latency) < math.inf:
+        if not is_number(self.latency) or not 0 <= float(self.latency) < math.inf:
             raise InputError(f"latency is {self.latency!r}; give a finite time of at least 0.")
 
 

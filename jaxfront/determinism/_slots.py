@@ -115,7 +115,9 @@ def _copy_requests(requests: Any) -> Array:
     ids = np.array(requests, dtype=object)
     if ids.ndim == 1 and set(map(type, ids)) <= {str, int, type(None)}:
         return ids
-    if ids.ndim != 1 or not all(isinstance(i, str | numbers.Integral | None) for i in ids):
+    if ids.ndim != 1 or not all(
+        isinstance(i, str | numbers.Integral | None) and type(i) is not bool for i in ids
+    ):
         raise InputError(
             f"requests is {_shown(requests)}; give one id for each slot of the batch: "
             "text, an integer, or None for an idle slot."

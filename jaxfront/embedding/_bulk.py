@@ -97,7 +97,7 @@ def expiry_limits(max_age: Any, min_norm: Any) -> tuple[int, float]:
     if max_age is None and min_norm is None:
         raise InputError("expire was given no test. Give max_age=, min_norm= or both.")
     age = 2**62 if max_age is None else whole_number("max_age", max_age, minimum=0, maximum=2**62)
-    return age, 0.0 if min_norm is None else float(finite_number("min_norm", min_norm, allow_bool=True))
+    return age, 0.0 if min_norm is None else float(finite_number("min_norm", min_norm))
 
 
 def expire(tiers: Tiers, oldest_version: int, min_norm: float) -> None:

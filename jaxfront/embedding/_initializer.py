@@ -1,7 +1,6 @@
 """The row that a key has before anything is written to it."""
 
 import math
-import numbers
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfront._errors import InputError
+from jaxfront._errors import InputError, is_number
 from jaxfront.cpu._initial_rows import bell_rows, key_seeds
 
 Initializer = float | Callable[..., Any]
@@ -29,7 +28,7 @@ class InitialRows:
                 jax.vmap(lambda bits: initializer(_prng_key(bits), (dim,), jnp.float32).astype(jnp.float32))
             )
             self._check_function()
-        elif isinstance(initializer, numbers.Real) and 0 <= float(initializer) < math.inf:
+        elif is_number(initializer) and 0 <= float(initializer) < math.inf:
             self.deviation = float(initializer)
         else:
             raise InputError(

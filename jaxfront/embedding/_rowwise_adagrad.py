@@ -4,6 +4,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+
+from jaxfront._errors import InputError
 
 
 class RowwiseAdagradState(NamedTuple):
@@ -24,6 +27,15 @@ def rowwise_adagrad(learning_rate: Any, *, initial_accumulator_value: float = 0.
         eps: Keeps the step finite while the accumulator is 0.
     """
     import optax
+
+    given = {
+        "learning_rate": learning_rate,
+        "initial_accumulator_value": initial_accumulator_value,
+        "eps": eps,
+    }
+    for name, value in given.items():  # Any of them may be traced, under `optax.inject_hyperparams`.
+        if isinstance(value, bool | np.bool):
+            raise InputError(f"{name} is {value!r}; give a number.")
 
     def init(params: Any) -> RowwiseAdagradState:
         return RowwiseAdagradState(

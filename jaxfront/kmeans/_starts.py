@@ -41,7 +41,7 @@ class Plan:
             self.seeding_version = whole_number(
                 "seeding_version", self.seeding_version, minimum=1, maximum=newest
             )
-        self.tol = float(finite_number("tol", self.tol, allow_bool=True))
+        self.tol = float(finite_number("tol", self.tol))
         if self.callback is not None and not callable(self.callback):
             raise InputError(f"callback is {self.callback!r}; give a function of one Step, or None.")
 

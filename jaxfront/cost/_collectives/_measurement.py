@@ -2,12 +2,11 @@
 
 import dataclasses
 import math
-import numbers
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from jaxfront._errors import InputError, whole_number
+from jaxfront._errors import InputError, is_number, whole_number
 from jaxfront._io.tabular._columns import name_key
 from jaxfront._spelling import spell
 
@@ -98,7 +97,7 @@ class Measurement:
         group = Group.checked(self.op, self.devices, per_node)
         whole = isinstance(self.nbytes, float) and self.nbytes.is_integer()
         nbytes = whole_number("nbytes", int(self.nbytes) if whole else self.nbytes, minimum=0, maximum=2**53)
-        if not isinstance(self.seconds, numbers.Real) or not 0 < self.seconds < math.inf:
+        if not is_number(self.seconds) or not 0 < self.seconds < math.inf:
             raise InputError(f"seconds is {self.seconds!r}; give a finite time above 0.")
         for name, value in {**group._asdict(), "nbytes": nbytes, "seconds": float(self.seconds)}.items():
             object.__setattr__(self, name, value)

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
-from jaxfront._errors import InputError, whole_number
+from jaxfront._errors import InputError, is_number, whole_number
 from jaxfront.determinism.invariant import _attention_blocks as blocks
 from jaxfront.determinism.invariant._attention_blocks import Operands, Plan
 from jaxfront.determinism.invariant._devices import on_each_device, varying_like
@@ -68,7 +67,7 @@ def attention(
         mask = broadcastable("mask", typed("mask", mask, jnp.bool), scores)
     if scale is None:
         scale = max(width, 1) ** -0.5
-    if not isinstance(scale, numbers.Real) or not math.isfinite(scale):
+    if not is_number(scale) or not math.isfinite(scale):
         raise InputError(f"scale is {scale!r}; give a finite Python number.")
     if not isinstance(tile, Sequence) or len(tile) != 3:
         raise InputError(f"tile is {tile!r}; give (lanes, queries, keys).")

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
-from jaxfront._errors import InputError, whole_number
+from jaxfront._errors import InputError, is_number, whole_number
 from jaxfront.determinism.invariant._devices import on_each_device
 from jaxfront.determinism.invariant._rowwise import TILE, map_rows
 from jaxfront.determinism.invariant._tiles import Arrays
@@ -73,7 +72,7 @@ class _NormTile:
 
 def _norm(centred: bool, x: ArrayLike, scale: Any, bias: Any, epsilon: float, tile: int) -> jax.Array:
     x = _rows(x)
-    if not isinstance(epsilon, numbers.Real) or not 0 <= epsilon < math.inf:
+    if not is_number(epsilon) or not 0 <= epsilon < math.inf:
         raise InputError(f"epsilon is {epsilon!r}; give a Python number of at least 0.")
     weights = [
         None
