@@ -12,11 +12,9 @@ from jaxfront._errors import InputError
 from jaxfront._memory import require_memory
 from jaxfront.embedding._cache import Field
 from jaxfront.embedding._fusion import FusedStep, Untranslatable
+from jaxfront.embedding._row_probe import PROBE_ROWS, Probe, coupled
 
-# Both are past the size from which optax factors a matrix's state.
-_PROBE_ROWS, _OTHER_ROWS = 256, 4099
-# The probe takes this many steps with its counters at each of these, for optimizers that have phases.
-_PROBE_STEPS, _PROBE_COUNTS = 3, (0, 100, 10_000, 2**30)
+_OTHER_ROWS = 4099
 
 
 class StateLeaf(NamedTuple):
@@ -35,13 +33,6 @@ class StateLeaf(NamedTuple):
         return "int32" if jnp.issubdtype(self.dtype, jnp.signedinteger) else "uint32"
 
 
-def _refusal(cause: str) -> InputError:
-    return InputError(
-        f"The optimizer cannot be applied row by row: {cause}. Transform the gradients in your step before "
-        "table.update (clip_by_global_norm, for one), and give the table an element-wise optimizer."
-    )
-
-
 def _failure(call: str, error: Exception) -> InputError:
     return InputError(
         f"optimizer.{call} failed: {str(error).partition(chr(10))[0]}. Give an optimizer that takes a plain "
@@ -49,24 +40,18 @@ def _failure(call: str, error: Exception) -> InputError:
     )
 
 
-def _counted_on(array: jax.Array, count: int) -> Any:
-    """A shared leaf, `count` steps later if it is a counter."""
-    is_counter = array.dtype in (np.int32, np.int64)
-    return np.asarray(np.asarray(array) + count, array.dtype) if is_counter else array
-
-
 def _describe_state(optimizer: Any, dim: int) -> tuple[list[StateLeaf], Any]:
     """Tells the per-row leaves from the table's own by how their shapes follow the number of rows."""
     few, many = (
         jax.eval_shape(optimizer.init, jax.ShapeDtypeStruct((rows, dim), jnp.float32))
-        for rows in (_PROBE_ROWS, _OTHER_ROWS)
+        for rows in (PROBE_ROWS, _OTHER_ROWS)
     )
     with_paths, structure = jax.tree_util.tree_flatten_with_path(few)
     leaves = []
     for (path, small), large in zip(with_paths, jax.tree.leaves(many), strict=True):
         name, per_row = jax.tree_util.keystr(path), small.shape != large.shape
-        if per_row and (small.shape[0], large.shape) != (_PROBE_ROWS, (_OTHER_ROWS, *small.shape[1:])):
-            raise _refusal(f"its state{name} does not have one entry for each row")
+        if per_row and (small.shape[0], large.shape) != (PROBE_ROWS, (_OTHER_ROWS, *small.shape[1:])):
+            raise coupled(f"its state{name} does not have one entry for each row")
         if per_row and small.dtype.itemsize > 4:
             raise InputError(f"The optimizer's state{name} is {small.dtype}. Use a type of at most 32 bits.")
         leaves.append(StateLeaf(name, small.shape[per_row:], small.dtype, per_row))
@@ -96,15 +81,15 @@ class RowOptimizer:
                 self.fields.append(Field(self.record_width, math.prod(leaf.shape), leaf.stored_dtype))
                 self.record_width += math.prod(leaf.shape)
         # A probe holds its rows, their noise and gradients, and their records.
-        nbytes = 4 * _PROBE_ROWS * (3 * dim + self.record_width)
+        nbytes = 4 * PROBE_ROWS * (3 * dim + self.record_width)
         require_memory(nbytes, f"Trying the optimizer on rows of {dim:,} values", "give a smaller dim")
         self.step, self._start = jax.jit(self._step), jax.jit(self._initial)
         with jax.debug_nans(False), jax.debug_infs(False):
-            rows = np.random.default_rng(0).standard_normal((_PROBE_ROWS, dim), np.float32)
+            rows = np.random.default_rng(0).standard_normal((PROBE_ROWS, dim), np.float32)
             values, self.initial_shared = self._start(rows)
             state = _as_records(values)[:, dim:]
             self._constant_state = state[0] if (state == state[:1]).all() else None
-            self._refuse_coupled_rows()
+            self._try()
             self.fused = self._fuse() if fuse else None
 
     def _split(self, rows: jax.Array, state: Any) -> tuple[list[jax.Array], list[jax.Array]]:
@@ -125,9 +110,9 @@ class RowOptimizer:
             records[:, : self._dim], records[:, self._dim :] = rows.view(np.uint32), self._constant_state
             return records
         # One shape for all, so that a row's bits ignore how many were new.
-        padded = np.pad(rows, ((0, -len(rows) % _PROBE_ROWS), (0, 0)))
-        for start in range(0, len(rows), _PROBE_ROWS):
-            block = slice(start, start + _PROBE_ROWS)
+        padded = np.pad(rows, ((0, -len(rows) % PROBE_ROWS), (0, 0)))
+        for start in range(0, len(rows), PROBE_ROWS):
+            block = slice(start, start + PROBE_ROWS)
             records[block] = _as_records(self._start(padded[block])[0])[: len(rows) - start]
         return records
 
@@ -155,39 +140,20 @@ class RowOptimizer:
             updates, state = self._optimizer.update(grads.astype(jnp.float32), state, rows)
             return self._split((rows + updates).astype(jnp.float32), state)
 
-    def _probe(self, size: int, watched: slice, others: float) -> list[np.ndarray]:
-        """The fields of a few fixed rows after some steps among rows whose gradients are near `others`."""
-        ours, theirs = np.random.default_rng(0), np.random.default_rng(1)
-        rows = np.full((size, self._dim), 0 if others == 0 else 3, np.float32)
-        # Half of the watched rows start at zero, where the smallest update shows.
-        rows[watched] = ours.normal(size=(8, self._dim)) * (np.arange(8) % 2)[:, None]
-        found, noise = [], (others * theirs.normal(size=(size, self._dim))).astype(np.float32)
-        for count in _PROBE_COUNTS:
-            values, shared = self._start(rows)
-            shared = jax.device_put([_counted_on(array, count) for array in shared])
-            for _ in range(_PROBE_STEPS):
-                grads = noise.copy()
-                grads[watched] = ours.normal(size=(8, self._dim))
-                values, shared = self.step(values, shared, grads)
-            found += [np.asarray(array)[watched] for array in values]
-        return found
-
-    def _refuse_coupled_rows(self) -> None:
-        """Which rows share a batch, and how it is padded, must not change any of them."""
+    def _try(self) -> None:
+        probe = Probe(self._start, self.step, self._dim)
         try:
-            alone = self._probe(_PROBE_ROWS // 2, slice(0, 8), 0)
+            probe.refuse_coupled_rows()
+            probe.refuse_reductions()
+            probe.refuse_accumulation()
+        except InputError:
+            raise
         except (TypeError, AttributeError, ValueError) as error:
             raise _failure("update(grads, state, rows)", error) from error
-        for others in (1e12, math.nan):
-            for one, other in zip(alone, self._probe(_PROBE_ROWS, slice(100, 108), others), strict=True):
-                if not np.allclose(one, other, rtol=1e-4, atol=0, equal_nan=True):
-                    raise _refusal(
-                        "a row's update depends on other rows, their number or its place among them"
-                    )
 
     def _fuse(self) -> FusedStep | None:
         try:
-            return FusedStep(self._step, self.fields, self.initial_shared, _PROBE_ROWS)
+            return FusedStep(self._step, self.fields, self.initial_shared, PROBE_ROWS)
         except Untranslatable:
             return None
 
