@@ -1,26 +1,16 @@
 """Reads, writes and removes any number of keys, a bounded block at a time."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from jaxfront._errors import InputError, finite_number, whole_number
 from jaxfront.cpu._entries import NOWHERE
 from jaxfront.embedding._keys import deduplicate
-from jaxfront.embedding._request import Request, by_feature
 from jaxfront.embedding._tiers import Tiers
 
 _BLOCK_NBYTES, _MOST_BLOCK_ROWS = 1 << 23, 1 << 14
-
-
-class Arrays(NamedTuple):
-    """A table as DeepRec's four arrays. Each has the structure of the ids."""
-
-    keys: Any
-    values: Any
-    frequencies: Any
-    versions: Any
 
 
 def blocks(tiers: Tiers, total: int) -> Iterator[slice]:
@@ -70,22 +60,6 @@ def export(tiers: Tiers, keys: np.ndarray, step: int) -> list[np.ndarray]:
     return [read(tiers, keys), frequencies, versions]
 
 
-def imported_columns(request: Request, frequencies: Any, versions: Any, step: int) -> dict[str, np.ndarray]:
-    """Follows DeepRec, which stores an empty array for what it did not record, and -1 for no version."""
-    columns = {}
-    for column, argument, given, least in [
-        ("frequency", "frequencies", frequencies, 0),
-        ("version", "versions", versions, -1),
-    ]:
-        if given is None or all(np.size(array) == 0 for array in by_feature(given).values()):
-            continue
-        values = request.flatten(argument, given, "int64").astype(np.int64)
-        if len(bad := values[(values < least) | (values >= 2**62)]):
-            raise InputError(f"{argument} holds {bad[0]}. Give whole numbers from {least} to 2**62 - 1.")
-        columns[column] = np.where(values < 0, step, values)
-    return columns
-
-
 def delete(tiers: Tiers, keys: np.ndarray) -> None:
     for block in blocks(tiers, len(keys)):
         places = tiers.index.find(keys[block])
@@ -98,6 +72,21 @@ def expiry_limits(max_age: Any, min_norm: Any) -> tuple[int, float]:
         raise InputError("expire was given no test. Give max_age=, min_norm= or both.")
     age = 2**62 if max_age is None else whole_number("max_age", max_age, minimum=0, maximum=2**62)
     return age, 0.0 if min_norm is None else float(finite_number("min_norm", min_norm))
+
+
+def refuse_unknown_ages(shards: Sequence[Tiers], step: int, max_age: int) -> None:
+    """Refuses versions that were imported without their step, once one of them may be too old."""
+    bounds = []
+    for _, entries in (block for tiers in shards for block in tiers.index.scan()):
+        if len(ahead := entries["version"][entries["version"] > step]):
+            bounds += [int(ahead.min()), int(ahead.max())]
+    # They are oldest if they were imported at step 0, from a source that stood at the newest.
+    if bounds and max(bounds) - min(bounds) + step > max_age:
+        raise InputError(
+            f"The table is at step {step:,}, but has imported keys with versions up to {max(bounds):,}, "
+            "whose ages are unknown. Give import_arrays the source's step=, or import the keys without "
+            "versions to count their ages from then."
+        )
 
 
 def expire(tiers: Tiers, oldest_version: int, min_norm: float) -> None:

@@ -30,6 +30,7 @@ from jaxfront._io.store._tree import decode_tree, encode_tree, leaves_by_path
 from jaxfront._mesh import is_spread
 from jaxfront.cpu._entries import NOWHERE
 from jaxfront.embedding import _bulk
+from jaxfront.embedding._keys import Features
 from jaxfront.embedding._lineage import Lineage
 from jaxfront.embedding._optimizer import RowOptimizer
 from jaxfront.embedding._placement import grouped
@@ -218,7 +219,7 @@ class Checkpoints:
             tiers.index.mark_saved()
         self._last = checkpoint_stamp
 
-    def load(self, stored: TableFile) -> None:
+    def load(self, stored: TableFile, features: Features) -> None:
         """Streams into empty tiers, a block at a time, the parts that can hold their keys, and warms them."""
         store = self._store
         _check_optimizer(stored, self._optimizer)
@@ -231,6 +232,7 @@ class Checkpoints:
                 # Only a damaged file has no key here, and its checksum comes after its last block.
                 if block["feature"].all():
                     self._deal(part.kind, block)
+                    features.note_wide(block["id"], block["feature"])
         self._count_from(stored.stamp)
         self._lineage = Lineage.restored_from(stored.content)
         store.share(self._optimizer.resumed(stored_tree(stored, "shared")))

@@ -20,16 +20,33 @@ class Features:
 
     Attributes:
         own: The features that the table was ever trained on or written to.
+        wide: Those that were given an id that 32 bits cannot hold.
     """
 
     def __init__(self) -> None:
         self._names: dict[int, str] = {}
         self.own: set[str] = set()
+        self.wide: set[str] = set()
 
     def adopt(self, names: Iterable[str]) -> None:
         for name in names:
             self.tag(name)
             self.own.add(name)
+
+    def require(self, names: Iterable[str]) -> None:
+        """Refuses a feature that the table has never had. One that has had none cannot tell a misspelling."""
+        for name in names if self.own else ():
+            if name not in self.own:
+                what = "no ids without a feature" if name == DEFAULT_FEATURE else f"no feature {name!r}"
+                raise InputError(
+                    f"The table has {what}. Give ids by one of {sorted(self.own)}, or add the feature first "
+                    f"with table.lookup({{{name!r}: []}})."
+                )
+
+    def note_wide(self, ids: np.ndarray, tags: np.ndarray) -> None:
+        """Adds to `wide` the features of stored keys."""
+        found = np.unique(tags[is_wide(ids)]).tolist()
+        self.wide.update(self._names[tag] for tag in found if tag in self._names)
 
     def tag(self, name: Any) -> int:
         if not isinstance(name, str):
@@ -38,6 +55,10 @@ class Features:
         if self._names.setdefault(tag, name) != name:
             raise InputError(f"The features {self._names[tag]!r} and {name!r} hash alike. Rename one.")
         return tag
+
+
+def is_wide(ids: np.ndarray) -> np.ndarray:
+    return (ids < -(2**31)) | (ids >= 2**32)
 
 
 def ids_of(keys: np.ndarray) -> np.ndarray:

@@ -13,7 +13,9 @@ from jaxfront._cache_layout import FEATURE, KEY_WORDS
 from jaxfront._errors import InputError
 from jaxfront._mesh import is_spread
 from jaxfront.embedding._bags import Bags
-from jaxfront.embedding._keys import DEFAULT_FEATURE, Features, ids_of, padded_size
+from jaxfront.embedding._keys import DEFAULT_FEATURE, Features, ids_of, is_wide, padded_size
+
+_LEAST_UNWRAPPED = -(2**20)  # Markers such as -1 lie above it, and nearly all ids that wrapped round below.
 
 
 def by_feature(tree: Any) -> dict[str, Any]:
@@ -60,6 +62,22 @@ def _int64_ids(value: Any, name: str) -> np.ndarray:
     return ids.astype(np.int64, copy=False)
 
 
+def _refuse_truncated(given: jax.Array, ids: np.ndarray, name: str, has_wide_ids: bool) -> None:
+    """Refuses a JAX array with signs that its `ids` had 64 bits, which JAX cuts to 32 without a word."""
+    if given.dtype.itemsize != 4 or jax.config.jax_enable_x64 or not ids.size:
+        return
+    if len(wrapped := ids[(ids < _LEAST_UNWRAPPED) | (ids >= 2**31)]):
+        sign = f"it holds {wrapped[0]}"
+    elif has_wide_ids:
+        sign = "the table has 64-bit ids of this feature"
+    else:
+        return
+    raise InputError(
+        f"{name} is a JAX array of {given.dtype}, and {sign}, so JAX may have cut its ids to 32 bits. Keep "
+        "64-bit ids in NumPy arrays all the way. If these are whole, pass numpy.asarray(ids)."
+    )
+
+
 def _checked(value: Any, name: str, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
     """An array of this shape, and of a type that may stand for `dtype`."""
     array = _host_array(value, name)
@@ -96,6 +114,8 @@ class Request:
     """The features' shapes, in the order of their names, which is that of `keys`. Ragged ones are padded."""
     bags: dict[str, Bags]
     is_bare: bool
+    wide: frozenset[str] = frozenset()
+    """The features with their first id that 32 bits cannot hold."""
 
     @classmethod
     def of(
@@ -121,13 +141,26 @@ class Request:
             padded.reshape(-1)[: value.size] = value.ravel()
             bags[name] = bags.get(name, Bags())._replace(weights=padded)
 
+        for name, array in arrays.items():
+            if isinstance(given[name], jax.Array):
+                used = array[masks[name]] if name in masks else array
+                _refuse_truncated(given[name], used, label("ids", name), name in features.wide)
+
         keys, start = np.zeros((sum(map(math.prod, shapes.values())), KEY_WORDS), np.uint32), 0
         for name, array in arrays.items():
             part = keys[start : start + array.size]
             ids_of(part)[:] = array.ravel()
             part[:, FEATURE] = masks[name].ravel() * np.uint32(tags[name]) if name in masks else tags[name]
             start += math.prod(shapes[name])
-        return cls(keys, shapes, bags, not isinstance(ids, Mapping))
+        # One pass over the ids' high words settles it for most tables.
+        unsure = names if (names := arrays.keys() - features.wide) and keys[:, 1].any() else ()
+        wide = frozenset(name for name in unsure if (is_wide(arrays[name]) & masks.get(name, True)).any())
+        return cls(keys, shapes, bags, not isinstance(ids, Mapping), wide)
+
+    @property
+    def features(self) -> list[str]:
+        """Those that have any ids."""
+        return [name for name, shape in self.shapes.items() if all(shape)]
 
     def parts(self, values: np.ndarray) -> dict[str, np.ndarray]:
         """Splits values, one for each key, by feature, and gives them the shapes of the ids."""

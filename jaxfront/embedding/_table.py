@@ -18,7 +18,7 @@ from jaxfront._io.store._document import checksum
 from jaxfront._io.store._table_file import ROWS, TableFile
 from jaxfront._mesh import Meeting
 from jaxfront.cpu._entries import DISK
-from jaxfront.embedding import _bulk, _checkpoint, _gradients
+from jaxfront.embedding import _arrays, _bulk, _checkpoint, _gradients
 from jaxfront.embedding._batch import Batch, Tickets
 from jaxfront.embedding._host import Overflow
 from jaxfront.embedding._initializer import Initializer, InitialRows
@@ -190,11 +190,14 @@ class Table:
             mask: Booleans. An id is ignored, and gathers zeros, where false.
             lengths: For ragged bags, whose ids follow one another in one row: each bag's number of ids.
             weights: Each id's weight in `Batch.pool`.
-            insert: If false, the table stays exactly as it was and the batch cannot be updated.
+            insert: If false, the table stays exactly as it was and the batch cannot be updated. A feature
+                that the table has never had is then refused, as by every method that inserts nothing.
         """
         start = time.perf_counter()
         with self._store.together("lookup") as meeting:
             request = Request.of(self._features, ids, mask, lengths, weights)
+            if not insert:
+                self._features.require(request.features)
             prepared = self._store.prepare(request)
             self._announce(request, prepared, meeting, insert)
         if insert:
@@ -209,6 +212,7 @@ class Table:
     def _serve(self, request: Request, prepared: Any, meeting: Meeting, start: float) -> Batch:
         with self._changing():
             self._features.own.update(request.shapes)
+            self._features.wide.update(request.wide)
             batch = self._store.lookup(request, prepared, meeting, Use(self._step, self._tickets))
             self._store.tiers[0].stats.stalled_seconds += time.perf_counter() - start
         return batch
@@ -297,13 +301,19 @@ class Table:
             self._step += 1
             self._tickets.spend(serials)
 
+    def _known(self, ids: Any) -> Request:
+        """The request of a call that inserts nothing, where a misspelt feature would look like unseen ids."""
+        request = Request.of(self._features, ids)
+        self._features.require(request.features)
+        return request
+
     def read(self, ids: Any) -> Any:
         """Returns NumPy rows with the structure of `ids`, and changes nothing.
 
         An id that the table has not seen gives its initial row.
         """
         with self._store.together("read"):
-            request = Request.of(self._features, ids)
+            request = self._known(ids)
         with self._reading():
             (rows,) = self._store.visit(lambda tiers, keys: [_bulk.read(tiers, keys)], request.keys)
         return request.mirror(rows)
@@ -322,6 +332,7 @@ class Table:
 
     def _write(self, request: Request, meeting: Meeting, rows: np.ndarray, **columns: np.ndarray) -> None:
         self._features.adopt(name for note in meeting.notes for name in note["features"])
+        self._features.wide.update(request.wide)
         if self._store.processes.count > 1:  # Messages hold only NumPy's own types.
             rows = rows.astype(np.float32, copy=False)
         self._store.visit(functools.partial(_bulk.write, step=self._step), request.keys, rows=rows, **columns)
@@ -333,6 +344,9 @@ class Table:
         bare ids, or else a dictionary, in which the bare ids' feature is "".
         """
         with self._lock:
+            if feature is not None:
+                self._features.tag(feature)
+                self._features.require([feature])
             held, names = _bulk.held_ids(self._store.tiers), sorted(self._features.own)
 
         def ids(name: str) -> np.ndarray:
@@ -345,7 +359,7 @@ class Table:
     def delete(self, ids: Any) -> int:
         """Forgets ids, with their state and frequencies, and returns how many rows that freed for reuse."""
         with self._store.together("delete"):
-            request = Request.of(self._features, ids)
+            request = self._known(ids)
         with self._changing():
             before = len(self)
             self._store.visit(_bulk.delete, request.keys)
@@ -363,32 +377,39 @@ class Table:
             meeting.settings.update(max_age=age, min_norm=norm)
         with self._changing():
             before = len(self)
+            with self._store.together("the ages in expire"):
+                if max_age is not None:
+                    _bulk.refuse_unknown_ages(self._store.tiers, self._step, age)
             with self._store.together("the end of expire"):
                 for tiers in self._store.tiers:
                     _bulk.expire(tiers, self._step - age, norm)
             return before - len(self)
 
-    def export_arrays(self, ids: Any = None) -> _bulk.Arrays:
+    def export_arrays(self, ids: Any = None) -> _arrays.Arrays:
         """Returns `(keys, values, frequencies, versions)` of `ids`, or of `self.ids()`, with their structure.
 
         An id that the table has not seen gives its initial row, a frequency of 0, and `step` as its version.
         """
         with self._reading():
             with self._store.together("export_arrays"):
-                request = Request.of(self._features, self.ids() if ids is None else ids)
+                request = self._known(self.ids() if ids is None else ids)
             columns = self._store.visit(functools.partial(_bulk.export, step=self._step), request.keys)
-        return _bulk.Arrays(*map(request.mirror, (ids_of(request.keys).copy(), *columns)))
+        return _arrays.exported(*map(request.mirror, (ids_of(request.keys).copy(), *columns)))
 
     def import_arrays(
         self,
         keys: Any,
         values: Any,
+        *exported: Any,
         frequencies: Any = None,
         versions: Any = None,
-        *,
         step: int | None = None,
     ) -> None:
         """Does what `write` does, and also sets the keys' frequencies and versions if they are given.
+
+        Give those two by name, since DeepRec exports them in the other order and their values cannot tell
+        them apart. Only the very arrays that `export_arrays` returned may follow in their places, as in
+        `import_arrays(*table.export_arrays())`.
 
         Pass the source's `step` to move this table's up to it, so that the imported keys have their ages.
         """
@@ -400,7 +421,8 @@ class Table:
                 meeting.settings["step"] = step = whole_number(
                     "step", step, minimum=self._step, maximum=2**62
                 )
-                columns = _bulk.imported_columns(request, frequencies, versions, step)
+                named = _arrays.by_name(exported, frequencies, versions)
+                columns = _arrays.imported_columns(request, *named, step)
                 meeting.note["features"] = list(request.shapes)
             self._step = step
             self._write(request, meeting, rows, **columns)
@@ -464,7 +486,7 @@ class Table:
         table = cls(cache_rows=cache_rows, optimizer=optimizer, **options)
         with table._store.together("the end of restore"), table._store.by_device():
             table.extra = _checkpoint.stored_tree(stored, "extra", extra)
-            table._checkpoints.load(stored)
-            table._step = stored.content["step"]
             table._features.adopt(stored.content["features"])
+            table._checkpoints.load(stored, table._features)
+            table._step = stored.content["step"]
         return table

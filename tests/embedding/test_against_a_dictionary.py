@@ -85,6 +85,7 @@ class Machine(RuleBasedStateMachine):
     @initialize(tiers=TIERS, min_count=st.sampled_from([1, 2]))
     def create(self, tiers, min_count):
         self.table = embedding.Table(4, initializer=0, min_count=min_count, **self.options(tiers))
+        self.table.write({"a": [], "b": []}, dict.fromkeys("ab", column([])))
         self.min_count = min_count
 
     @rule(feature=FEATURES, ids=IDS, masked=st.sampled_from([[], [5000, 0]]), as_a_bag=st.booleans())
@@ -135,8 +136,9 @@ class Machine(RuleBasedStateMachine):
         if version is None:
             self.table.write({feature: ids}, {feature: column(numbers)})
         else:
-            arrays = (ids, column(numbers), numbers, np.full(len(ids), version))
-            self.table.import_arrays(*({feature: array} for array in arrays))
+            version = min(version, self.step)
+            counters = {"frequencies": {feature: numbers}, "versions": {feature: np.full(len(ids), version)}}
+            self.table.import_arrays({feature: ids}, {feature: column(numbers)}, **counters)
         for number, id_ in enumerate(ids):
             key = self.keys.setdefault((feature, id_), Key())
             key.row, key.version = number, self.step

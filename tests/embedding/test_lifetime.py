@@ -1,6 +1,7 @@
 """How keys come and go: admission, expiry, deletion, export and import."""
 
 import numpy as np
+import pytest
 
 from tests.embedding.optimizers import ADAGRAD, ADAM
 
@@ -66,9 +67,9 @@ def test_the_four_arrays_carry_a_table_to_another(make_table, train, tmp_path):
     assert exported.frequencies["user"].sum() == 750
     assert set(exported.versions["item"].tolist()) == {1, 2, 3}
     for name in ("user", "item"):
-        np.savez(tmp_path / name, *(array[name] for array in exported))
+        np.savez(tmp_path / name, **{field: array[name] for field, array in exported._asdict().items()})
         with np.load(tmp_path / f"{name}.npz") as arrays:
-            other.import_arrays(*({name: array} for array in arrays.values()), step=3)
+            other.import_arrays(**{field: {name: array} for field, array in arrays.items()}, step=3)
     np.testing.assert_equal(other.export_arrays(), exported)
     np.testing.assert_equal(other.read(table.ids()), exported.values)
     assert other.step == 3
@@ -76,7 +77,9 @@ def test_the_four_arrays_carry_a_table_to_another(make_table, train, tmp_path):
 
 def test_import_takes_deeprec_s_marks_for_what_was_not_recorded(make_table):
     table = make_table()
-    table.import_arrays([5, 6], np.ones((2, 4)), np.zeros(0, np.int64), [-1, 70], step=90)
+    table.import_arrays(
+        [5, 6], np.ones((2, 4)), frequencies=np.zeros(0, np.int64), versions=[-1, 70], step=90
+    )
     _, _, frequencies, versions = table.export_arrays()
     assert (frequencies.tolist(), versions.tolist(), table.step) == ([0, 0], [90, 70], 90)
 
@@ -86,3 +89,30 @@ def test_an_import_ages_no_row_that_was_there(make_table):
     table.lookup([1])
     table.import_arrays([2], np.ones((1, 4)), versions=[10**6])
     assert (table.expire(max_age=100), table.step) == (0, 0)
+
+
+def test_frequencies_and_versions_cannot_be_swapped(make_table):
+    table = make_table()
+    keys, values, versions, frequencies = [5, 6], np.ones((2, 4)), np.array([70, 80]), np.array([2, 3])
+    for placed in ([versions, frequencies], [versions], [versions, []], [None, frequencies]):
+        with pytest.raises(ValueError, match=r"frequencies=\.\.\., versions="):
+            table.import_arrays(keys, values, *placed)
+    assert len(table) == 0
+    table.import_arrays(keys, values, frequencies=frequencies, versions=versions)
+    for ids in (None, 5, {"": keys}):
+        ours, other = table.export_arrays(ids), make_table()
+        with pytest.raises(ValueError, match="by their place"):
+            other.import_arrays(ours.keys, ours.values, ours.versions, ours.frequencies)
+        other.import_arrays(*ours)
+        assert [array.tolist() for array in other.export_arrays([5])[2:]] == [[2], [70]]
+
+
+@pytest.mark.parametrize(("remedy", "kept"), [({"versions": [200, 900], "step": 900}, [2]), ({}, [1, 2])])
+def test_expire_refuses_ages_that_an_import_left_unknown(make_table, remedy, kept):
+    table = make_table()
+    table.import_arrays([1, 2], np.ones((2, 4)), versions=[200, 900])
+    with pytest.raises(ValueError, match="up to 900, whose ages are unknown"):
+        table.expire(max_age=100)
+    table.import_arrays([1, 2], np.ones((2, 4)), **remedy)
+    table.expire(max_age=100)
+    assert table.ids().tolist() == kept

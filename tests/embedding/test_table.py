@@ -4,6 +4,7 @@ import threading
 import time
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -24,6 +25,42 @@ def test_features_are_separate_id_spaces(make_table):
     }
     assert table.ids("item").tolist() == [3, 7]
     assert len(table) == 4
+
+
+@pytest.mark.parametrize("is_restored", [False, True])
+def test_a_call_that_inserts_nothing_refuses_an_unknown_feature(make_table, tmp_path, is_restored):
+    table = make_table()
+    initial = table.read({"users": [1]})
+    table.lookup({"user": [1]})
+    if is_restored:
+        table.save(tmp_path)
+        table = embedding.Table.restore(tmp_path, cache_rows=1, optimizer=SGD)
+    for call in (table.read, table.delete, table.export_arrays, lambda ids: table.lookup(ids, insert=False)):
+        with pytest.raises(ValueError, match=r"no feature 'users'.*\['user'\].*lookup\({'users': \[\]}\)"):
+            call({"user": [1], "users": [1]})
+        with pytest.raises(ValueError, match="no ids without a feature"):
+            call([1])
+    with pytest.raises(ValueError, match="no feature 'users'"):
+        table.ids("users")
+    table.lookup({"users": []})
+    np.testing.assert_equal(table.read({"users": [1]}), initial)
+    assert (len(table), table.ids("users").tolist()) == (1, [])
+
+
+def test_ids_that_jax_may_have_cut_to_32_bits_are_refused(make_table, tmp_path):
+    table, hashes = make_table(), np.random.default_rng(0).integers(0, 2**63, 8)
+    for cut in (jnp.asarray(hashes), jnp.asarray(hashes.view(np.uint64))):
+        with pytest.raises(ValueError, match=r"ids\['user'\] is a JAX array .* it holds .*numpy.asarray"):
+            table.lookup({"user": cut})
+    table.lookup({"user": np.array([2**40 + 5]), "item": np.array([1, 2**40])}, mask={"item": [True, False]})
+    table.save(tmp_path)
+    for each in (table, embedding.Table.restore(tmp_path, cache_rows=1, optimizer=SGD)):
+        cut = jnp.asarray(each.ids("user"))
+        with pytest.raises(ValueError, match="has 64-bit ids of this feature"):
+            each.read({"user": cut})
+        whole = jnp.array([-1, 2**31 - 1, -(2**31)])
+        each.lookup({"user": np.asarray(cut), "item": whole}, mask={"item": [True, True, False]})
+        assert (each.ids("user").tolist(), each.ids("item").tolist()) == ([5, 2**40 + 5], [-1, 1, 2**31 - 1])
 
 
 def test_gather_mirrors_the_ids_with_zeros_where_masked(make_table, implementation):
@@ -117,7 +154,7 @@ def test_each_policy_keeps_what_it_is_named_for(make_table, policy, survives_a_s
 def test_a_frequency_counts_past_32_bits(make_table, contents, implementation):
     table = make_table(implementation=implementation)
     ids = np.arange(200)
-    table.import_arrays(ids, np.zeros((200, 4)), np.full(200, 2**32 - 1))
+    table.import_arrays(ids, np.zeros((200, 4)), frequencies=np.full(200, 2**32 - 1))
     for _ in range(2):
         table.lookup(ids)
     assert set(contents(table)["frequency"].tolist()) == {2**32 + 1}
@@ -222,7 +259,7 @@ def test_a_cache_that_fails_midway_never_serves_or_saves_a_wrong_row(
 def test_ids_keep_their_structure_when_the_table_empties(make_table, tmp_path):
     table = make_table()
     table.lookup({"user": [1]})
-    table.read({"other": [1]})
+    table.read({"other": []})
     table.delete({"user": [1]})
     table.save(tmp_path)
     for each in (table, embedding.Table.restore(tmp_path, cache_rows=1, optimizer=SGD)):
@@ -269,9 +306,13 @@ BAD_CALLS = {
     "step is -1": lambda table, batch: table.import_arrays([1], np.ones((1, 4)), step=-1),
     "no test": lambda table, batch: table.expire(),
     "max_age is -1": lambda table, batch: table.expire(max_age=-1),
+    "min_norm is True": lambda table, batch: table.expire(min_norm=True),
+    "min_norm is np.True_": lambda table, batch: table.expire(min_norm=np.True_),
+    "eps is True": lambda table, batch: embedding.rowwise_adagrad(0.1, eps=True),
+    "path is ''": lambda table, batch: table.save(""),
     "min_norm is nan": lambda table, batch: table.expire(min_norm=float("nan")),
-    "frequencies holds -2": lambda table, batch: table.import_arrays([1], np.ones((1, 4)), [-2]),
-    "versions is float64": lambda table, batch: table.import_arrays([1], np.ones((1, 4)), [1], [0.5]),
+    "frequencies holds -2": lambda table, batch: table.import_arrays([1], np.ones((1, 4)), frequencies=[-2]),
+    "versions is float64": lambda table, batch: table.import_arrays([1], np.ones((1, 4)), versions=[0.5]),
     "path is None": lambda table, batch: table.save(None),
     "path is 3": lambda table, batch: table.restore(3, cache_rows=1, optimizer=SGD),
     "padded rows": lambda table, batch: batch.gather(batch.rows[:2]),
@@ -304,6 +345,7 @@ def test_a_bad_call_names_its_cause_and_changes_nothing(make_table, contents):
         ("optimizer", optax.sgd),
         ("optimizer", optax.lookahead(optax.sgd(1.0), 2, 0.5)),
         ("initializer", "normal"),
+        ("initializer", True),
         ("initializer", jax.nn.initializers.glorot_normal()),
         ("implementation", "pallas"),
         ("min_count", 0),
