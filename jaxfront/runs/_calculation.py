@@ -84,7 +84,7 @@ def calculate(calculation: Calculation, path: str | None) -> Findings:
             if calculation.runs_user_code:
                 _check_current(results, calculation.run().results, workdir)
             say(f"The run in {workdir.path} is finished. These are its stored results.")
-            lines = summary.read_text("utf-8", "replace").splitlines()
+            lines = summary.read_bytes().decode(errors="replace").removesuffix("\n").split("\n")
         else:
             # First, so that flags which the work refuses do not take the folder.
             results, lines, writers = calculation.run()
