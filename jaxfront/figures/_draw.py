@@ -83,10 +83,10 @@ def draw_figures(
         faults += omissions.faults
     report.faults.extend(dict.fromkeys(faults))
     if faults and not partial:
-        others = f" ({len(report.faults):,} faults; the first)" if len(report.faults) > 1 else ""
+        first = f"The first of {len(report.faults):,} faults: " if len(report.faults) > 1 else ""
         raise InputError(
-            f"Nothing was drawn, since the figures would lack runs; {spell('partial', True)} draws them "
-            f"without{others}. {faults[0]}"
+            f"Nothing was drawn, since the figures would lack a run. {spell('partial', True)} draws the "
+            f"rest. {first}{faults[0]}"
         )
     for kind, tables, omissions in numbers:
         stems = [kind.name + kind.suffix(rows) for rows in tables]

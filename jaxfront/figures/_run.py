@@ -18,7 +18,7 @@ NUMBER = (int, float)
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Run:
-    """`results` is None while the run is unfinished."""
+    """`results` is None while the run is unfinished. `environment` is that of its last start."""
 
     workdir: Workdir
     command: str
@@ -26,6 +26,7 @@ class Run:
     input: dict[str, str]
     environment: dict[str, Any]
     processes: int
+    first_environment: dict[str, Any]
     results: dict[str, Any] | None
 
     @classmethod
@@ -36,8 +37,12 @@ class Run:
         if not workdir.environment.exists() and path.name in Workdir(path.parent).sweep_points():
             raise InputError(f"{path} is a point of a sweep, and has no run. Give the sweep's command again.")
         stored = workdir.description()
-        described = {key: stored[key] for key in ("command", "flags", "input", "environment", "processes")}
-        return cls(workdir, **described, results=workdir.stored_results())
+        described = {key: stored[key] for key in ("command", "flags", "input", "processes")}
+        first = stored["environment"]
+        last = stored.get("last_environment", first)
+        return cls(
+            workdir, **described, environment=last, first_environment=first, results=workdir.stored_results()
+        )
 
     def finished(self) -> dict[str, Any]:
         return self.workdir.finished_results() if self.results is None else self.results
@@ -53,10 +58,11 @@ class Run:
 
     @property
     def hardware(self) -> str:
-        """What `train` or `cluster` ran on. A resumed run may have ended on another kind of device."""
-        first = self.environment["device_kinds"][0]
-        last = (self.results or {}).get("device", first)
-        return self.devices_of(first) + ("" if last == first else f", and later {self.devices_of(last)}")
+        """What `train` or `cluster` ran on. A resumed run may have ended on another machine."""
+        began = dataclasses.replace(self, environment=self.first_environment)
+        first = began.devices_of(began.environment["device_kinds"][0])
+        last = self.devices_of((self.results or {}).get("device", self.environment["device_kinds"][0]))
+        return first if last == first else f"{first}, and later {last}"
 
     def devices_of(self, kind: str) -> str:
         if kind != "cpu":

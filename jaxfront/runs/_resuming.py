@@ -11,7 +11,7 @@ from typing import Any
 from jaxfront._errors import InputError
 from jaxfront.runs._progress import say
 
-# These change what is computed, by more than rounding, and the user can set them back. Each has its variable.
+# These change what is computed by more than rounding. An environment variable of that name sets each back.
 _SETTINGS = (
     "jax_default_matmul_precision",
     "jax_default_prng_impl",

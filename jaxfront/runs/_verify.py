@@ -30,10 +30,11 @@ from jaxfront.runs._launch import Launch, start
 from jaxfront.runs._launch_options import ProcessFlags, place_of
 from jaxfront.runs._local_processes import output_of
 from jaxfront.runs._progress import say
+from jaxfront.runs._stored_flags import as_arguments
 from jaxfront.runs._train import table_digest, train
 from jaxfront.runs._train_input import read_data
 from jaxfront.runs._train_options import TrainOptions
-from jaxfront.runs._workdir import Workdir, as_arguments
+from jaxfront.runs._workdir import Workdir
 
 Results = dict[str, Any]
 

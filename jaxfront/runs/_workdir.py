@@ -3,7 +3,6 @@
 import contextlib
 import json
 import secrets
-import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,10 +16,10 @@ from jaxfront._io.store._lock import sole_writer
 from jaxfront._mesh import Processes
 from jaxfront.determinism._format import log_name
 from jaxfront.kmeans._seeding import NEWEST_VERSION
-from jaxfront.runs import _flags, _resuming
+from jaxfront.runs import _flags, _resuming, _stored_flags
 from jaxfront.runs._flags import Options, Role
 from jaxfront.runs._metrics import MetricsFile, metrics_file
-from jaxfront.runs._migration import DESCRIPTION, WORKDIR, inherited_flags, read_description
+from jaxfront.runs._migration import DESCRIPTION, WORKDIR, read_description
 
 _RESULTS = Format("jaxfront.results", 1)
 SWEEP = Format("jaxfront.sweep", 1)
@@ -76,7 +75,7 @@ class Workdir:
 
     def has_remains(self) -> bool:
         """Whether a run has been here, by the first bytes of files that only a run writes."""
-        marks = {self.flags: b"# jaxfront ", self.results: f'{{\n "format": "{_RESULTS.name}"'.encode()}
+        marks = {self.flags: _stored_flags.TITLE, self.results: f'{{\n "format": "{_RESULTS.name}"'}
         has_others = any(path.exists() for path in (self.results, self.metrics, self.checkpoint))
         return has_others and any(_starts_with(path, mark) for path, mark in marks.items())
 
@@ -92,14 +91,8 @@ class Workdir:
             raise InputError(f"{self.path} holds a sweep, and not one run. {remedy}")
 
     def typed_flags(self) -> str:
-        """The run's flags for a shell in any folder: spelled out, unless `flags.txt` has just those."""
-        description = self.description()
-        arguments = as_arguments(description["flags"])
-        with contextlib.suppress(OSError, UnicodeError):
-            inherited = as_arguments(inherited_flags(description))
-            if {*self._flag_lines(), *inherited} == set(arguments):
-                return _flags.as_flag("flagfile", self.flags.absolute())
-        return " ".join(map(shlex.quote, arguments))
+        """The run's flags, for a shell in any folder."""
+        return _stored_flags.as_typed(self.flags, self.description())
 
     def how_to_finish(self) -> str:
         """A sentence that ends in the command."""
@@ -109,26 +102,9 @@ class Workdir:
         workdir = _flags.as_flag("workdir", self.path.absolute())
         return f"Finish it{where} with: {program} {workdir} {self.typed_flags()}"
 
-    def _flag_lines(self) -> list[str]:
-        lines = self.flags.read_text("utf-8-sig").split("\n")
-        return [line.strip() for line in lines if line.strip() and not line.startswith("#")]
-
     def stored_options(self, kind: type[Options], input_flags: Mapping[str, Any] = {}) -> Options:
         """The run's flags, but for `input_flags`, which say where its input is now and how to read it."""
-        description = self.description()
-        allowed = _flags.with_role(kind, Role.INPUT)
-        if unknown := [name for name in input_flags if name not in allowed]:
-            raise InputError(
-                f"--{unknown[0]} does not describe the input of {description['command']}. Leave it out."
-            )
-        inherited = inherited_flags(description)
-        try:
-            stored = self._flag_lines()
-            if rest := _flags.parse(kind, stored)[1]:
-                raise InputError(f"{rest[0]!r} is no flag")
-        except (InputError, OSError, UnicodeError) as error:
-            raise InputError(f"{self.flags} cannot be used ({error}). Use an intact copy.") from error
-        return _flags.parse(kind, [*stored, *as_arguments(inherited), *as_arguments(input_flags)])[0]
+        return _stored_flags.read_options(self.flags, self.description(), kind, input_flags)
 
     def stored_results(self) -> dict[str, Any] | None:
         """Collective: the results, which exist only while the run is finished."""
@@ -183,7 +159,7 @@ class Workdir:
         with contextlib.ExitStack() as stack:
 
             def lock_and_check() -> int:
-                flagfile = _flagfile(command, options)  # Before the folder is made, since it may refuse.
+                flagfile = _stored_flags.encoded(command, options)  # It may refuse, so no folder is made yet.
                 stack.enter_context(sole_writer(self.path))
                 if self.environment.exists():
                     self._check_resume(command, options, input)
@@ -223,7 +199,7 @@ class Workdir:
         replace_figures(self.figures, ("training", "roofline") if command == "train" else (), {})
         # The flagfile goes first, so that no kill leaves a run without one.
         with atomic_write(self.flags) as file:
-            file.write(_flagfile(command, options))
+            file.write(_stored_flags.encoded(command, options))
         write_document(self.environment, WORKDIR, description | {"flags": flags, "input": input})
 
     def _check_shared(self) -> None:
@@ -247,14 +223,8 @@ class Workdir:
         logs = [*self.logs(1), *self.path.glob(log_name("*"))]
         # A start that was killed may have left these very flags, and nothing is lost by writing them again.
         is_ours = self.flags.is_file() and self.flags.read_bytes() == flagfile
-        for path in (
-            *([] if is_ours else [self.flags]),
-            self.metrics,
-            *logs,
-            self.checkpoint,
-            self.results,
-            *files,
-        ):
+        flags = [] if is_ours else [self.flags]
+        for path in (*flags, self.metrics, *logs, self.checkpoint, self.results, *files):
             # A run that was refused before its first step may have left a folder with only locks in it.
             if path.is_file() or any(file.is_file() and file.name != ".lock" for file in path.rglob("*")):
                 raise InputError(
@@ -294,24 +264,11 @@ class Workdir:
             )
 
 
-def as_arguments(flags: Mapping[str, Any]) -> list[str]:
-    """What gives these values on a command line."""
-    return [
-        f"--{'' if value else 'no'}{name}" if isinstance(value, bool) else f"--{name}={value}"
-        for name, value in flags.items()
-        if value is not None
-    ]
-
-
-def _flagfile(command: str, options: Any) -> bytes:
-    return f"# jaxfront {command}\n{_flags.as_flagfile(options)}".encode()
-
-
-def _starts_with(path: Path, mark: bytes) -> bool:
+def _starts_with(path: Path, mark: str) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return file.read(len(mark)) == mark
+        return file.read(len(mark)) == mark.encode()
 
 
 def _extends(now: Any, was: Any) -> bool:

@@ -7,7 +7,10 @@ import shutil
 import jax
 import pytest
 
+from jaxfront.figures import _roofline
+from jaxfront.figures._run import Run
 from jaxfront.runs import _train
+from tests.figures.workdirs import numbers
 
 
 @pytest.fixture
@@ -39,6 +42,9 @@ def test_the_speed_is_that_of_the_machine_that_it_is_reported_with(longer, tmp_p
         assert ("cpu_model" in outcome.err) == (steps == 170)
         assert (outcome.results["speed_from_step"], outcome.results["hit_rate_from_step"]) == (160, 0)
         assert outcome.results["samples_per_second"] == pytest.approx(rate_from(160, tmp_path / "run"))
+    ((point,),), _ = numbers(_roofline.KIND, tmp_path / "run")
+    assert point.hardware.startswith("a CPU (Another")
+    assert ", and later a CPU (Another" in Run.read(tmp_path / "run").hardware
 
 
 def test_the_hit_rate_is_that_of_the_cache_that_it_is_reported_with(longer, finished):

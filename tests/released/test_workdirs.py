@@ -189,3 +189,9 @@ def test_a_fit_with_another_profile_does_not_verify(jaxfront):
     Path("finished/measure/profile.json").replace("finished/fit/profile.json")
     outcome = jaxfront("verify", "finished/fit")
     assert (outcome.status, "profile.json is not the profile" in outcome.err) == (2, True)
+
+
+def test_stored_flags_are_read_without_the_package_for_encodings(jaxfront, monkeypatch):
+    monkeypatch.setitem(sys.modules, "webencodings", None)
+    outcome = jaxfront("verify", "finished/plan")
+    assert outcome.status == 0, outcome.err
