@@ -29,7 +29,7 @@ _VERSION_1_READING: dict[str, dict[str, Any | Callable[[Description], Any]]] = {
     },
     "cluster": {"strict": False, "names": False},
     "generate": {
-        "table": lambda run: False if run["flags"]["prompts"] else None,
+        "table": lambda run: False if run["flags"].get("prompts") else None,
         "prompt_settings": False,
         "tokenizer_settings": False,
         "date": "none",
@@ -58,7 +58,7 @@ def read_description(path: Path) -> Description:
     `first_version` is the format's version when the run began. `inherited` names those of the `flags` that
     the run has for that reason alone.
     """
-    description = {"processes": 1, "seeding_version": 1} | read_document(path, WORKDIR)
+    description: Description = {"processes": 1, "seeding_version": 1} | read_document(path, WORKDIR)
     if "first_version" in description:
         return description
     inherited = {}
