@@ -37,7 +37,7 @@ def _is_exported(name: str, counter: Any) -> bool:
     return all((name, id(array)) in _EXPORTED for array in by_feature(counter).values())
 
 
-def by_name(placed: Sequence[Any], frequencies: Any, versions: Any) -> Sequence[Any]:
+def by_name(placed: Sequence[Any], frequencies: Any, versions: Any) -> tuple[Any, Any]:
     """The frequencies and the versions, of which those in `placed` were given without their names."""
     if not placed:
         return frequencies, versions
@@ -52,7 +52,7 @@ def by_name(placed: Sequence[Any], frequencies: Any, versions: Any) -> Sequence[
             "values, versions, frequencies), and export_arrays the last two the other way round. Name them: "
             "import_arrays(keys, values, frequencies=..., versions=...)."
         )
-    return [*placed, None][:2]
+    return placed[0], placed[1] if len(placed) == 2 else None
 
 
 def imported_columns(request: Request, frequencies: Any, versions: Any, step: int) -> dict[str, np.ndarray]:
