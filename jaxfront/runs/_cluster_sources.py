@@ -14,7 +14,7 @@ from jaxfront._io.matrix._tabular import read_column_names
 from jaxfront._io.store._csv_output import read_text_column
 from jaxfront.runs._cluster_options import ClusterOptions
 from jaxfront.runs._progress import say
-from jaxfront.runs._train_input import _interactions
+from jaxfront.runs._train_input import interactions_of
 from jaxfront.runs._train_options import TrainOptions
 from jaxfront.runs._workdir import Workdir
 
@@ -75,7 +75,7 @@ def _names_in_data(run: Workdir) -> dict[str, pa.Array]:
     if options.data and os.path.exists(options.data) and not _is_stored(options.data):
         raise InputError(f"{options.data} was a pipe.")
     say(f"Reading the names from the data of {run.path}")
-    data = _interactions(options)
+    data = interactions_of(options)
     if data.checksum() != run.description()["input"]["sha256"]:
         raise InputError(f"{data.source} has changed since.")
     return {"user": data.user_names, "item": data.item_names}

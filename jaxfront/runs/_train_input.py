@@ -33,7 +33,7 @@ class TrainInput:
 
 
 def read_data(options: TrainOptions) -> TrainInput:
-    data = _interactions(options)
+    data = interactions_of(options)
     release_idle_memory()
     for note in data.notes:
         say(note)
@@ -43,7 +43,7 @@ def read_data(options: TrainOptions) -> TrainInput:
     return TrainInput(data.source, data.checksum(), len(data.users), pairs, data.item_names)
 
 
-def _interactions(options: TrainOptions) -> Interactions:
+def interactions_of(options: TrainOptions) -> Interactions:
     if options.data is None:
         say("Reading the standard library")
         return stdlib_interactions()

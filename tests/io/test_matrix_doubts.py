@@ -1,6 +1,7 @@
 """What in a table is no point or no dimension, and the ways in which programs write vectors."""
 
 import gzip
+import os
 import re
 
 import numpy as np
@@ -130,7 +131,8 @@ def test_vectors_are_read_as_programs_spell_them(read, spelling):
 
 def test_pixels_in_one_cell_are_a_vector(read):
     pixels = COUNTS.reshape(10, 12)
-    assert read({"emotion": [3] * 10, "pixels": lines(pixels, " ").splitlines()}) == pixels.tolist()
+    cells = lines(pixels, " ").splitlines()
+    assert read("emotion,pixels\n" + lines((3, cell) for cell in cells)) == pixels.tolist()
 
 
 @pytest.mark.parametrize(
@@ -192,6 +194,14 @@ def test_word_vectors_have_any_words(read, first, words, between, end):
     for wrong in (["w", 1.5, 2.5], ["w", 1.5, 2.5, 3.5, 4.5]):
         with pytest.raises(InputError, match=f"line {41 + bool(first)} is not a word and 3 numbers"):
             read(text + lines([wrong], between))
+
+
+def test_word_vectors_may_come_from_a_pipe():
+    reader, writer = os.pipe()
+    with open(writer, "w", encoding="utf-8") as file:
+        file.write(lines(([word, *row] for word, row in zip(WORDS, X, strict=True)), " "))
+    with open(reader, "rb"), open_matrix(f"/dev/fd/{reader}") as matrix:
+        assert matrix[:].tolist() == X.tolist()
 
 
 def test_word_vectors_that_were_cut_short_are_refused(read):

@@ -19,7 +19,7 @@ from jaxfront._spelling import spell
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_SAMPLE_ROWS = 25
+_SAMPLE_ROWS, _SAMPLE_CELLS, _FEWEST_SAMPLE_ROWS = 25, 20_000, 5
 # Names of columns that say which row this is, or which class it has: `id`, `user_id`, `userId`, `label`.
 _KEY_NAME = re.compile(r"(?i:(.*[\W_])?(id|idx|uid|key|label|class|target|cluster))|.*[a-z]I[dD]")
 # What was meant as a number, if perhaps none: `$1,200`, `(5)`, `12%`, `NA`. To drop it would hide a fault.
@@ -157,7 +157,8 @@ def _mostly(texts: dict[int, pa.Array], pattern: str, share: float = 0.5) -> set
     if len({type(column) for column in columns}) > 1:
         columns = [column.cast(pa.large_string()) for column in columns]
     rows = len(columns[0])
-    sample = np.linspace(0, rows - 1, min(rows, _SAMPLE_ROWS)).astype(np.int64)
+    count = min(rows, _SAMPLE_ROWS, max(_SAMPLE_CELLS // len(columns), _FEWEST_SAMPLE_ROWS))
+    sample = np.linspace(0, rows - 1, count).astype(np.int64)
     cells = pa.concat_arrays(columns).take((rows * np.arange(len(columns))[:, None] + sample).ravel())
     matches = pc.match_substring_regex(cells.fill_null(""), pattern).to_numpy(zero_copy_only=False)
     shares = matches.reshape(len(columns), -1).mean(1)

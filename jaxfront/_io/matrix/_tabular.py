@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-import os
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -27,7 +26,7 @@ from jaxfront._io.matrix._vectors import VectorColumn, is_spark
 from jaxfront._io.matrix._words import open_words
 from jaxfront._io.tabular._columns import Block, Expected, Tabular, TextFormat
 from jaxfront._io.tabular._numbers import NumberParser
-from jaxfront._io.tabular._open import open_tabular
+from jaxfront._io.tabular._open import tabular_in
 from jaxfront._memory import require_memory
 from jaxfront._spelling import spell
 
@@ -73,14 +72,13 @@ def read_column_names(path: str, reading: Reading) -> list[str] | None:
 @contextlib.contextmanager
 def open_rows(path: str, reading: Reading) -> Iterator[tuple[Tabular, bool]]:
     """Gives the table, and whether it is one of word vectors."""
-    if os.path.isfile(path):
-        with open_stream(path) as (stream, _):
-            if table := open_words(stream, reading):
-                yield table, True
-                return
     form = TextFormat(reading.delimiter, reading.encoding, reading.decimal, reading.header)
-    with open_tabular(path, form, Expected(numbers=True)) as table:
-        yield table, False
+    with open_stream(path) as (stream, _):
+        if table := open_words(stream, reading):
+            yield table, True
+        else:
+            with tabular_in(stream, form, Expected(numbers=True)) as table:
+                yield table, False
 
 
 class _Decoder:
@@ -117,7 +115,7 @@ class _Decoder:
             blocks = self._first_blocks(table, has_words) if is_first else self._later_blocks(table)
             for block in itertools.chain.from_iterable(map(self._in_pieces, blocks)):
                 matrix = self._matrix(block, parser, is_all_text=table.types is None)
-                if reading.strict and not (self._vectors or has_words) and reading.footer is None:
+                if reading.strict and not self._vectors and reading.footer is None:
                     totals = totals or Totals(matrix.shape[1])
                     totals.add(matrix, _labelled(block.columns[len(self._chosen) :]))
                 if reading.strict and is_first and not (rows or self._vectors) and reading.select is None:

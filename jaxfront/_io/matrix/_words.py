@@ -45,10 +45,9 @@ def open_words(stream: io.BufferedReader, reading: Reading) -> Tabular | None:
     lines = [line.rstrip(" \t\r") for line in head.split("\n", _SAMPLE_LINES)[:-1]]
     if (layout := _layout([line for line in lines if line])) is None:
         return None
-    notes: list[str] = []
     chunks = text_chunks(stream, reading.encoding)
     blocks = functools.partial(_blocks, chunks, layout, reading.strict)
-    return Tabular(None, 1 + layout.dim, blocks, notes, delimiter=layout.separator)
+    return Tabular(None, 1 + layout.dim, blocks, [], delimiter=layout.separator)
 
 
 def _layout(lines: list[str]) -> _Layout | None:

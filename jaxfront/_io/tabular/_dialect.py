@@ -120,7 +120,10 @@ def choose_dialect(lines: Sequence[str], asked: str | None, expected: Expected) 
     is_too_narrow = max(map(usual_width, samples.values()), default=1) < expected.least_width
     if " " in start and (numbers or is_too_narrow):
         spaces = Dialect(" ", padded=True)
-        samples[spaces] = spaces.sample(lines)
+        rows = spaces.sample(lines)
+        # A header that spaces do not part, over cells that hold several numbers, is no title.
+        if not (rows and len(rows[0].cells) == 1 and any(map(_has_header, samples.values()))):
+            samples[spaces] = rows
     fitting = {dialect.delimiter for dialect, rows in samples.items() if usual_width(rows) > 1}
 
     ranks = {}
@@ -138,6 +141,12 @@ def choose_dialect(lines: Sequence[str], asked: str | None, expected: Expected) 
         )
     # A row of one column that holds a delimiter after all is then refused as too wide.
     return (ranked or dialects or [Dialect(",")])[0]
+
+
+def _has_header(rows: Sequence[Row]) -> bool:
+    """Whether the first row has no number, and as many cells as all the others."""
+    widths = {len(row.cells) for row in rows}
+    return len(widths) == 1 and widths != {1} and not any(map(is_value, rows[0].cells))
 
 
 def _is_lined_up(lines: Sequence[str]) -> bool:
