@@ -100,9 +100,11 @@ def _path_of(data: str, run: Workdir | None) -> str:
 
 def _read_whole(path: str, flag: str, reading: Reading) -> _Beside:
     def as_own_flag(option: str, value: object) -> str:
-        if option != "select":
-            return as_flag(option, value)
-        return as_flag("weights_select", value) if flag == "--weights" else "a file of only the right columns"
+        return as_flag("weights_select" if (flag, option) == ("--weights", "select") else option, value)
+
+    def with_remedy(message: str) -> str:
+        remedy = f"--select is for --data, so save the right columns of {flag} alone, or give --nostrict."
+        return f"{message} {remedy}" if "--select" in message else message
 
     notes: list[str] = []
     try:
@@ -111,8 +113,8 @@ def _read_whole(path: str, flag: str, reading: Reading) -> _Beside:
         with spelling(as_own_flag), open_stored(path, reading, notes) as matrix:
             array = matrix[:]
     except InputError as error:
-        raise InputError(f"{flag}: {error}") from None
-    _say_notes(path, notes)
+        raise InputError(f"{flag}: {with_remedy(str(error))}") from None
+    _say_notes(path, [note.partition("; --select")[0] for note in notes])
     return _Beside(array, matrix, reading)
 
 
@@ -176,6 +178,7 @@ def _read_codebooks(
     names = fitted_columns(maker) if maker else matrix.column_names if matrix else None
     if array.ndim not in (2, 3) or not array.size:
         raise InputError(f"{flag} has shape {array.shape}. Give [k, columns], or [levels, k, columns].")
+    names = names if names and len(names) == array.shape[-1] else None
     array = array.astype(np.float32 if np.can_cast(array.dtype, np.float32) else np.float64)
     if array.ndim == 2:
         return [array], names

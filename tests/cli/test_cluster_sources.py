@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from jaxfront._io.store._document import Format, read_document, write_document
+from jaxfront.runs._migration import WORKDIR
 
 X = np.random.default_rng(0).standard_normal((60, 3)).round(3)
 
@@ -100,3 +101,16 @@ def test_a_trained_table_s_rows_have_their_names(cluster, jaxfront):
     assert ids("items", "--select=item") == items
     cluster("users", "--data=finished/train", "--k=2", "--select=user", refused="--nonames")
     assert ids("users", "--select=user", "--nonames") == list(map(str, range(len(users))))
+
+
+def test_a_run_of_version_1_keeps_the_numbers_in_its_labels(cluster, jaxfront):
+    shutil.copytree(Path(__file__).parents[1] / "released/e336510/finished/train", "train")
+    cluster("run", "--data=train", "--k=2", "--nonames")
+    numbered, path = Path("run/labels.csv").read_bytes(), Path("run/environment.json")
+    description = read_document(path, WORKDIR)
+    del description["first_version"], description["flags"]["names"], description["flags"]["strict"]
+    write_document(path, Format(WORKDIR.name, 1), description)
+    Path("run/flags.txt").write_text("--data=train\n--k=2\n")
+    assert jaxfront("verify", "run").status == 0
+    cluster("run", "--data=train", "--k=2", "--max_iter=200")
+    assert Path("run/labels.csv").read_bytes() == numbered

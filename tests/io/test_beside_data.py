@@ -31,7 +31,7 @@ def read(tmp_path):
         ("weights", "Gewicht\n0,5\n1,25\n", "delimiter", ";", [0.5, 1.25]),
         ("weights", "a,b\n3,4\n5,6\n", "weights_select", "b", [4, 6]),
         ("init", "1.234;5\n6;7\n", "decimal", ",", [[1234, 5], [6, 7]]),
-        ("init", "0,1\n2,3\n", "header", False, [[0, 1], [2, 3]]),
+        ("init", "0;1\n2;3\n", "header", False, [[0, 1], [2, 3]]),
     ],
 )
 def test_the_flag_that_a_message_names_settles_it(read, flag, text, name, value, expected):

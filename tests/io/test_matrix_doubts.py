@@ -155,6 +155,7 @@ def test_text_that_is_not_the_whole_vector_is_refused(read, cell, message):
 def test_what_could_be_the_dimensions_is_not_left_out(read):
     numbers = dict(zip("abc", X.T, strict=True))
     assert advised(read, {**numbers, "place": ["(48.8, 2.3)"] * 40}) == [[[48.8, 2.3]] * 40, X.tolist()]
+    assert read({**numbers, "place": ["(48.8, 2.3)"] * 40}, strict=False) == X.tolist()
     assert advised(read, {**numbers, "is_red": X[:, 0] > 0, "is_blue": X[:, 0] < 0}) == [X.tolist()]
     assert advised(read, {**numbers, "d": ["0.5"] * 40}) == [X.tolist()]
     assert read({**numbers, "zip": ["02139"] * 40, "bin": ["(0, 5]"] * 40, "ok": X[:, 0] > 0}) == X.tolist()

@@ -84,13 +84,16 @@ def dimensions(table: Tabular, top: dict[int, pa.Array], *, strict: bool) -> lis
     else:
         numbers = set(top) - set(texts)
     chosen = [index for index in sorted(numbers - set(vectors)) if not _is_key(table, index)]
-    if vectors:
-        if strict and len(chosen) > 1 and len(chosen) >= VectorColumn(top[vectors[0]]).length > 0:
+    if vectors and len(chosen) > 1 and len(chosen) >= VectorColumn(top[vectors[0]]).length > 0:
+        if strict:
             raise InputError(
                 f"the dimensions could be the short vectors in {table.label(vectors[0])}, or the numbers "
                 f"beside them; choose with {spell('select', as_selection(vectors))} or "
                 f"{spell('select', as_selection(chosen))}."
             )
+        is_list = str(top[vectors[0]][0].as_py()).lstrip().startswith("[")  # And no pair such as (48.8, 2.3)
+        chosen = vectors if is_list else chosen
+    elif vectors:
         chosen = vectors
     elif not chosen:
         raise no_numbers(table)

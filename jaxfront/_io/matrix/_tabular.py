@@ -200,7 +200,7 @@ class _Decoder:
         """Names every such column at once, so that the advice works as it is given."""
         top = matrix[: len(matrix) - (self._reading.footer or 0)]
         top = top[: min(1000, max(20, _JUDGED_VALUES // matrix.shape[1]))]
-        kept, problems = list(self._chosen), []
+        kept, problems = list(self._chosen), list[str]()
         while len(problems) < 8 and (found := first_id(top, table.names and [table.names[i] for i in kept])):
             top = np.delete(top, found[0], axis=1)
             problems.append(f"{table.label(kept.pop(found[0]))} {found[1]}")

@@ -31,7 +31,7 @@ _SAMPLE_LINES = 50
 class _Layout(NamedTuple):
     separator: str
     dim: int
-    count: int | None = None  # What the first line promises, if it is no vector.
+    promised: int | None = None  # The number of words in the first line, if it is no vector.
 
 
 def open_words(stream: io.BufferedReader, reading: Reading) -> Tabular | None:
@@ -77,7 +77,7 @@ def _blocks(chunks: Iterator[str], layout: _Layout, strict: bool, indices: Seque
     import pyarrow.compute as pc
 
     lines_before, count = 0, 0
-    has_counts = layout.count is not None
+    has_counts = layout.promised is not None
     for text in _whole_lines(chunks):
         lines = pa.array(text.replace("\t", layout.separator).split("\n"), pa.large_string())
         lines = pc.ascii_rtrim(lines, " \t\r")
@@ -89,9 +89,9 @@ def _blocks(chunks: Iterator[str], layout: _Layout, strict: bool, indices: Seque
         count += len(filled)
         if len(filled):
             yield _block(lines.take(filled), numbers, layout, indices)
-    if strict and layout.count not in (None, count):
+    if strict and layout.promised not in (None, count):
         raise InputError(
-            f"its first line promises {layout.count:,} vectors, and it has {count:,}; copy it again, or "
+            f"its first line promises {layout.promised:,} vectors, and it has {count:,}; copy it again, or "
             f"take these with {spell('strict', False)}."
         )
 
