@@ -24,8 +24,8 @@ WORKDIR = Format("jaxfront.workdir", 2)
 # own. A function gets the run's description, and gives the value, or None if this run needs none.
 _VERSION_1_READING: dict[str, dict[str, Any | Callable[[Description], Any]]] = {
     "train": {
-        "label_column": lambda run: "none" if run["flags"]["data"] else None,
-        "ids": lambda run: "as_written" if run["flags"]["data"] else None,
+        "label_column": lambda run: "none" if run["flags"].get("data") else None,
+        "ids": lambda run: "as_written" if run["flags"].get("data") else None,
     },
     "cluster": {"strict": False, "names": False},
     "generate": {
