@@ -112,7 +112,14 @@ def test_a_first_row_like_the_others_is_data(read, text):
 
 
 @pytest.mark.parametrize(
-    "text", ["ann,tea\nbob,jam\n", "0,1\n7,3\n", "ann,1\n2,2\n", "1,2\n3,4\nkey,label\n5,6\n"]
+    "text",
+    [
+        "ann,tea\nbob,jam\n",
+        "0,1\n7,3\n",
+        "Report,May 2024\nwho,what\n1,2\n3,4\n5,6\n",
+        "ann,1\n2,2\n",
+        "1,2\n3,4\nkey,label\n5,6\n",
+    ],
 )
 def test_a_doubtful_header_is_refused_until_a_flag_settles_it(read, text):
     rows = [line.split(",") for line in text.splitlines()]
@@ -173,6 +180,10 @@ def test_two_columns_of_whole_numbers_are_read_once_anything_shows_it(read):
 
 def test_single_spaces_keep_the_empty_cells_between_them(read):
     assert read("a b c\n1  3\n4 5 6\n", delimiter="space")[1] == [["1", "", "3"], ["4", "5", "6"]]
+
+
+def test_a_quoted_cell_after_a_space_keeps_its_delimiter(read):
+    assert read('1, "a, b"\n2, "c, d"\n')[1] == [["1", "a, b"], ["2", "c, d"]]
 
 
 def test_quotes_keep_the_spaces_that_padding_drops(read):

@@ -54,9 +54,11 @@ def open_delimited(chunks: Iterable[str], form: TextFormat, expected: Expected, 
     if top:
         title = "".join(lines[: first.start]).strip()
         notes.append(f"Skipped the title above line {first.start + 1}: {shown(title)}.")
-    if any(cell != cell.strip(" \t") for cell in first.cells):
-        dialect = dialect._replace(padded=True)
-    names = next(dialect.rows(lines[first.start : first.stop]), first).cells if has_header else None
+    own_lines = lines[first.start : first.stop]
+    if dialect.delimiter != " ":  # The first row shows whether spaces are padding.
+        as_written = next(Dialect(dialect.delimiter).rows(own_lines), first).cells
+        dialect = dialect._replace(padded=any(cell != cell.strip(" \t") for cell in as_written))
+    names = next(dialect.rows(own_lines), first).cells if has_header else None
     table = _Table(dialect, names, len(names) if names else usual_width(rows))
     above = first.stop if has_header else first.start
     body = itertools.chain([head[sum(map(len, lines[:above])) :]], chunks)

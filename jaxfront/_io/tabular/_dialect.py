@@ -105,17 +105,16 @@ def named_row(rows: Sequence[Row], known: Collection[str]) -> int | None:
 
 
 def choose_dialect(lines: Sequence[str], asked: str | None, expected: Expected) -> Dialect:
-    """The dialect that was `asked` for, or else the one that fits the first `lines` best.
+    """The dialect that was `asked` for, or else the one that fits the first `lines` best. It allows padding.
 
     Any text has spaces, so they separate only numbers, or a table that would otherwise be too narrow.
     """
     known, numbers = expected.name_keys(), expected.numbers
     if asked is not None:
         delimiter = _checked(asked)
-        is_lined_up = delimiter == " " and (numbers or _is_lined_up(lines))
-        return Dialect(delimiter, padded=is_lined_up)
+        return Dialect(delimiter, padded=delimiter != " " or numbers or _is_lined_up(lines))
     start = "".join(lines[: 2 * _SAMPLE_ROWS])
-    dialects = [Dialect(delimiter) for delimiter in _DELIMITERS if delimiter in start]
+    dialects = [Dialect(delimiter, padded=True) for delimiter in _DELIMITERS if delimiter in start]
     samples = {dialect: dialect.sample(lines) for dialect in dialects}
     is_too_narrow = max(map(usual_width, samples.values()), default=1) < expected.least_width
     if " " in start and (numbers or is_too_narrow):

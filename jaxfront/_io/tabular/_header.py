@@ -28,7 +28,7 @@ def find_top(rows: Sequence[Row], header: bool | None, expected: Expected) -> tu
             )
         top = None
     if top is None:
-        top = _first_full_row(rows)
+        top = _first_full_row(rows) if usual_width(rows) > 1 else _top_of_one_column(rows, known)
         if header is None:
             header = _is_header(rows[top:], known, numbers)
     if header is False and not all(_is_title(row.cells, rows[top:], numbers) for row in rows[:top]):
@@ -46,12 +46,11 @@ def _is_full(cells: Sequence[str], width: int) -> bool:
 
 
 def _is_phrase(cell: str) -> bool:
-    return " " in cell.strip() and any(map(str.isalpha, cell)) and not is_value(cell)
+    has_words = " " in cell.strip() and any(map(str.isalpha, cell)) and not is_value(cell)
+    return has_words or cell.startswith("sep=")  # Excel's line that names the delimiter
 
 
 def _first_full_row(rows: Sequence[Row]) -> int:
-    if usual_width(rows) == 1:
-        return _top_of_one_column(rows)
     # The header may differ from the rows by a delimiter at the end of the line.
     shortened = [row if row.cells[-1].strip() else row._replace(cells=row.cells[:-1]) for row in rows]
     tops = []
@@ -62,11 +61,12 @@ def _first_full_row(rows: Sequence[Row]) -> int:
     return min(tops, default=0)
 
 
-def _top_of_one_column(rows: Sequence[Row]) -> int:
+def _top_of_one_column(rows: Sequence[Row], known: Collection[str]) -> int:
     """Here a title has the table's width. Only its words tell it from cells that have none."""
-    are_phrases = [_is_phrase(" ".join(row.cells)) for row in rows]
+    texts = [" ".join(row.cells) for row in rows]
+    are_phrases = [_is_phrase(text) and name_key(text) not in known for text in texts]
     top = are_phrases.index(False) if False in are_phrases else 0
-    if not 0 < top <= TITLE_ROWS or any(are_phrases[top:]):
+    if not 0 < top <= TITLE_ROWS or (any(are_phrases[top:]) and name_key(texts[top]) not in known):
         return 0
     last = rows[top - 1].cells
     is_name = len(last) == 1 and not last[0].startswith("#") and is_value(rows[top].cells[0])
@@ -83,11 +83,15 @@ def _is_title(cells: Sequence[str], beneath: Sequence[Row], numbers: bool) -> bo
     if len(cells) >= width > 1 and not "".join(cells[width:]).strip():  # It could be read, if with gaps.
         return is_phrase and not "".join(cells[1:]).strip()
     is_word = any(map(str.isalpha, first)) and _digits(first) < min(map(_digits, firsts))
-    return is_word or first.startswith(("#", "sep=")) or (is_phrase and _digits(first) != _NUMBER)
+    return is_word or first.startswith("#") or (is_phrase and _digits(first) != _NUMBER)
 
 
 def _digits(cell: str) -> int:
-    return _NUMBER if is_value(cell) else _MIXED if any(map(str.isdigit, cell)) else _WORD
+    if is_value(cell):
+        return _NUMBER
+    if not any(map(str.isdigit, cell)):
+        return _WORD
+    return _MIXED if any(map(str.isalpha, cell)) else _NUMBER
 
 
 def _is_header(rows: Sequence[Row], known: Collection[str], numbers: bool) -> bool:
@@ -115,9 +119,11 @@ def _vote_of_numbers(first: str, beneath: Sequence[str]) -> set[bool]:
 
 
 def _vote_of_ids(first: str, beneath: Sequence[str]) -> set[bool]:
-    if _digits(first) < min(map(_digits, filter(None, beneath)), default=_WORD):
+    own, others = _digits(first), sorted(map(_digits, filter(None, beneath)))
+    if others and own < others[0]:
         return {True}
-    return {False} if first in beneath or _digits(first) != _WORD else set()
+    is_usual = own != _WORD and (not others or own >= others[len(others) // 2])
+    return {False} if is_usual or first in beneath else set()
 
 
 def _counted_names(columns: Sequence[Sequence[str]], numbers: bool) -> set[bool]:

@@ -97,6 +97,7 @@ SAVED = {
     "title": "Requests of May\n\ntime,id\n" + rows("{n},{id}\n"),
     "title above one column": "Requests of May\nExported: 2024-05-31\n\nid\n" + LINES,
     "title with a comma above one column": "Requests, May\nid\n" + LINES,
+    "excel's delimiter line": "sep=,\nid\n" + LINES,
     "comments": "# Requests of May\n# one to a line\n" + LINES,
     "parquet": parquet(time=np.arange(len(IDS)), id=IDS),
     "big-endian npy": npy(IDS.astype(">i8")),
@@ -125,6 +126,7 @@ def test_ids_that_are_not_plain_integers_are_compared_as_text(read):
 
 def test_a_title_above_one_column_of_text_is_no_request(read):
     assert read("Requests of May\nKey\n007\n/a\n007\n").requests.tolist() == [0, 1, 0]
+    assert read("Requests, May\nid\nGET /a\nGET /b\nGET /a\n").requests.tolist() == [0, 1, 0]
 
 
 def test_a_pipe_is_read_whole(tmp_path):
