@@ -53,7 +53,7 @@ class Compiler:
     def compile(self, gpu, function, arguments, donate_argnums, count, split, options):
         if gpu not in self._processes:
             context = multiprocessing.get_context("spawn")
-            self._processes[gpu] = ProcessPoolExecutor(1, context, initializer=_prepare)
+            self._processes[gpu] = ProcessPoolExecutor(1, context, initializer=_prepare_as_a_command)
         request = cloudpickle.dumps((function, arguments, donate_argnums, count, split, options))
         return self._processes[gpu].submit(_serve, gpu, request).result()
 
@@ -62,9 +62,13 @@ class Compiler:
             process.shutdown()
 
 
-def _prepare():
+def _prepare_as_a_command():
     os.environ.pop("XLA_FLAGS", None)
     ask_for_repeatable_gpu_ops()
+    _prepare()
+
+
+def _prepare():
     os.environ["PATH"] = f"{machine_code.tools()}{os.pathsep}{os.environ['PATH']}"
     # MOSAIC_GPU_DUMP_TO would write files instead, but also the module after each pass, which is slow.
     os.environ.pop("MOSAIC_GPU_DUMP_TO", None)
