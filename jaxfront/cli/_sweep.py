@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 # The commands that have a workdir, and the results that the summary shows.
 _HEADLINES = {
-    "train": ("auc", "recall", "hit_rate", "mfu", "table_digest"),
+    "train": ("auc", "recall", "cache_rows", "policy", "hit_rate", "mfu", "table_digest"),
     "cluster": ("inertia", "iterations", "wait_seconds", "digest"),
     "replay": ("cache_rows", "policy", "hit_rate", "optimal_hit_rate"),
     "collective measure": ("interpolation_error", "extrapolation_error"),

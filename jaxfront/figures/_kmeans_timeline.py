@@ -61,7 +61,7 @@ def numbers(runs: Sequence[Run], omissions: Omissions) -> Iterator[list[Row]]:
             if all(row.stage == "compute" for row in events[run]):
                 omissions.add(
                     f"The data of {run.workdir.path} stayed in memory, so its iterations read and copy "
-                    "nothing. Give a --memory_mib below the data's size."
+                    "nothing. Give a --memory_mib below the data's size, and another --workdir."
                 )
     names = labels(list(events), ["overlap"], _overlaps)
     for group in grouped(events, lambda run: run.input["sha256"]):

@@ -26,6 +26,7 @@ from jaxfront.runs._trainer import Trainer
 from jaxfront.runs._workdir import Workdir
 
 Results = dict[str, Any]
+_CACHE_FLAGS = ("cache_rows", "policy")
 _ROOF = ("peak_flops", "peak_source", "memory_bytes_per_second", "memory_source")
 
 
@@ -64,6 +65,8 @@ def train(
         results = workdir.stored_results()
         if results and results["steps"] == options.steps and workdir.on_first(workdir.clusters.exists):
             say(f"The run in {workdir.path} is finished. These are its stored results.")
+            if any(workdir.description()["flags"][name] != getattr(options, name) for name in _CACHE_FLAGS):
+                say("They are of the cache that they name. To measure this one, give another --workdir.")
             results = {"devices": 1, "processes": 1} | results  # Older results do not say.
         else:
             results = _run(options, data, input, workdir, launch)
@@ -129,10 +132,10 @@ def _run(
 
 def _rates_since(workdir: Workdir) -> dict[str, int]:
     """A rate is reported with the last cache and machine, so it leaves out the steps that had others."""
-    description, cache = workdir.description(), ("cache_rows", "policy")
+    description = workdir.description()
     return {
-        "hit_rate_from_step": last_change(description, cache),
-        "speed_from_step": last_change(description, (*cache, "host_rows", *MACHINE)),
+        "hit_rate_from_step": last_change(description, _CACHE_FLAGS),
+        "speed_from_step": last_change(description, (*_CACHE_FLAGS, "host_rows", *MACHINE)),
     }
 
 

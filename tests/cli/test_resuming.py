@@ -49,6 +49,8 @@ def test_the_speed_is_that_of_the_machine_that_it_is_reported_with(longer, tmp_p
 
 def test_the_hit_rate_is_that_of_the_cache_that_it_is_reported_with(longer, finished):
     assert finished.results["hit_rate"] < 0.6
+    stored = longer(150, "--cache_rows=8192")
+    assert (stored.results["cache_rows"], "another --workdir" in stored.err) == (128, True)
     results = longer(160, "--cache_rows=8192").results  # It has room for all, and a restore warms it.
     assert (results["hit_rate"], results["hit_rate_from_step"]) == (1, 150)
 
