@@ -67,7 +67,8 @@ def read_with_arrow(path: Path) -> list[int]:
 
 def train(path: Path, train_flags: list[str]) -> tuple[list[int], float, float, float]:
     """Like `measure`, for the real command."""
-    command = [sys.executable, "-m", "jaxfront", "train", "--json", f"--data={path}", *train_flags]
+    command = [sys.executable, "-m", "jaxfront", "train", "--json", "--steps=30000", f"--data={path}"]
+    command += train_flags
     start = time.perf_counter()
     with subprocess.Popen([*command, f"--workdir={path.parent / 'run'}"], stdout=subprocess.PIPE) as child:
         output = child.stdout.read()

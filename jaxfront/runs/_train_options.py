@@ -44,7 +44,7 @@ class TrainOptions:
         None,
         Role.LENGTH,
         f"Training steps. Default: {_DEFAULT_EPOCHS} passes over the data, within {_FEWEST_STEPS} to "
-        f"{_MOST_STEPS} steps.",
+        f"{_MOST_STEPS} steps, but one pass at least.",
         lower_bound=1,
     )
     seed: int = option(0, Role.RESULT, "Decides all that is random.", lower_bound=0, upper_bound=2**32 - 1)
@@ -103,6 +103,7 @@ class TrainOptions:
         if self.clusters is not None and self.clusters > items:
             raise InputError(f"--clusters is {self.clusters}, but there are only {items} items. Give fewer.")
         steps = math.ceil(_DEFAULT_EPOCHS * train_pairs / self.batch_size)
+        one_pass = math.ceil(train_pairs / self.batch_size)  # Fewer would leave some ids' rows random.
         return dataclasses.replace(
             self,
             data=self.data and os.path.abspath(self.data),
@@ -110,7 +111,7 @@ class TrainOptions:
             item_column=self.item_column and self.item_column.strip(),
             label_column=self.label_column and self.label_column.strip(),
             delimiter=storable_delimiter(self.delimiter),
-            steps=self.steps or min(max(steps, _FEWEST_STEPS), _MOST_STEPS),
+            steps=self.steps or max(min(steps, _MOST_STEPS), _FEWEST_STEPS, one_pass),
             clusters=self.clusters or min(max(items // 4, 1), 64),
             cache_rows=self.cache_rows or max((users + items) // 4 // WAYS, 1) * WAYS,
         )

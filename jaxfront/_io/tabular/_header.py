@@ -53,7 +53,7 @@ def _is_phrase(cell: str) -> bool:
 def _first_full_row(rows: Sequence[Row]) -> int:
     # The header may differ from the rows by a delimiter at the end of the line.
     shortened = [row if row.cells[-1].strip() else row._replace(cells=row.cells[:-1]) for row in rows]
-    tops = []
+    tops: list[int] = []
     for table in (rows, shortened):
         width = usual_width(table)
         full = (index for index, row in enumerate(table[: TITLE_ROWS + 1]) if _is_full(row.cells, width))
