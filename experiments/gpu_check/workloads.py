@@ -38,7 +38,7 @@ class Ceilings(NamedTuple):
 
 
 class Cache(NamedTuple):
-    """A full directory under LRU. At full size it is far larger than any GPU's L2 cache."""
+    """A full directory under LRU. Several keys share a bucket, so L2 serves some of their reads."""
 
     buckets: int
     keys: int

@@ -22,17 +22,17 @@ Stage = list[Part]
 
 # The most telling come first. The very first always runs, and nothing else does unless it passes.
 STAGES: list[Stage] = [
-    [Part("device", 30)],
+    [Part("device", 80)],  # A new machine reads the CUDA libraries for the first time.
     # These spend their time compiling, on a core each, and would not fit one after another.
     [
-        Part("cache_kernels", 120),
-        Part("wgmma", 120, may_skip=True),
-        Part("mma", 120),
-        Part("table", 200),
-        Part("large_table", 120, may_skip=True),
-        Part("kmeans", 200),
-        Part("invariant", 120),
-        Part("train", 200),
+        Part("cache_kernels", 100),
+        Part("wgmma", 100, may_skip=True),
+        Part("mma", 100),
+        Part("table", 150),
+        Part("large_table", 100, may_skip=True),
+        Part("kmeans", 150),
+        Part("invariant", 100),
+        Part("train", 150),
     ],
     # A benchmark needs the GPU to itself.
     [Part("ceilings", 20)],

@@ -41,6 +41,7 @@ def test_every_part_passes_with_only_the_packages_of_a_lent_machine(tmp_path, py
     environment = os.environ | {
         "PYTHONPATH": str(Path(__file__).with_name("hiding")),
         "HIDDEN_PACKAGES": " ".join(hidden_packages()),
+        "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",  # Compiling is nearly all of the time.
     }
 
     def python(*arguments):
