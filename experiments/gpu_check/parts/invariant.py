@@ -13,7 +13,18 @@ from experiments.gpu_check.workloads import normal
 from jaxfront import determinism
 from jaxfront.determinism import invariant
 
-_TOLERANCES = {"float32": 1e-5, "bfloat16": 2e-2}
+
+class _Arithmetic(NamedTuple):
+    dtype: str
+    precision: str
+    tolerance: float
+
+
+_ARITHMETICS = {
+    "float32": _Arithmetic("float32", "highest", 1e-5),
+    "TF32": _Arithmetic("float32", "default", 5e-3),
+    "bfloat16": _Arithmetic("bfloat16", "default", 2e-2),
+}
 
 
 class _Op(NamedTuple):
@@ -52,15 +63,16 @@ def _ops(width: int, keys: int) -> dict[str, _Op]:
     }
 
 
-def _check_op(op: _Op, dtype: str, batch: int) -> float:
+def _check_op(op: _Op, arithmetic: _Arithmetic, batch: int) -> float:
     """Returns the error against float64."""
     shapes = [*((batch, *shape) for shape in op.row_shapes), *op.weight_shapes]
-    arguments = [normal(*shape, seed=seed).astype(jnp.dtype(dtype)) for seed, shape in enumerate(shapes)]
+    dtype = jnp.dtype(arithmetic.dtype)
+    arguments = [normal(*shape, seed=seed).astype(dtype) for seed, shape in enumerate(shapes)]
     rows, weights = arguments[: len(op.row_shapes)], arguments[len(op.row_shapes) :]
     function = jax.jit(op.function)
 
     def of_rows(picked: slice) -> np.ndarray:
-        with jax.default_matmul_precision("highest"):  # TF32 would hide a fault behind its own error.
+        with jax.default_matmul_precision(arithmetic.precision):
             return np.asarray(function(*(array[picked] for array in rows), *weights))
 
     whole = of_rows(slice(None))
@@ -68,7 +80,7 @@ def _check_op(op: _Op, dtype: str, batch: int) -> float:
     require_same_bits("each row alone", alone, whole)
     require_same_bits("the batch reversed", of_rows(slice(None, None, -1))[::-1], whole)
     expected = op.in_float64(*(array.astype(np.float64) for array in arguments))
-    return require_close("against float64", whole, expected, _TOLERANCES[dtype])
+    return require_close("against float64", whole, expected, arithmetic.tolerance)
 
 
 def _check_decoding(tokens: int) -> None:
@@ -98,10 +110,10 @@ def _check_repeating(rows: int) -> None:
 
 def main(report: Report) -> None:
     batch, width, keys = report.size((67, 4096, 200), toy=(3, 8, 4))
-    for dtype in report.size(list(_TOLERANCES), toy=["float32"]):
+    for kind in report.size(list(_ARITHMETICS), toy=["float32"]):
         for name, op in _ops(width, keys).items():
-            with report.check(f"{name} in {dtype} is right, and the same in any batch"):
-                report.note(**{f"error of {name} in {dtype}": _check_op(op, dtype, batch)})
+            with report.check(f"{name} in {kind} is right, and the same in any batch"):
+                report.note(**{f"error of {name} in {kind}": _check_op(op, _ARITHMETICS[kind], batch)})
     with report.check("attention gives the same bits in prefill and decode"):
         _check_decoding(keys)
     with report.check("a scatter and a product repeat over runs and compilations"):

@@ -71,7 +71,6 @@ def main(report: Report) -> None:
             resident = fit(report.implementation, chunk_rows=count)
             _require_same_fit(resident, streamed)
             require_same_bits("the inertia", resident.inertia, streamed.inertia)
-    reference = streamed if report.implementation == "xla" else against_float64("xla")
-    if streamed and reference:
+    if report.implementation != "xla" and (reference := against_float64("xla")) and streamed:
         with report.check("the kernel and XLA give the same bits"):
             _require_same_fit(streamed, reference)
