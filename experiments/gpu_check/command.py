@@ -140,7 +140,7 @@ def _check(stages: Sequence[Stage], folder: Path, toy: bool, minutes: float) -> 
         for name, outcome in coming:
             if name == stages[0][0].name and outcome.status != runner.PASSED:
                 raise InputError(
-                    f"Nothing was checked. The part {name} {outcome.status}: {outcome.reason}\n"
+                    f"Nothing was checked, since {name!r} did not pass ({outcome.reason}). "
                     f"See {folder / _LOG}." + ("" if toy else " With no GPU, --toy tests the check itself.")
                 )
             outcomes[name] = outcome

@@ -6,7 +6,6 @@ import jax
 import numpy as np
 import pytest
 
-from experiments.gpu_check import assignment
 from experiments.gpu_check.report import Report
 from jaxfront.embedding._device_cache import DeviceCache
 from tests.unoptimised import unoptimised  # noqa: F401
@@ -32,7 +31,7 @@ def test_one_wrong_label_or_bound_fails_the_assignment_kernel(result, place, fau
         results[result][place, 5] += 1
         return results
 
-    monkeypatch.setattr(assignment, "shortlist", shortlist)
+    monkeypatch.setattr("experiments.gpu_check.assignment.shortlist", shortlist)
     (error,) = errors_of("mma", tmp_path)
     assert fault in error
 
