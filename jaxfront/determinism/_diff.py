@@ -97,7 +97,7 @@ def diff(path_a: str | os.PathLike[str], path_b: str | os.PathLike[str]) -> Comp
         first = dataclasses.replace(first, reason=reason) if first else Difference(reason=reason)
     if first is None and not pairing.compared:
         raise InputError(
-            f"{a.path} and {b.path} hold only integers, and not under one secret, so nothing can be "
+            f"{a.path} and {b.path} hold only keyed records, and not under one secret, so nothing can be "
             f"compared; record both with the same {VARIABLE}, or with clear_tokens=True."
         )
     return Comparison(

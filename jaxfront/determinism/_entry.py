@@ -14,9 +14,18 @@ import numpy as np
 from jaxfront._errors import InputError
 from jaxfront._mesh import is_spread
 from jaxfront.determinism._fingerprint import Fingerprint, summarise
-from jaxfront.determinism._format import Line, figure, to_json
+from jaxfront.determinism._format import Line, figure, role, to_json
 from jaxfront.determinism._hash import Array, on_device
-from jaxfront.determinism._hiding import Exposure, Hider, Values, clear_fields, exposure_of, place_of
+from jaxfront.determinism._hiding import (
+    Exposure,
+    Hider,
+    Values,
+    clear_fields,
+    exposure_of,
+    is_integer,
+    is_point_mass,
+    place_of,
+)
 from jaxfront.determinism._leaves import as_array, is_key, leaf_name
 from jaxfront.determinism._slots import Slots, are_ready, start_transfer, to_host
 from jaxfront.determinism._summary import Summary
@@ -41,6 +50,7 @@ class _Description(NamedTuple):
     tensor: str
     shape: tuple[int, ...]
     exposure: Exposure
+    may_be_point_mass: bool
 
 
 class Entry:
@@ -155,7 +165,10 @@ def _record(
     turn = 0
     if position is None:
         turn = hider.request_turn(place) if owner else hider.step_turn(step, place)
-    return f"{start},{hider.fields(described.exposure, place, turn, values)}"
+    exposure = described.exposure
+    if described.may_be_point_mass and is_point_mass(values):
+        exposure = Exposure.POINT_MASS
+    return f"{start},{hider.fields(exposure, place, turn, values)}"
 
 
 def _is_summarised(node: Any) -> bool:
@@ -219,4 +232,5 @@ def _describe(
         tensor=to_json(name),
         shape=shape,
         exposure=exposure_of(name, dtype, shape, has_request=has_request),
+        may_be_point_mass=role(name) != "logits" and not is_integer(dtype) and math.prod(shape) > 1,
     )

@@ -18,6 +18,7 @@ from jaxfront.determinism._secret import Key
 # A record's digest, sum, maximum and argmax.
 Values: TypeAlias = tuple[str, float, float, int]
 
+POINT_MASS_FIGURES = '"figures":""'
 _FIGURES = struct.Struct(">2f")
 
 
@@ -30,15 +31,27 @@ class Exposure(enum.Enum):
     SALTED = enum.auto()
     # Integers can be found by trying them.
     KEYED = enum.auto()
+    # Keyed too. Its figures are known, and their absence tells it from a salted record.
+    POINT_MASS = enum.auto()
 
 
 def exposure_of(name: str, dtype: str, shape: tuple[int, ...], *, has_request: bool) -> Exposure:
+    """That of a tensor's records, unless one is a point mass."""
     if role(name) in ("logits", "probs"):
         return Exposure.OPEN
     if is_integer(dtype):
         return Exposure.KEYED
     is_one_row = len(shape) > 1 and math.prod(shape[:-1]) == 1
     return Exposure.SALTED if has_request or is_one_row else Exposure.OPEN
+
+
+def is_point_mass(values: Values) -> bool:
+    """As the probabilities of greedy decoding are. The digest of such a row is found by trying each token.
+
+    The last bits of a sum depend on the batch, so they do not count.
+    """
+    _, total, peak, _ = values
+    return peak == 1 and abs(total - 1) < 1e-3
 
 
 def is_integer(dtype: object) -> bool:
@@ -118,9 +131,11 @@ class Hider:
         ending = f'"{keyed_argmax(key, place, turn, argmax)}","key":"{key_id}"'
         if exposure is Exposure.OPEN:
             return clear_fields(digest, total, peak, ending)
-        if exposure is Exposure.KEYED:
-            digest = keyed_digest(key, place, turn, digest)
-        else:
+        if exposure is Exposure.SALTED:
             digest = salted_digest(place, turn, digest)
+        else:
+            digest = keyed_digest(key, place, turn, digest)
+        if exposure is Exposure.POINT_MASS:
+            return f'"digest":"{digest}",{POINT_MASS_FIGURES},"argmax":{ending}'
         figures = key.mask(digest, int.from_bytes(_FIGURES.pack(total, peak)))
         return f'"digest":"{digest}","figures":"{figures:016x}","argmax":{ending}'

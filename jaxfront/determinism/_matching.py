@@ -37,8 +37,10 @@ def same_digest(a: Row, b: Row, key: Key | None) -> bool | None:
         a, b = b, a
     if not _is_hidden(b) or a[LAYOUT] != b[LAYOUT]:
         return False
-    is_keyed = _has_integers(b)
+    is_keyed = _is_keyed(b)
     if _is_hidden(a):
+        if _is_keyed(a) != is_keyed:
+            return False
         is_alike = a[KEY] == b[KEY] if is_keyed else _turn(a) == _turn(b)
         return False if is_alike else None
     clear = _place(b), _turn(b), value_of(a[DIGEST])
@@ -68,6 +70,8 @@ def has_argmax(row: Row, argmax: int, key: Key | None) -> bool | None:
 def decrypted_record(row: Row, key: Key | None) -> Record:
     """With its sum and maximum if they are clear or under `key`."""
     record = record_of(row)
+    if row[FIGURES] == _hiding.POINT_MASS_FIGURES:
+        return record._replace(sum=1.0, max=1.0)
     if _is_hidden(row) and key and key.id == _key_id(row):
         figures = row[FIGURES].removeprefix(_HIDDEN_FIGURES).strip('"')
         with contextlib.suppress(ValueError, OverflowError):  # The checksum reports such damage.
@@ -84,6 +88,11 @@ def shown_record(row: Row, key: Key | None) -> Record:
 
 def _has_integers(row: Row) -> bool:
     return _hiding.is_integer(row[LAYOUT].removeprefix('"dtype":"'))
+
+
+def _is_keyed(row: Row) -> bool:
+    """Of a hidden record, whether its digest is keyed and not just salted."""
+    return _has_integers(row) or row[FIGURES] == _hiding.POINT_MASS_FIGURES
 
 
 def _is_hidden(row: Row) -> bool:

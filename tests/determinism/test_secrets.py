@@ -84,6 +84,22 @@ def test_equal_tokens_in_other_places_look_unrelated(tmp_path, call):
     assert set(counts.values()) == {1}
 
 
+@pytest.mark.parametrize("whose", [{}, {"requests": ["r"], "positions": [0]}], ids=["whole", "request"])
+@pytest.mark.parametrize("name", ["probs", "chosen"])
+def test_a_one_hot_row_is_not_found_by_trying_every_token(tmp_path, monkeypatch, name, whose):
+    def record(path, secret, row):
+        monkeypatch.setenv(VARIABLE, secret or ALICE)
+        with Recorder(tmp_path / path, clear_tokens=secret is None) as log:
+            log.record(0, {name: np.float32([row])}, **whose)
+        return tmp_path / path
+
+    guess, ours = record("guess", BOB, [0, 1, 0]), record("ours", ALICE, [0, 1, 0])
+    assert lines(guess)[0]["digest"] != lines(ours)[0]["digest"]
+    assert diff(ours, record("clear", None, [0, 1, 0])).identical
+    assert diff(ours, record("other", ALICE, [1, 0, 0])).first.size == "argmax"
+    assert diff(record("spread", ALICE, [0, 0.5, 0.5]), ours).first.max == (0.5, 1)
+
+
 @pytest.mark.parametrize("first", [ALICE, None], ids=["keyed", "clear"])
 def test_runs_of_one_user_show_where_the_tokens_part_and_not_which(decode, first):
     a = decode("a", secret=first)
