@@ -43,15 +43,17 @@ class Tokenizer:
 
     def encode(self, text: str) -> list[int]:
         """With the tokens that the model expects around plain text, such as Llama's first."""
-        tokens = self._encode(text, add_special_tokens=True)
         if not (ends := self._settings.ends):
-            return tokens
-        usual = self._encode("", add_special_tokens=True)
+            return self._encode(text, add_special_tokens=True)
         first, last = (self._special(role) for role in ("bos_token", "eos_token"))
-        has_first = bool(first) and usual[:1] == first
-        has_last = bool(last) and usual[has_first:][-1:] == last
-        inner = self._encode(text, add_special_tokens=False)
-        return first * ends.get("bos_token", has_first) + inner + last * ends.get("eos_token", has_last)
+        usual = self._encode("", add_special_tokens=True)
+        is_closed = usual != first and usual[-1:] == last
+        before, after = (usual[:-1], last) if is_closed else (usual, [])
+        if "bos_token" in ends:
+            before = first * ends["bos_token"]
+        if "eos_token" in ends:
+            after = last * ends["eos_token"]
+        return before + self._encode(text, add_special_tokens=False) + after
 
     def encode_chat(self, messages: list[Message], now: datetime.datetime | None = None) -> list[int]:
         """A conversation, up to where the assistant's answer begins. `now` is the template's date."""

@@ -97,6 +97,7 @@ def test_llama_s_class_decides_where_a_space_goes(load, config, family, tokens):
     [
         ({"add_bos_token": False}, [*b"a"]),
         ({"add_eos_token": True}, [BEGIN, *b"a", END]),
+        ({"add_eos_token": False, "bos_token": None}, [BEGIN, *b"a"]),
         ({"add_bos_token": False, "tokenizer_class": "PreTrainedTokenizerFast"}, [BEGIN, *b"a"]),
     ],
 )
