@@ -19,7 +19,7 @@ LONGEST_ROW = 1 << 24
 TITLE_ROWS = 20
 # The atomic group stands in for a possessive one, which loses its place before Python 3.11.5.
 QUOTED = r'"(?>[^"]*+(?:""[^"]*+)*)"'
-_DELIMITERS = (",", "\t", ";", "::", "|")
+DELIMITERS = (",", "\t", ";", "::", "|")
 _DELIMITER_WORDS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _SAMPLE_ROWS, _SAMPLE_CELLS, _FEWEST_SAMPLE_ROWS = 200, 20_000, 8
 
@@ -114,7 +114,7 @@ def choose_dialect(lines: Sequence[str], asked: str | None, expected: Expected) 
         delimiter = _checked(asked)
         return Dialect(delimiter, padded=delimiter != " " or numbers or _is_lined_up(lines))
     start = "".join(lines[: 2 * _SAMPLE_ROWS])
-    dialects = [Dialect(delimiter, padded=True) for delimiter in _DELIMITERS if delimiter in start]
+    dialects = [Dialect(delimiter, padded=True) for delimiter in DELIMITERS if delimiter in start]
     samples = {dialect: dialect.sample(lines) for dialect in dialects}
     is_too_narrow = max(map(usual_width, samples.values()), default=1) < expected.least_width
     if " " in start and (numbers or is_too_narrow):

@@ -4,12 +4,12 @@ A line of plain text may hold any delimiter and any quote, whatever the file is 
 only by its header or an option, and text that could be either is refused.
 """
 
-import csv
 import re
 from collections.abc import Collection
 from typing import NamedTuple
 
 from jaxfront._io.tabular._columns import INDEX_NAME, name_key, shown
+from jaxfront._io.tabular._dialect import DELIMITERS, Dialect
 
 PROMPT_NAMES = frozenset({"prompt", "prompts"})
 OTHER_PROMPT_NAMES = frozenset({"text", "question", "instruction", "query"})
@@ -17,17 +17,9 @@ ID_NAMES = frozenset({"id", "promptid", "requestid"})
 NO_DELIMITER = "\x1f"
 """No text has it, so each row is one cell, with its quotes undone."""
 
-_DELIMITERS = (",", "\t", ";", "::", "|")
 _TITLE_ROWS = 3
-_SAMPLE_LINES = 200
-_SAMPLE_CHARACTERS = 1 << 16
 # One or two words that do not end as a sentence or a label does.
 _COLUMN_NAME = re.compile(r"\s*(\w[\w.-]*( \S+)?(?<![.!?:,]))?\s*")
-
-
-class _Row(NamedTuple):
-    line: int
-    cells: list[str]
 
 
 class Header(NamedTuple):
@@ -47,9 +39,9 @@ class Header(NamedTuple):
 def find_header(lines: list[str], names: Collection[str]) -> Header | None:
     """The widest of the first rows that has one of `names` as a cell."""
     found = []
-    for delimiter in (NO_DELIMITER, *_DELIMITERS):
-        rows = _first_rows(lines, delimiter)
-        for index, (line, cells) in enumerate(rows[: _TITLE_ROWS + 1]):
+    for delimiter in (NO_DELIMITER, *DELIMITERS):
+        rows = Dialect(delimiter).sample(lines)
+        for index, (cells, line, _) in enumerate(rows[: _TITLE_ROWS + 1]):
             above = [row.cells for row in rows[:index]]
             beneath = [row.cells for row in rows[index + 1 :] if row.cells != cells]
             # A sentence may well have the word between two commas.
@@ -101,21 +93,9 @@ def first_line_as_name(lines: list[str]) -> str | None:
 
 def splitting_delimiters(lines: list[str]) -> list[str]:
     """Those that are outside the quotes in most of the first rows."""
-    samples = {delimiter: _first_rows(lines, delimiter) for delimiter in _DELIMITERS}
+    samples = {delimiter: Dialect(delimiter).sample(lines) for delimiter in DELIMITERS}
     return [d for d, rows in samples.items() if 2 * sum(len(row.cells) > 1 for row in rows) > len(rows)]
 
 
 def _is_index(cell: str) -> bool:
     return INDEX_NAME.fullmatch(name_key(cell)) is not None
-
-
-def _first_rows(lines: list[str], delimiter: str) -> list[_Row]:
-    """Those that are not blank."""
-    sample = "\n".join(lines[:_SAMPLE_LINES])[:_SAMPLE_CHARACTERS]
-    reader = csv.reader(sample.replace(delimiter, NO_DELIMITER).split("\n"), delimiter=NO_DELIMITER)
-    rows, line = [], 0
-    for cells in reader:
-        if "".join(cells).strip():
-            rows.append(_Row(line, cells))
-        line = reader.line_num
-    return rows

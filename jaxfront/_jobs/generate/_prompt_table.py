@@ -38,7 +38,7 @@ class PromptFormat(NamedTuple):
 
 def as_table(lines: list[str], form: PromptFormat, has_table_name: bool, notes: list[str]) -> Tabular | None:
     """The table in `lines`, or None if they are plain text."""
-    names = PROMPT_NAMES | OTHER_PROMPT_NAMES
+    names = PROMPT_NAMES | OTHER_PROMPT_NAMES | ID_NAMES
     if form.prompt_column and not form.prompt_column.strip().isdigit():
         names = frozenset({name_key(form.prompt_column)})
     found = None if form.header is False else headers.find_header(lines, names)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from jaxfront._errors import InputError, whole_number
 from jaxfront._io._stream import open_stream, suffix_of
 from jaxfront._io._text import split_lines, whole_text
-from jaxfront._io.tabular._columns import Tabular, TextFormat
+from jaxfront._io.tabular._columns import Tabular, TextFormat, shown
 from jaxfront._io.tabular._open import open_content
 from jaxfront._jobs.generate._prompt_fields import setting_named
 from jaxfront._jobs.generate._prompt_table import PromptFormat, as_table, table_requests
@@ -18,6 +18,8 @@ from jaxfront._spelling import spell
 
 _JSON_NAME = re.compile(r"\.(jsonl?|ndjson)(\.\w+)?\Z", re.IGNORECASE)
 _TABLE_SUFFIXES = (".csv", ".tsv")
+# Markdown's code fence or rule, and the start of rich text or of a web page.
+_MARKUP = re.compile(r"(```+|~~~+)\s?[\w+-]*|[|: ]*---[-|: ]*|===+|\{\\rtf.*|<!doctype html>", re.IGNORECASE)
 _FIELDS = {"prompt", "messages", "id", "seed"}
 # Many templates drop a message of any other role without a word.
 _ROLES = ("system", "user", "assistant", "tool")
@@ -63,7 +65,9 @@ def _in_text(
 ) -> Tabular | list[tuple[str, dict[str, Any]]]:
     """Unless `form` says, the file's name or any line that is a request shows JSON Lines."""
     every_line = split_lines(text)
-    lines = {number: line for number, line in enumerate(every_line, 1) if line.strip()}
+    # Files that were joined keep their byte-order marks.
+    unmarked = every_line if form.table is False else [line.removeprefix("\ufeff") for line in every_line]
+    lines = {number: line for number, line in enumerate(unmarked, 1) if line.strip()}
     if not lines:
         raise InputError("there are no prompts in it; write one on each line.")
     jsonl = form.jsonl
@@ -75,9 +79,12 @@ def _in_text(
                 f"line, or give {spell('jsonl', False)} to read every line as it is."
             )
     if not jsonl and form.table is not False:
+        if form.table is None:  # A table's quoted cells may hold markup, but its last line is no such cell.
+            _refuse_markup([max(lines.items())])
         has_table_name = suffix_of(path) in _TABLE_SUFFIXES
         if table := as_table(every_line, form, has_table_name, notes):
             return table
+        _refuse_markup(lines.items())
     if blank := max(lines) - len(lines):
         notes.append(f"Skipped {blank:,} blank line{'s' * (blank > 1)} among the prompts.")
     requests = [(f"line {n}", _parse(n, line) if jsonl else {"prompt": line}) for n, line in lines.items()]
@@ -85,6 +92,16 @@ def _in_text(
     if unread := sorted(name for name in others if not setting_named(name)):
         notes.append(f"These fields of the prompts are not used: {', '.join(map(repr, unread)):.200}.")
     return requests
+
+
+def _refuse_markup(lines: Iterable[tuple[int, str]]) -> None:
+    for number, line in lines:
+        if _MARKUP.fullmatch(line.strip()):
+            raise InputError(
+                f"line {number} ({shown(line)}) looks like markup, not a prompt; save plain lines, CSV or "
+                f"JSON Lines (for prompts of several lines), or give {spell('table', False)} to read every "
+                "line as it is."
+            )
 
 
 def named_prompts(requests: Iterable[tuple[str, dict[str, Any]]]) -> list[Prompt]:

@@ -34,9 +34,10 @@ def read(tmp_path):
         PLAIN.replace("\n", "\r").encode("utf-16"),
         "\n" + PLAIN.replace("\n", "\n \t\n"),
         gzip.compress(PLAIN.encode(), mtime=0),
+        b"".join(f"{text}\n".encode("utf-8-sig") for text in TEXTS),
         "\n".join(json.dumps({"prompt": text}) for text in TEXTS),
     ],
-    ids=["final newline", "BOM and CRLF", "UTF-16 and CR", "blank lines", "gzip", "JSON Lines"],
+    ids=["final newline", "BOM and CRLF", "UTF-16 and CR", "blank lines", "gzip", "joined", "JSON Lines"],
 )
 def test_the_file_s_form_changes_no_prompt_and_no_id(read, content):
     expected = [(prompt.id, text) for prompt, text in zip(read(PLAIN), TEXTS, strict=True)]
@@ -124,6 +125,26 @@ def test_what_could_be_a_table_or_lines_is_refused_and_each_remedy_works(read, t
         read(text, name)
     assert [prompt.content for prompt in read(text, name, table=True, **form)] == cells
     assert [prompt.content for prompt in read(text, name, table=False)] == text.split("\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("p.txt", "Fix this:\n```python\nx = 1\n```\nThanks"),
+        ("p.csv", "```csv\nprompt\nWhy?\n```"),
+        ("p.md", "| id | prompt |\n|---|:---|\n| 1 | Why? |"),
+        ("p.txt", "Why?\nSay so.\n---\nHow?"),
+        ("p.txt", "{\\rtf1\\ansi\nWhy?}"),
+    ],
+)
+def test_markup_is_no_prompt_unless_every_line_is_asked_for(read, name, text):
+    with pytest.raises(InputError, match=r"looks like markup.*--notable"):
+        read(text, name)
+    assert [prompt.content for prompt in read(text, name, table=False)] == text.split("\n")
+
+
+def test_a_column_of_ids_shows_a_table_whose_cells_may_hold_markup(read):
+    assert [p[::2] for p in read('id,Frage\n7,"Fix:\n```\nx\n```"\n')] == [(7, "Fix:\n```\nx\n```", {})]
 
 
 def test_a_table_s_settings_are_those_of_json(read):
