@@ -198,7 +198,6 @@ class Checkpoints:
             if store.count > 1:
                 shards[file] = [shard, store.count]
         content |= {"parts": [part._asdict() for part in parts]} | ({"shards": shards} if shards else {})
-        check = None if overwrite else functools.partial(self._lineage.check_replaced, folder, content)
         written = write_checkpoint(
             folder,
             FORMAT,
@@ -206,10 +205,9 @@ class Checkpoints:
             files,
             names=FILE_NAMES,
             kept=kept,
-            check_replaced=check,
+            claim=functools.partial(self._lineage.claim, folder, overwrite=overwrite),
             processes=store.processes,
         )
-        self._lineage.note_save(content | {"files": written.files})
         self._count_from(written.stamp)
         return Saved(is_incremental, sum(each[ROWS] for each in lengths), written.nbytes)
 
@@ -234,7 +232,7 @@ class Checkpoints:
                     self._deal(part.kind, block)
                     features.note_wide(block["id"], block["feature"])
         self._count_from(stored.stamp)
-        self._lineage = Lineage.restored_from(stored.content)
+        self._lineage = Lineage(stored.content)
         store.share(self._optimizer.resumed(stored_tree(stored, "shared")))
         for tiers in store.tiers:
             tiers.warm()

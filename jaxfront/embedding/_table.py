@@ -449,8 +449,7 @@ class Table:
                 model and the data cursor. Several processes give the same one, or all but the first None.
             incremental: Write only the keys that changed, if `path` holds this table's last save or the
                 checkpoint that it was restored from, and would not grow past twice the table's size.
-            overwrite: Replace a checkpoint even if it is another table's: one with other options or features,
-                or one that another table of this process saved.
+            overwrite: Replace a checkpoint even if it is another table's or another run's.
 
         Returns:
             Whether the save was `incremental`, and how many `rows` and `nbytes` it wrote.

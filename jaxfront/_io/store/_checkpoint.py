@@ -75,7 +75,6 @@ def stamp(folder: Path, kind: Format) -> Any:
 
 class Written(NamedTuple):
     stamp: Any
-    files: dict[str, Any]
     nbytes: int
 
 
@@ -87,7 +86,7 @@ def write_checkpoint(
     *,
     names: str,
     kept: Mapping[str, Any] | None = None,
-    check_replaced: Callable[[dict[str, Any]], None] | None = None,
+    claim: Callable[[dict[str, Any], dict[str, Any]], dict[str, Any]] = lambda old, new: new,
     processes: Processes = _ALONE,
 ) -> Written:
     """Streams each of `files` into `folder` and commits them with `content`, or changes nothing.
@@ -98,7 +97,7 @@ def write_checkpoint(
     Args:
         names: A regular expression for every name that this format's `files` can have.
         kept: Those of the present manifest's `files` that are part of the new checkpoint too.
-        check_replaced: Raises if the checkpoint with this content must not be replaced.
+        claim: Given the old manifest and the new, it returns the one to commit, or raises to keep the old.
     """
     kept, is_first = kept or {}, processes.index == 0
     with contextlib.ExitStack() as stack:
@@ -106,8 +105,6 @@ def write_checkpoint(
             if is_first:
                 stack.enter_context(sole_writer(folder))
                 before = _committed(folder, kind)
-                if check_replaced and before["files"]:
-                    check_replaced(before)
                 if any(before["files"].get(name) != entry for name, entry in kept.items()):
                     raise _overtaken(folder)
                 start.note["generation"] = generation = 1 + max([0, *_data_files(folder, names).values()])
@@ -126,7 +123,7 @@ def write_checkpoint(
                 raise _overtaken(folder)
             end.note["is_whole"] = is_first and all((folder / e["file"]).exists() for e in written.values())
             if end.note["is_whole"]:
-                write_document(folder / MANIFEST, kind, {**content, "files": listed})
+                write_document(folder / MANIFEST, kind, claim(before, {**content, "files": listed}))
         if not end.notes[0]["is_whole"]:
             for entry in middle.note.values():
                 (folder / entry["file"]).unlink(missing_ok=True)
@@ -137,7 +134,7 @@ def write_checkpoint(
                 "Give all a path on a shared file system."
             )
         nbytes = sum(entry["nbytes"] for entry in written.values())
-        return Written(_stamp(folder, listed) if is_first else None, listed, nbytes)
+        return Written(_stamp(folder, listed) if is_first else None, nbytes)
 
 
 def _overtaken(folder: Path) -> InputError:
