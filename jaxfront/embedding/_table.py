@@ -457,7 +457,7 @@ class Table:
         with self._reading(), uninterrupted(allow_ctrl_c=True):
             features = {name: self._features.tag(name) for name in sorted(self._features.own)}
             content = self._options() | {"step": self._step, "features": features}
-            return self._checkpoints.save(path, content, extra, incremental, overwrite)
+            return self._checkpoints.save(path, content, extra, incremental, overwrite is True)
 
     @classmethod
     def restore(

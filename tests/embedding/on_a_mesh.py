@@ -207,7 +207,7 @@ def bags_and_masks_match_one_device(kind, lines=24, sorts_to_add=0):
         batch = table.lookup(ids, mask=mask, weights=weights, lengths={"ragged": lengths[mine]})
         grads, found = step(dataclasses.replace(batch, _sorts_to_add=bool(sorts_to_add)))
         table.update(batch, grads)
-        table.save(FOLDER / "bags")
+        table.save(FOLDER / "bags", overwrite=True)
         assert_same(table, restore("bags", optimizer=SGD))
     jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-6), whole(found), whole(expected))
     assert_same(table, reference, 1e-6)
