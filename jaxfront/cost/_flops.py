@@ -7,7 +7,7 @@ import dataclasses
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,7 @@ from jax.extend import core
 from jaxfront._errors import require_function
 from jaxfront.cost._peaks import short_name
 from jaxfront.cost._products import product_type, product_work
+from jaxfront.cost._replication import Varying, axes_of, varying_axes
 from jaxfront.cost._side_effects import keeping_nnx_objects
 
 # Primitives that may multiply matrices where a jaxpr does not show it.
@@ -88,7 +89,7 @@ def count_call(
 
 
 def count_jaxpr(jaxpr: Any) -> FlopCount:
-    return _count(jaxpr, {})
+    return _count(jaxpr, _Manual({}, Varying(set)))
 
 
 def count_device_kernels(jaxpr: Any) -> FlopCount:
@@ -111,38 +112,42 @@ def is_array(leaf: object) -> bool:
     return hasattr(leaf, "shape") and hasattr(leaf, "dtype") and not isinstance(leaf, type)
 
 
-def _count(jaxpr: Any, varying_axes: Mapping[str, int]) -> FlopCount:
-    """`varying_axes` are the sizes of the enclosing manual mesh axes for which JAX tracks replication."""
+class _Manual(NamedTuple):
+    """The mesh axes of the enclosing `shard_map`s, and along which of them each variable differs."""
+
+    sizes: Mapping[str, int]
+    varying: Varying
+
+
+def _count(jaxpr: Any, manual: _Manual) -> FlopCount:
     counts = []
     for equation in jaxpr.eqns:
-        count = _count_equation(equation, varying_axes)
+        count = _count_equation(equation, manual)
         if count.matmul and _RECOMPUTED_SCOPE in str(equation.source_info.name_stack):
             count = _scale(count, 0, 1)
         counts.append(count)
     return _add(counts)
 
 
-def _count_equation(equation: Any, varying_axes: Mapping[str, int]) -> FlopCount:
+def _count_equation(equation: Any, manual: _Manual) -> FlopCount:
     name, params = equation.primitive.name, equation.params
     if (product := product_work(equation)) is not None:
         dtype = product_type(equation)
         count = _of({dtype: 2 * product.multiply_adds}, {dtype: 2 * sum(product)})
-        return _on_all_devices(count, equation, varying_axes)
+        return _on_all_devices(count, equation, manual)
     if name in _KERNELS:
-        return _on_all_devices(_count_kernel(equation), equation, varying_axes)
+        return _on_all_devices(_count_kernel(equation), equation, manual)
     if name == "call_hi_primitive" and (expanded := _expand(equation)) is not None:
-        return _on_all_devices(_count(expanded, {}), equation, varying_axes)
+        return _on_all_devices(count_jaxpr(expanded), equation, manual)
     if name in _OPAQUE or any(part in name for part in _OPAQUE_NAME_PARTS):
         return FlopCount(uncounted=(name,))
     if name == "shard_map":
         axes = {axis: params["mesh"].shape[axis] for axis in params["newly_manual_axes"]}
-        if params["check_vma"]:
-            return _count(params["jaxpr"], {**varying_axes, **axes})
-        shards = math.prod(size for axis, size in axes.items() if _may_vary(equation, axis))
-        return _scale(_count(params["jaxpr"], varying_axes), shards, math.prod(axes.values()))
+        varying = varying_axes(equation, manual.varying)
+        return _count(params["jaxpr"], _Manual({**manual.sizes, **axes}, varying))
     if name == "custom_linear_solve":
-        return _count(params["jaxprs"].solve, varying_axes)
-    inner = [_count(jaxpr, varying_axes) for jaxpr in core.jaxprs_in_params(params)]
+        return _count(params["jaxprs"].solve, manual)
+    inner = [_count(jaxpr, manual) for jaxpr in core.jaxprs_in_params(params)]
     if name == "scan":
         return _repeat(inner[0], params["length"])
     if name == "cond":
@@ -150,17 +155,6 @@ def _count_equation(equation: Any, varying_axes: Mapping[str, int]) -> FlopCount
     if len(inner) > 1 or name in _LOOPS_OF_UNKNOWN_LENGTH:
         return _unknown_multiple(_add(inner), name)
     return inner[0] if inner else FlopCount()
-
-
-def _may_vary(shard_map: Any, axis: str) -> bool:
-    """Whether devices may differ along `axis`: an operand is split along it, or the body names it."""
-    split = jax.tree.leaves([tuple(spec) for spec in shard_map.params["in_specs"]])
-    bodies = [shard_map.params["jaxpr"]]
-    while bodies and axis not in split:
-        for equation in bodies.pop().eqns:
-            bodies += core.jaxprs_in_params(equation.params)
-            split += jax.tree.leaves(equation.params.get("axis_name"))
-    return axis in split
 
 
 def _expand(equation: Any) -> Any:
@@ -183,7 +177,7 @@ def _count_kernel(equation: Any) -> FlopCount:
         programs = [(j, m.shape.values()) for j, m in zip(params["jaxprs"], params["meshes"], strict=True)]
     counts = []
     for jaxpr, grid in programs:
-        body = _count(jaxpr, {})
+        body = count_jaxpr(jaxpr)
         # Where a mesh's threads take different branches, the dearest times their number is far too much.
         known = all(isinstance(size, int) for size in grid)
         known &= name == "pallas_call" or not body.branches_differ
@@ -210,12 +204,11 @@ def _kernel_type(equation: Any, bodies: list[Any]) -> str:
     return "tf32" if dtype == jnp.float32 else short_name(dtype.name)
 
 
-def _on_all_devices(count: FlopCount, equation: Any, varying_axes: Mapping[str, int]) -> FlopCount:
+def _on_all_devices(count: FlopCount, equation: Any, manual: _Manual) -> FlopCount:
     """From one device's share. Along an axis on which nothing varies, the devices repeat each other."""
-    kinds = (getattr(v.aval, "manual_axis_type", None) for v in (*equation.invars, *equation.outvars))
-    varying = {axis for kind in kinds if kind is not None for axis in kind.varying}
-    shards = math.prod(size for axis, size in varying_axes.items() if axis in varying)
-    return _scale(count, shards, math.prod(varying_axes.values()))
+    varying = axes_of((*equation.invars, *equation.outvars), manual.varying)
+    shards = math.prod(size for axis, size in manual.sizes.items() if axis in varying)
+    return _scale(count, shards, math.prod(manual.sizes.values()))
 
 
 def _of(model: Mapping[str, int], hardware: Mapping[str, int], like: Iterable[FlopCount] = ()) -> FlopCount:

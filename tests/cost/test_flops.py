@@ -137,6 +137,30 @@ def test_shard_map_counts_all_devices_and_replicas_only_as_hardware(columns, che
     assert (count.matmul, count.hardware) == (LAYER, copies * LAYER)
 
 
+def looped(function):
+    return lambda w, x: lax.fori_loop(0, 2, lambda _, w: function(w, x), w)
+
+
+SQUARE = 2 * 16**3
+REPLICAS = {
+    "a whole operand": (lambda w, x: w @ w, SQUARE),
+    "a sum": (lambda w, x: lax.psum(w * x[:1], "x") @ w, SQUARE),
+    "a gathered array": (lambda w, x: lax.all_gather(x, "x", tiled=True) @ w, LAYER),
+    "a scattered sum": (lambda w, x: lax.psum_scatter(w, "x", tiled=True) @ w, SQUARE),
+    "a call": (jax.jit(lambda w, x: (x @ w, w @ w)), LAYER + SQUARE),
+    "a loop": (looped(lambda w, x: w @ w + lax.psum(x, "x")[:1]), 2 * SQUARE),
+    "a carry that comes to differ": (looped(lambda w, x: w @ w + x[:1]), 4 * 2 * SQUARE),
+    "a branch": (lambda w, x: lax.cond(x[0, 0] > 0, lambda: w, lambda: -w) @ w, 4 * SQUARE),
+}
+
+
+@pytest.mark.parametrize(("body", "flops"), REPLICAS.values(), ids=REPLICAS)
+def test_replicas_are_found_without_check_vma(body, flops):
+    mesh = AbstractMesh((4,), ("x",), (AxisType.Auto,))
+    mapped = jax.shard_map(body, mesh=mesh, in_specs=(P(), P("x")), out_specs=P("x"), check_vma=False)
+    assert count_flops(mapped, W, X).matmul == flops
+
+
 def test_devices_that_pick_their_own_part_of_a_whole_operand_are_no_replicas():
     @jax.shard_map(mesh=AbstractMesh((4,), ("x",)), in_specs=P(), out_specs=P("x"), check_vma=False)
     def parts(w, x):

@@ -1,0 +1,77 @@
+"""Finds which values differ between devices in a `shard_map`. JAX knows it only with `check_vma`."""
+
+import collections
+from typing import Any
+
+import jax
+from jax.extend import core
+
+Varying = collections.defaultdict[Any, set[str]]
+
+# These leave every device of a group with the same result.
+_REPLICATING = ("psum", "pmax", "pmin", "all_gather", "pbroadcast")
+
+
+def varying_axes(shard_map: Any, outer: Varying) -> Varying:
+    """For each variable of the body, the mesh axes along which it may differ."""
+    body, varying = shard_map.params["jaxpr"], Varying(set)
+    if shard_map.params["check_vma"] and not any(outer.values()):
+        return varying
+    for inner, given, spec in zip(body.invars, shard_map.invars, shard_map.params["in_specs"], strict=True):
+        varying[inner] = axes_of([given], outer) | set(jax.tree.leaves(tuple(spec)))
+    found = -1
+    while found < (found := sum(map(len, varying.values()))):  # A loop feeds its results back.
+        _spread(body, varying)
+    return varying
+
+
+def axes_of(variables: Any, varying: Varying) -> set[str]:
+    """What JAX has recorded of them, and what was found here."""
+    variables = [one for one in variables if not isinstance(one, core.Literal)]
+    kinds = [kind for one in variables if (kind := getattr(one.aval, "manual_axis_type", None)) is not None]
+    return set[str]().union(*(kind.varying for kind in kinds), *(varying[one] for one in variables))
+
+
+def _spread(jaxpr: Any, varying: Varying) -> set[str]:
+    """Returns the axes along which anything in `jaxpr` differs."""
+    everywhere = set[str]()
+    for equation in jaxpr.eqns:
+        name, params = equation.primitive.name, equation.params
+        bodies, axes = list(core.jaxprs_in_params(params)), axes_of(equation.invars, varying)
+        references = [one for one in equation.invars if hasattr(one.aval, "inner_aval")]
+        if _is_call(equation, bodies) and not references:
+            everywhere |= _through_call(equation, bodies[0], varying)
+            continue
+        for body in bodies:
+            axes |= axes_of(equation.outvars, varying)
+            for variable in body.invars:
+                varying[variable] |= axes
+            axes |= _spread(body, varying)
+        named = {
+            a for a in jax.tree.leaves(params.get("axis_name", params.get("axes"))) if isinstance(a, str)
+        }
+        is_replicating = name in _REPLICATING and params.get("axis_index_groups") is None
+        axes = axes - named if is_replicating else axes | named
+        for variable in (*equation.outvars, *references):
+            varying[variable] |= axes
+        everywhere |= axes
+    return everywhere
+
+
+def _is_call(equation: Any, bodies: list[Any]) -> bool:
+    """Whether it has one body, whose arguments and results stand for its own, as `jit` and `scan` do."""
+    counts = [(len(one.invars), len(one.outvars)) for one in bodies]
+    return counts == [(len(equation.invars), len(equation.outvars))]
+
+
+def _through_call(equation: Any, body: Any, varying: Varying) -> set[str]:
+    for inner, given in zip(body.invars, equation.invars, strict=True):
+        # A scan's carry is among the results that have its type.
+        carries = [
+            one for one in body.outvars if equation.primitive.name == "scan" and one.aval == inner.aval
+        ]
+        varying[inner] |= axes_of([given, *carries], varying)
+    everywhere = _spread(body, varying)
+    for outer, result in zip(equation.outvars, body.outvars, strict=True):
+        varying[outer] |= axes_of([result], varying)
+    return everywhere
