@@ -25,12 +25,13 @@ _SAMPLE_SECONDS = 0.005
 _MOST_CALLS = 1000
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
-# How each operation is written. JAX has no broadcast or reduce that every backend runs.
+# How each operation is written. JAX has no reduce, and a broadcast only on GPUs.
 _PRIMITIVES = {
     "all_reduce": "psum",
     "all_gather": "all_gather",
     "reduce_scatter": "psum_scatter",
     "all_to_all": "all_to_all",
+    "pbroadcast": "pbroadcast",
     "broadcast": "psum of the root's buffer and zeros",
     "reduce": "psum that only the root keeps",
     "send_recv": "ppermute round a ring",
@@ -45,6 +46,7 @@ def _collective(op: str, x: jax.Array) -> jax.Array:
         "all_gather": lambda: lax.all_gather(x, _AXIS, tiled=True),
         "reduce_scatter": lambda: lax.psum_scatter(x, _AXIS, tiled=True),
         "all_to_all": lambda: lax.all_to_all(x, _AXIS, 0, 0, tiled=True),
+        "pbroadcast": lambda: lax.pbroadcast(x, (_AXIS,), 0),
         "broadcast": lambda: lax.psum(jnp.where(is_root, x, 0), _AXIS),
         "reduce": lambda: jnp.where(is_root, lax.psum(x, _AXIS), x),
         "send_recv": lambda: lax.ppermute(x, _AXIS, [(i, (i + 1) % count) for i in range(count)]),
@@ -52,8 +54,13 @@ def _collective(op: str, x: jax.Array) -> jax.Array:
     return ways[op]()
 
 
+def _written(op: str, mesh: Mesh) -> str:
+    return "pbroadcast" if op == "broadcast" and mesh.devices.flat[0].platform == "gpu" else op
+
+
 def repeated(op: str, mesh: Mesh) -> Any:
     """A program of (x, calls) that runs `op` 1 + `calls` times. Each needs the last, so XLA can drop none."""
+    op = _written(op, mesh)
 
     def call(_: jax.Array, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         x, y = state
@@ -107,7 +114,8 @@ def measure_collectives(
     require_memory(buffers * max(sizes, default=0), "The largest payload", "give a smaller nbytes")
     measurements = []
     for op in names:
-        program, origin = repeated(op, mesh), f"{_PRIMITIVES[op]}, JAX {jax.__version__}, {kind}"
+        program = repeated(op, mesh)
+        origin = f"{_PRIMITIVES[_written(op, mesh)]}, JAX {jax.__version__}, {kind}"
         for size in sizes:
             elements = size // _ITEM_NBYTES * (1 if op == "all_gather" else len(group))
             seconds = _seconds(program, _zeros(elements, mesh), repeats)

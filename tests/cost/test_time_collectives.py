@@ -1,6 +1,8 @@
 import itertools
+import types
 
 import jax
+import numpy as np
 import pytest
 
 from jaxfront import cost
@@ -40,3 +42,11 @@ def test_a_number_in_place_of_a_list_or_a_device_is_refused(nbytes, devices, cau
 def test_a_device_given_twice_is_refused():
     with pytest.raises(InputError, match="distinct"):
         cost.measure_collectives([1024], devices=jax.devices()[:1] * 2)
+
+
+def test_a_gpu_s_broadcast_is_no_all_reduce():
+    gpus = types.SimpleNamespace(devices=np.array([types.SimpleNamespace(platform="gpu")]))
+    mesh = jax.sharding.Mesh(np.array(jax.devices()[:1]), ("devices",))
+    program = _time_collectives.repeated(_time_collectives._written("broadcast", gpus), mesh)
+    text = program.trace(np.zeros(4, np.float32), 1).lower(lowering_platforms=("cuda",)).as_text()
+    assert (text.count("collective_broadcast"), text.count("all_reduce")) == (2, 0)
