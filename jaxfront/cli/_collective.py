@@ -51,8 +51,8 @@ class AsWrittenFlags(OutputFlags):
     as_written: bool | None = option(
         None,
         Role.INPUT,
-        "Take the sizes of any table in --data for full buffers, and merge all rows of a curve, whatever "
-        "their type and run.",
+        "Doubt nothing in --data: take sizes for full buffers, host names for nodes and any run for sound, "
+        "and merge all rows of a curve.",
     )
 
 

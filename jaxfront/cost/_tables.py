@@ -26,8 +26,8 @@ def open_profile(
     """Loads a saved profile, or fits one to tables and profiles whose paths have commas between them.
 
     `op`, `devices` and `devices_per_node` stand in where a table does not say. With `select`, only the curves
-    that agree with them are kept, and a saved profile's points are fitted again. `as_written` takes a table's
-    sizes for full buffers, and merges all rows of a curve, whatever their type and run.
+    that agree with them are kept, and a saved profile's points are fitted again. `as_written` is as in
+    `Stated`, and also merges all rows of a curve, whatever their type and run.
     """
     stated = checked_statement(op, devices, devices_per_node)._replace(as_written=as_written)
     paths = listed_paths(path)

@@ -171,6 +171,36 @@ def test_runs_that_differ_are_merged_only_on_request(read):
     assert cost.fit_profile(two_settings, pool=True).curves[0].seconds[1] == pytest.approx(240e-6)
 
 
+def test_a_run_that_was_stopped_gives_the_sizes_that_it_finished(read):
+    stopped = LOG.replace(END, "16000000 4000000 float sum -1node-0: Test NCCL failure common.cu:1005\n")
+    assert (read(stopped), read(stopped + LOG)) == (EXPECTED, 2 * EXPECTED)
+
+
+@pytest.mark.parametrize(
+    ("text", "per_node"),
+    [
+        (LOG.replace(" time", " cputime"), 2),
+        (LOG.replace("0.06      0", "0.06     17"), 2),
+        (LOG.replace("      1024", "512 128 float sum -1 2,5 0,1 0,1 0\n1024"), 2),
+        (LOG.replace("60.00", "50.00"), 2),
+        (LOG.replace("node-1", "node-0"), 4),
+        (UNCLEAR_NODES["ranks left out"], 2),
+        ("op,nbytes,devices,seconds\nall_reduce,1024,4,25e-6\nall_reduce,8e6,4,2e-4\nmean,4e6,4,1", 4),
+    ],
+)
+def test_as_written_doubts_nothing(tmp_path, text, per_node):
+    (tmp_path / "timings").write_text(text)
+    with pytest.warns(UserWarning, match="Skipped"):
+        (curve,) = open_profile(tmp_path / "timings", as_written=True).curves
+    assert (curve.devices, curve.devices_per_node, curve.seconds) == (4, per_node, (25e-6, 2e-4))
+
+
+def test_a_row_of_totals_is_no_timing(read):
+    with pytest.warns(UserWarning, match="Skipped the rows of 'Total'"):
+        (one,) = read("op,nbytes,devices,seconds\nall_reduce,1024,4,0.5\nTotal,1024,,0.5")
+    assert (one.nbytes, one.seconds) == (1024, 0.5)
+
+
 def nccl_json():
     """Two processes with two devices each, of which the file lists the first."""
 
@@ -322,8 +352,8 @@ def test_aiconfigurator_counts_elements_and_keeps_devices_apart(tmp_path):
         (ROWS, {}, "header"),
         (LOG.replace(" time", " cputime"), {}, "line 8 has cputime"),
         (RANKS + HEADER + ROWS, {"op": "all_gather"}, "not those of all_gather on 4"),
-        (LOG[: LOG.index("200.0") + 2], {}, "line 12 has no readable time"),
-        (LOG.replace("25.00", "25,00"), {}, "line 11 has no readable time"),
+        (LOG[: LOG.index("40.00")], {}, "line 12 with no readable time"),
+        (LOG.replace("25.00", "25,00"), {}, "line 11 with no readable time"),
         (LOG.replace("0.06      0", "0.06     17"), {}, "wrong values"),
         (LOG.replace(END, "# Out of bounds values : 2 FAILED\n"), {}, "wrong values"),
         ("built reduce_perf\nbuilt all_reduce_perf\n" + RANKS + HEADER + ROWS, {}, "op="),

@@ -110,7 +110,8 @@ def group_of(measurement: Measurement) -> Group:
 class Stated(NamedTuple):
     """What the user says of a file, which counts where the file itself is silent.
 
-    `as_written` says that a table's sizes are full buffers, and that its groups lie in one node.
+    `as_written` says that sizes are full buffers, that a group lies in one node unless a column or a host
+    name says otherwise, and that no run or row is to be doubted.
     """
 
     op: str | None = None

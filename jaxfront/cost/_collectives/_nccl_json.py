@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from jaxfront._errors import InputError
-from jaxfront.cost._collectives._nccl_run import Rank, Row, Run, launch_times, wrong_values
+from jaxfront.cost._collectives._nccl_run import LAUNCH_TIMES, WRONG_VALUES, Rank, Row, Run
 
 _PROGRAM = re.compile(r"([a-z_]+)_perf(?:_mpi)?(?:\.exe)?$")
 _MOST_LOCAL_DEVICES = 1024  # So that a damaged count is refused at once.
@@ -54,17 +54,17 @@ def _run(document: dict[str, Any]) -> Run:
     if not run.rows:
         raise InputError("this run of nccl-tests has no results; give one that got that far.")
     if int(document.get("out_of_bounds", {}).get("count", 0)):
-        raise wrong_values(run.place)
+        run.faults.append(WRONG_VALUES)
     return run
 
 
 def _row(result: dict[str, Any], run: Run) -> Row:
     timing = result.get("out_of_place") or result["in_place"]
     if "cpu_time" in timing:
-        raise launch_times(run.place)
+        run.faults.append(LAUNCH_TIMES)
     if float(timing.get("nwrong") or 0):
-        raise wrong_values(run.place)
+        run.faults.append(WRONG_VALUES)
     # A bandwidth that is no number is written as the text "nan".
     algbw, busbw = (float(timing[name]) if result["size"] else 0.0 for name in ("alg_bw", "bus_bw"))
-    seconds = float(timing["time"]) / 1e6
+    seconds = float(timing["cpu_time" if "cpu_time" in timing else "time"]) / 1e6
     return Row(int(result["size"]), int(result["count"]), str(result["type"]), {}, seconds, algbw, busbw)

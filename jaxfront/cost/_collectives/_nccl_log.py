@@ -7,7 +7,7 @@ from jaxfront._errors import InputError
 from jaxfront._io._text import split_lines
 from jaxfront._io.tabular._columns import shown
 from jaxfront.cost._collectives._measurement import OTHER_OPS, known_op
-from jaxfront.cost._collectives._nccl_run import Rank, Row, Run, launch_times, wrong_values
+from jaxfront.cost._collectives._nccl_run import LAUNCH_TIMES, WRONG_VALUES, Rank, Row, Run
 
 _HEADER = re.compile(r"\b(?:size\s+count|bytes\s+n)\s+type\s.*time\s.*algbw\s+busbw.*", re.IGNORECASE)
 _UNITS = re.compile(r"\(B\)\s+\(elements\).*?\((\w?s)\)", re.IGNORECASE)
@@ -48,7 +48,7 @@ def is_nccl_log(text: str) -> bool:
 
 
 def logged_runs(text: str) -> list[Run]:
-    """Every run in `text` that has rows, with the first of their times, which is out of place."""
+    """Every run in `text` that has rows or faults, with the first of its times, which is out of place."""
     tables: list[_Table] = []
     coming = Run()
     broken: tuple[int, re.Match[str]] | None = None  # A row whose times a log line has pushed further down.
@@ -56,7 +56,8 @@ def logged_runs(text: str) -> list[Run]:
         line = _LOG.sub(r"\1", whole) if "NCCL" in whole else whole
         header, start = _HEADER.search(line), _ROW.search(line)
         if broken and (header or start):
-            break
+            _leave_out(tables[-1].run, *broken, is_last=bool(header))
+            broken = None
         if header:
             tables.append(_table(coming, header[0], number))
             coming = Run()
@@ -77,10 +78,10 @@ def logged_runs(text: str) -> list[Run]:
             # The labels that the log line overwrote matter to no time.
             labels = ["?"] * (tables[-1].columns.index("time") - 3)
             if not _add_row(tables[-1], broken[1], " ".join([*labels, rest[1]])):
-                break
+                _leave_out(tables[-1].run, *broken, is_last=False)
             broken = None
         elif _FAILED.search(line):
-            raise wrong_values(tables[-1].run.place)
+            tables[-1].run.faults.append(WRONG_VALUES)
         elif "test concluded" in line:
             if (program := _PROGRAM.search(line)) and not coming.local_devices:
                 tables[-1].run.program = tables[-1].run.program or program[1]
@@ -88,8 +89,8 @@ def logged_runs(text: str) -> list[Run]:
         else:
             _add_preamble(coming, line)
     if broken:
-        raise InputError(f"the row on line {broken[0]} has no readable time; correct or remove that line.")
-    if not (runs := [table.run for table in tables if table.run.rows]):
+        _leave_out(tables[-1].run, *broken, is_last=True)
+    if not (runs := [table.run for table in tables if table.run.rows or table.run.faults]):
         raise InputError(
             "this nccl-tests output has no timed row under a `size count type ...` header; give the whole "
             "output of a run that got that far."
@@ -97,10 +98,17 @@ def logged_runs(text: str) -> list[Run]:
     return runs
 
 
+def _leave_out(run: Run, line: int, start: re.Match[str], *, is_last: bool) -> None:
+    """A row's labels are printed before it is timed, so a run that was stopped ends with those alone."""
+    if not is_last or re.search(r"\s\d+[.,]\d", start[4]):
+        run.faults.append(f"has a row on line {line} with no readable time; correct or remove that line")
+
+
 def _table(run: Run, header: str, line: int) -> _Table:
     run.place, columns = f"the table on line {line}", header.lower().split()
     if "cputime" in columns:
-        raise launch_times(run.place)
+        run.faults.append(LAUNCH_TIMES)
+        columns = ["time" if name == "cputime" else name for name in columns]
     if "time" not in columns:
         raise InputError(f"the header on line {line} has no column `time`; put it back.")
     # The first layout has no line of units.
@@ -145,7 +153,7 @@ def _add_row(table: _Table, start: re.Match[str], rest: str) -> bool:
     if not time:
         return False
     if re.match("[1-9]", by_name.get("#wrong", "")):
-        raise wrong_values(table.run.place)
+        table.run.faults.append(WRONG_VALUES)
     labels = {name: by_name[name] for name in names}
     row = Row(int(start[1]), int(start[2]), start[3], labels, time / table.per_second, algbw, busbw)
     table.run.rows.append(row)

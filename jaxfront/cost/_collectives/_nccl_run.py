@@ -20,6 +20,10 @@ from jaxfront.cost._collectives._measurement import (
 
 # Repeats of one set-up differ by a few percent, and across nodes by more.
 _MOST_SPREAD = 1.25
+LAUNCH_TIMES = (
+    "has cputime, the time to launch a collective and not to finish it; run the test again without -C"
+)
+WRONG_VALUES = "computed wrong values, so its times are of a faulty collective; remove it"
 
 
 class Rank(NamedTuple):
@@ -52,6 +56,7 @@ class Run:
         mentioned: The programs that the lines above it mention, as an echoed command or a build log does.
         local_devices: Those of one process.
         elided: Whether `ranks` is marked as cut short.
+        faults: Why its times must not be used, each as the end of a sentence about the run.
     """
 
     place: str = "the run"
@@ -61,21 +66,15 @@ class Run:
     ranks: dict[int, Rank] = dataclasses.field(default_factory=dict)
     elided: bool = False
     rows: list[Row] = dataclasses.field(default_factory=list)
-
-
-def launch_times(place: str) -> InputError:
-    return InputError(
-        f"{place} has cputime, the time to launch a collective and not to finish it; run the test again "
-        "without -C."
-    )
-
-
-def wrong_values(place: str) -> InputError:
-    return InputError(f"{place} computed wrong values, so its times are of a faulty collective; remove it.")
+    faults: list[str] = dataclasses.field(default_factory=list)
 
 
 def measurements_of(runs: list[Run], name: str, stated: Stated, notes: list[str]) -> list[Measurement]:
     """Runs of one group whose times differ get origins of their own, which a fit keeps apart."""
+    for run in runs:
+        if run.faults and not stated.as_written:
+            raise InputError(f"{run.place} {run.faults[0]}.")
+    runs = [run for run in runs if run.rows]
     programs = [_program(run, stated) for run in runs]
     _check_unnamed([run for run, program in zip(runs, programs, strict=True) if not program], stated)
     by_group: dict[Group, list[Run]] = {}
@@ -135,6 +134,8 @@ def _traits(run: Run) -> tuple[bool, bool, bool]:
 
 def _group(run: Run, op: str, stated: Stated) -> Group:
     devices = _devices(run, op, stated)
+    if stated.as_written and (count := devices or _listed_devices(run) or stated.devices):
+        return Group.checked(op, count, _per_host_name(run, count, stated))
     if devices is None and (tried := stated.devices or _listed_devices(run)):
         raise InputError(
             f"the busbw and algbw of {run.place} are not those of {Group(op, tried, None)}; give the right "
@@ -177,6 +178,16 @@ def _listed_per_node(run: Run, stated: Stated) -> int:
     if stated.devices_per_node:
         return stated.devices_per_node
     raise unknown_nodes(f"the ranks of {run.place} do not show nodes of one size")
+
+
+def _per_host_name(run: Run, devices: int, stated: Stated) -> int:
+    """Takes each host name for one node, and a group that shows none for one node too."""
+    hosts = collections.Counter(rank.host for rank in run.ranks.values() if rank.group == 0)
+    if devices == _listed_devices(run):
+        return max(hosts.values())
+    if len(hosts) < 2 or devices == run.local_devices:
+        return stated.devices_per_node or devices
+    return stated.devices_per_node or max(rank.device for rank in run.ranks.values()) + 1
 
 
 def _node_sizes(run: Run) -> list[int] | None:

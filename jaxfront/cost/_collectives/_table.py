@@ -185,7 +185,7 @@ def _rows_by_op(cells: _Cells, schema: _Schema, stated: Stated) -> dict[str, lis
             rows.setdefault(op, []).append(row)
         elif not name:
             raise InputError(f"{cells.locate(row)} has no value in {schema.op}; correct or remove that row.")
-        elif name_key(name) not in (*OTHER_OPS, "total"):
+        elif name_key(name) not in (*OTHER_OPS, "total") and not stated.as_written:
             raise InputError(
                 f"{cells.locate(row)} has {shown(name)} in {schema.op}, which is no known collective; make "
                 f"it one of {', '.join(OPS)}, or remove that row."
