@@ -72,13 +72,14 @@ def _rows(profile: cost.Profile, efficiency: float) -> Iterator[dict[str, Any]]:
 
 def _line(one: dict[str, Any]) -> str:
     parts = ("roofline", "measured", "extrapolated", "analytical")
+    fits = {True: "", None: "  may not fit", False: "  does not fit"}[one["fits"]]
     published = f"{one['published_mfu']:.2%}" if one["published_mfu"] else ""
     return (
         f"{one['layout']:23}{one['devices']:5}"
         + "".join(f"{one[f'{part}_seconds']:13.2f}" for part in parts)
         + f"{one['step_seconds_low']:7.2f} to {one['step_seconds_high']:5.2f}"
         + f"{one['mfu_low']:7.1%} to {one['mfu_high']:5.1%}{published:>10}"
-        + f"{one['peak_nbytes'] / 2**30:6.0f}{'' if one['fits'] else '  does not fit'}"
+        + f"{one['peak_nbytes'] / 2**30:6.0f}{fits}"
     )
 
 

@@ -8,6 +8,7 @@ from jaxfront._printable import printable
 from jaxfront._units import format_nbytes, format_seconds
 
 _LISTED = 20
+_FITS = {True: "", None: ", which may not fit", False: ", which DOES NOT FIT"}
 _AT_PEAK = "             Both assume products at the peak. A real step is usually slower: set the efficiency."
 
 
@@ -58,8 +59,8 @@ class Memory:
         peak_nbytes: the most that it holds at once, with arguments and results. An estimate, and for
             unrolled layers a low one.
         capacity_nbytes: the device's nominal size.
-        fits: whether the peak is within that. Where the margin is thin, the plan has a caveat. None if the
-            peak is larger, but includes arrays in host memory.
+        fits: True if the peak is safely within that, and False if it is larger. None if the margin is thin,
+            or a larger peak includes arrays in host memory.
     """
 
     argument_nbytes: int
@@ -131,7 +132,7 @@ class Plan:
                 if sources
                 else "Collectives  none",
                 f"Memory       about {size(memory.peak_nbytes)} of {size(memory.capacity_nbytes)} a device"
-                f"{', which DOES NOT FIT' if memory.fits is False else ''}; "
+                f"{_FITS[memory.fits]}; "
                 f"arguments {size(memory.argument_nbytes)}, results {size(memory.output_nbytes)}",
                 *(f"Caveat       {caveat}" for caveat in self.caveats),
                 *_table(self.collectives),

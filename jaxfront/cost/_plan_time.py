@@ -11,7 +11,7 @@ from jaxfront.cost._flops import FlopCount
 from jaxfront.cost._hlo import read_module
 from jaxfront.cost._hlo_collectives import Layout, Transfer
 from jaxfront.cost._hlo_kernels import Kernel
-from jaxfront.cost._hlo_work import Work, device_work
+from jaxfront.cost._hlo_work import Footprint, Work, device_work
 from jaxfront.cost._network import Network
 from jaxfront.cost._partition import Partitioned
 from jaxfront.cost._peaks import NEGLIGIBLE_SHARE, DeviceSpec, running_type
@@ -20,9 +20,9 @@ from jaxfront.cost._prediction import Prediction
 from jaxfront.cost._profile import Profile
 from jaxfront.cost._rates import is_above_peak
 
-# A planned peak has been as little as 0.55 of the GPU compiler's (docs/benchmarks.md), and JAX takes
-# 0.75 of a GPU.
-_SAFE_MEMORY_SHARE = 0.4
+# Beside the arguments, the GPU compiler has needed nearly twice the planned memory (docs/benchmarks.md).
+_MEMORY_MARGIN = 2
+_JAX_MEMORY_SHARE = 0.75
 _NOTABLE_REPETITION = 1.5
 
 
@@ -85,9 +85,10 @@ def estimate(program: Partitioned, cluster: Cluster, model_flops: float | None) 
             f"Each device multiplies {flops * layout.devices / count.hardware:.3g} times its share, since "
             "some products are not sharded along every axis.",
         )
-    if _SAFE_MEMORY_SHARE * device.memory_nbytes < footprint.peak_nbytes <= device.memory_nbytes:
+    fits = _fits(footprint, device.memory_nbytes, program.uses_host)
+    if fits is None and footprint.peak_nbytes <= device.memory_nbytes:
         caveats += (
-            "The step may not fit. For unrolled layers XLA's GPU compiler has needed up to 1.8 times the "
+            "The step may not fit. Beside its arguments XLA's GPU compiler has needed up to twice the "
             "planned memory, and by default JAX takes only 75% of a GPU's.",
         )
 
@@ -114,7 +115,6 @@ def estimate(program: Partitioned, cluster: Cluster, model_flops: float | None) 
         )
     if model_flops is None and not (count.uncounted or count.branches_differ):
         model_flops = count.matmul
-    fits = footprint.peak_nbytes <= device.memory_nbytes
     accessed = sum(one.nbytes * n for one, n in kernels.items())
     return Plan(
         device=device.kind,
@@ -126,7 +126,7 @@ def estimate(program: Partitioned, cluster: Cluster, model_flops: float | None) 
         memory=Memory(
             **footprint._asdict(),
             capacity_nbytes=device.memory_nbytes,
-            fits=None if program.uses_host and not fits else fits,
+            fits=fits,
         ),
         collectives=tuple(collectives),
         collective_seconds=moving,
@@ -142,6 +142,13 @@ def estimate(program: Partitioned, cluster: Cluster, model_flops: float | None) 
         peak_flops=peak,
         caveats=tuple(dict.fromkeys(caveats)),
     )
+
+
+def _fits(footprint: Footprint, capacity_nbytes: int, uses_host: bool) -> bool | None:
+    estimated = footprint.peak_nbytes - footprint.argument_nbytes
+    if footprint.argument_nbytes + _MEMORY_MARGIN * estimated <= _JAX_MEMORY_SHARE * capacity_nbytes:
+        return True
+    return None if uses_host or footprint.peak_nbytes <= capacity_nbytes else False
 
 
 def _kernels(work: Work, program: Partitioned, layout: Layout) -> collections.Counter[Kernel]:

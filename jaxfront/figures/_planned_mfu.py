@@ -23,7 +23,7 @@ class Row(NamedTuple):
     devices: int
     planned_mfu_no_overlap: float
     planned_mfu_full_overlap: float
-    fits_in_memory: bool
+    fits_in_memory: bool | None
     peak_nbytes: int
     capacity_nbytes: int
     efficiency: float
@@ -35,8 +35,8 @@ def numbers(runs: Sequence[Run], omissions: Omissions) -> Iterator[list[Row]]:
     plans = []
     for run in runs:
         with omissions.reading(run):
-            if None in (run.finished()["memory"]["fits"], *run.finished()["mfu"].values()):
-                raise InputError("its MFU or its memory is not known. Its summary.txt says why.")
+            if None in run.finished()["mfu"].values():
+                raise InputError("its MFU is not known. Its summary.txt says why.")
             plans.append(run)
     flags = differing(plans, _ALONG)
     groups = grouped(plans, lambda run: repr([run.input["sha256"], *map(run.flags.get, flags)]))
@@ -103,7 +103,8 @@ def draw(page: Page, rows: list[Row]) -> None:
     page.line_key("full overlap", color=_style.GREY)
     page.line_key("no overlap", color=_style.GREY, linestyle=_style.DASHED)
     if not all(row.fits_in_memory for row in rows):
-        page.line_key("does not fit in memory", color=_style.GREY, marker="o", mfc="white", ls="none")
+        verb = "may" if any(row.fits_in_memory is None for row in rows) else "does"
+        page.line_key(f"{verb} not fit in memory", color=_style.GREY, marker="o", mfc="white", ls="none")
 
     sizes, devices = [row.devices for row in rows], list(dict.fromkeys(row.device for row in rows))
     _ticks.logarithmic(axes.xaxis, min(sizes), max(sizes), _ticks.number, base=2, most=8)

@@ -24,8 +24,8 @@ ALWAYS_ASKED = ("plan", "collective measure")
 """The commands whose stored results may be stale though their flags and files are the same."""
 ORIGINAL_INPUT = "Give the original with --data, and any flags that say how the run read it."
 _SUMMARY = "summary.txt"
-# Results that say where a file was, which may have moved since, and those that are only wording.
-_UNCOMPARED = ("trace", "origin", "caveats")
+# Results that say where a file was, which may have moved since, and those that only comment on the others.
+_UNCOMPARED = ("trace", "origin", "caveats", "fits")
 
 
 class Findings(NamedTuple):

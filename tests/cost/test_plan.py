@@ -228,7 +228,7 @@ def test_a_thin_margin_of_memory_and_arguments_on_the_host_get_caveats():
     mesh = AbstractMesh((4,), ("x",), (AxisType.Auto,))
     x = half(4 * 12 * 2**10, 2**20, sharding=NamedSharding(mesh, P("x"), memory_kind="pinned_host"))
     result = plan(lambda x: jax.device_put(x, jax.memory.Space.Device) + 1, x, mesh=mesh)
-    assert result.memory.fits
+    assert result.memory.fits is None
     host, *_, margin = result.caveats
     assert "on the host" in host
     assert result.step_seconds.high is None
