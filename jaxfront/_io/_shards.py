@@ -1,45 +1,34 @@
-"""Finds the files behind a path: each file of the data once, or a refusal.
+"""Finds the files behind a folder or a pattern.
 
-pyarrow's datasets are not asked, since they take no pattern and pass over a broken link in silence.
+pyarrow parses the partitions, but does not list the files: it would leave out a broken link, or a partition
+whose key starts with `_`, in silence.
 """
 
-import collections
-import dataclasses
 import fnmatch
 import glob
-import itertools
 import os
 import re
-import urllib.parse
 from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from jaxfront._errors import InputError
-from jaxfront._io._stream import open_stream
+from jaxfront._io._shard_checks import check_folder, whole_and_once
+from jaxfront._io._stream import suffix_of
 from jaxfront._io._table_logs import current_files
 
 TABULAR_SUFFIXES = (".parquet", ".pq", ".csv", ".tsv")
-_COMPRESSION = re.compile(r"\.(gz|gzip|xz|bz2|bzip2|zstd?)\Z")
-_FORMAT = re.compile(r"(?i)(\.(snappy|gz|zstd))?\.(parquet|pq|[ct]sv|txt|npy|safetensors|.vecs|\w+bin)\Z")
-_OTHER_DATA = (".xlsx", ".xls", ".ods", ".npz", ".arrow", ".feather", ".orc", ".avro", ".h5", ".hdf5")
-_NO_DATA = re.compile(r"(?i)(readme|licen[cs]e)(\.(txt|rst))?|~\$.*|.*\.(crc|md5|sha\d+|dvc|md)")
-_BACKUP = re.compile(r"(?i)(~|\.(bak|old|orig))\Z")
-_COPY = re.compile(r"(?i)( ?\(\d+\)|( - |[ _-])copy( \(?\d+\)?)?)(?=\.|\Z)")
-_ONE_OF = re.compile(r"(.*?)(\d+)[-_]of[-_](\d+)")
-_HELD_OUT = {"test", "validation", "valid", "val", "dev", "eval"}
-_WHOLE = {"all", "combined", "merged", "full"}
+_NO_DATA = re.compile(
+    r"(?i)(readme|licen[cs]e)(\.(txt|rst))?|(\.|~\$).*|_[^.]*(\.json)?|.*\.(crc|md5|sha\d+|dvc|md)"
+)
+_SPARK_PART = re.compile(r"part-[^.]*(\.[ct]sv)?")  # It has no bytes if it has no rows.
 
 
-@dataclasses.dataclass(frozen=True)
-class Shard:
-    """A file, and the values of the Hive folders (`day=3`) above it, of which a null is ""."""
+class Shard(NamedTuple):
+    """A file, and the folder from which on its path may name Hive partitions (`day=3`)."""
 
     path: str
-    partition: dict[str, str] = dataclasses.field(default_factory=dict)
-
-
-class DoubtfulShardsError(InputError):
-    """The files may not be the whole data, once. `find_shards(checked=False)` takes them as they are."""
+    root: str | None = None
 
 
 def find_shards(
@@ -61,258 +50,115 @@ def find_shards(
     is_folder = os.path.isdir(name)
     if not is_folder and ("*" not in name or os.path.exists(name)):
         return [Shard(name)]
-    root = Path(name if is_folder else os.path.dirname(name[: name.index("*")]))
+    root = os.path.join(name if is_folder else os.path.dirname(name.partition("*")[0]), "")
     try:
         if is_folder:
             paths = _of_folder(root, suffixes, checked, [] if notes is None else notes)
         else:
-            paths = _of_pattern(name, root, checked)
-        paths.sort(key=_natural_order)
+            paths = _of_pattern(root, name[len(root) :].lstrip("/"), checked)
         if checked:
-            paths = _without_copies(paths)
-            _check_counts(paths)
-            _check_one_split(paths, root)
+            paths = whole_and_once(current_files(paths, below=root if is_folder else None))
+        if not paths:
+            raise InputError(f"No file matches {name}. Check the pattern.")
+        paths = [path for path in paths if not _is_empty_part(path)] or paths
     except OSError as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}. Check the path.") from error
-    return [Shard(str(path), _partition(_below(root, path))) for path in paths]
+    return [Shard(path, root) for path in sorted(paths, key=_natural_order)]
 
 
-def shard_suffix(name: str) -> str:
-    """The ending that tells the format: `.csv` for `a.CSV.gz`, `.fbin` for the cropped `a.fbin.crop_nb_9`."""
-    return os.path.splitext(re.sub(r"\.crop_nb_\d+\Z", "", _COMPRESSION.sub("", name.lower())))[1]
-
-
-def _of_pattern(pattern: str, root: Path, checked: bool) -> list[Path]:
-    matches = glob.glob(_escaped(pattern), recursive=True)
-    folders = {Path(match) for match in matches if os.path.isdir(match)}
-    paths = list(set(map(Path, matches)) - folders)
-    if checked:
-        parts = Path(pattern).relative_to(root).parts
-        paths = [path for path in paths if _is_meant(path, root, parts)]
-        _check_entered(folders, paths, root, parts)
-        paths = current_files(paths, below=None)
-    if not paths:
-        raise InputError(f"No file matches {pattern}. Check the pattern.")
-    return paths
-
-
-def _check_entered(folders: set[Path], paths: list[Path], root: Path, pattern: tuple[str, ...]) -> None:
-    """Spark writes `a.parquet` as a folder, which a pattern would match and not read."""
-    entered = {parent for folder in {path.parent for path in paths} for parent in (folder, *folder.parents)}
-    for folder in sorted(folders - entered):
-        is_data = "=" in folder.name or shard_suffix(folder.name) in TABULAR_SUFFIXES
-        if (
-            is_data
-            and _is_meant(folder / "0", root, pattern)
-            and not _is_workdir(folder)
-            and pattern[-1] != "**"
-        ):
-            raise DoubtfulShardsError(
-                f"{folder} matches the pattern, but is a folder. Give a pattern for the files, such as "
-                f"'{root / '**' / '*.parquet'}'."
-            )
-
-
-def _escaped(pattern: str) -> str:
-    """Only `*` is a wildcard."""
-    return glob.escape(pattern).replace("[*]", "*")
-
-
-def _is_meant(path: Path, root: Path, pattern: tuple[str, ...]) -> bool:
-    """Whether a match is data, and not something that a wildcard caught on the way."""
-    *folders, name = path.relative_to(root).parts
-    named = [_escaped(part) for part in pattern if _is_hidden(part)]
-    for depth, folder in enumerate(folders, 1):
-        if _is_hidden(folder) and not any(fnmatch.fnmatchcase(folder, part) for part in named):
-            return False
-        if "**" in pattern and "*" in pattern[-1] and _is_workdir(root.joinpath(*folders[:depth])):
-            return False
-    is_record = name.startswith("_") and shard_suffix(name) in ("", ".json")
-    return not (pattern[-1].endswith("*") and (is_record or _NO_DATA.fullmatch(name)))
-
-
-def _is_hidden(name: str) -> bool:
-    """Spark and its kin keep their records and their unfinished work under such names."""
-    return name.startswith(".") or (name.startswith("_") and "=" not in name)
-
-
-def _is_workdir(folder: Path) -> bool:
-    return (folder / "environment.json").exists() and (folder / "flags.txt").exists()
-
-
-def _files_below(folder: Path) -> Iterator[Path]:
-    for path in folder.iterdir():
-        if not path.is_dir():
-            yield path
-        elif not (_is_hidden(path.name) or _is_workdir(path) or _leads_back(path)):
-            yield from _files_below(path)
-
-
-def _leads_back(folder: Path) -> bool:
-    return folder.is_symlink() and any(map(folder.samefile, folder.absolute().parents))
-
-
-def _of_folder(folder: Path, suffixes: Collection[str], checked: bool, notes: list[str]) -> list[Path]:
-    files = sorted(_files_below(folder) if checked else folder.iterdir(), key=str)
-    files = [path for path in files if not path.name.startswith(".") and not _NO_DATA.fullmatch(path.name)]
-    shards = [path for path in files if shard_suffix(path.name) in suffixes and not _is_hidden(path.name)]
+def _of_folder(folder: str, suffixes: Collection[str], checked: bool, notes: list[str]) -> list[str]:
+    names = sorted(_names_below(folder) if checked else os.listdir(folder))
+    kinds = {name: suffix_of(name) for name in names if not _NO_DATA.fullmatch(os.path.basename(name))}
+    shards = [name for name, kind in kinds.items() if kind in suffixes and not _is_hidden(name)]
     if not checked:
-        plain = [path for path in shards if path.suffix.lower() in (*suffixes, ".gz")]
-        shards = plain or shards
+        shards = [name for name in shards if name.lower().endswith((kinds[name], ".gz"))] or shards
     if not shards:
         raise InputError(
             f"{folder} has no shards: no name in it ends in {', '.join(suffixes)}. "
-            f"Give a file, or a pattern such as '{folder / '**' / 'part-*'}'."
+            f"Give a file, or a pattern such as '{folder}**/part-*'."
         )
-    if checked:
-        shards = _in_one_place(folder, shards)
-    others = sorted(set(files) - set(shards))
-    if len(kinds := sorted({shard_suffix(path.name) for path in shards})) > 1:
+    # Beside shards, a subfolder with files of another kind holds something else, unless it is a partition.
+    found = {kinds[name] for name in shards if "/" not in name or "=" in name.partition("/")[0]}
+    kind, *more = sorted(found or {kinds[name] for name in shards})
+    shards = [name for name in shards if kinds[name] == kind]
+    if more:
         raise InputError(
-            f"{folder} has files of several kinds ({', '.join(kinds)}); pick the shards with a pattern "
-            f"such as '{shards[0].parent / ('*' + _ending(shards[0]))}'."
+            f"{folder} has files of several kinds ({', '.join([kind, *more])}); pick the shards with a "
+            f"pattern such as '{folder}{_pattern_like(shards[0])}'."
         )
+    others = sorted(kinds.keys() - shards)
     if checked:
-        home = Path(
-            *itertools.takewhile(lambda part: "=" not in part, shards[0].relative_to(folder).parts[:-1])
+        check_folder(folder, shards, others, _pattern_like(shards[0]))
+    if others:
+        listed = ", ".join(map(repr, others[:5])) + (" and more" if others[5:] else "")
+        notes.append(f"Left out what is no {kind} file: {listed}.")
+    return [folder + name for name in shards]
+
+
+def _pattern_like(name: str) -> str:
+    """`data/day=*/*.csv.gz` for `data/day=1/a.csv.gz`."""
+    ending = name[name.lower().rindex(suffix_of(name)) :]
+    return os.path.join(re.sub(r"=[^/]*", "=*", os.path.dirname(name)), "*" + ending)
+
+
+def _of_pattern(root: str, pattern: str, checked: bool) -> list[str]:
+    pattern = glob.escape(pattern).replace("[*]", "*")  # Only `*` is a wildcard.
+    names = {os.path.normpath(name) for name in glob.glob(pattern, root_dir=root or None, recursive=True)}
+    folders = {name for name in names if os.path.isdir(root + name)}
+    names -= folders
+    if not checked:
+        return [root + name for name in names]
+    *parts, last = pattern.split("/")
+    if last.endswith("*"):
+        names = {name for name in names if not _NO_DATA.fullmatch(os.path.basename(name))}
+    for folder in folders:  # Spark writes `a.parquet` as a folder.
+        if "=" in os.path.basename(folder) or suffix_of(folder) in TABULAR_SUFFIXES:
+            inside = _names_below(root, folder)
+            names.update(name for name in inside if not _NO_DATA.fullmatch(os.path.basename(name)))
+
+    def is_caught_by_chance(folder: str) -> bool:
+        if not folder:
+            return False
+        name = os.path.basename(folder)
+        is_named = any(_is_hidden(part) and fnmatch.fnmatchcase(name, part) for part in [*parts, last])
+        return (
+            (_is_hidden(name) and not is_named)
+            or ("**" in pattern and "*" in last and _is_workdir(root + folder))
+            or is_caught_by_chance(os.path.dirname(folder))
         )
-        if beside := [path for path in others if _is_part_of(folder / home, path)]:
-            _check_others(shards, beside)
-        if not (shards := current_files(shards, below=folder)):
-            raise InputError(f"The Delta table {folder} has no rows. Give one that has some.")
-    if names := [repr(str(path.relative_to(folder))) for path in others if not _is_hidden(path.name)]:
-        more = " and more" if names[5:] else ""
-        notes.append(f"Left out what is no {kinds[0]} file: {', '.join(names[:5])}{more}.")
-    return shards
+
+    unmeant = set(filter(is_caught_by_chance, set(map(os.path.dirname, names))))
+    return [root + name for name in names if os.path.dirname(name) not in unmeant]
 
 
-def _ending(path: Path) -> str:
-    return path.name[path.name.lower().rindex(shard_suffix(path.name)) :]
+def _names_below(root: str, folder: str = "") -> Iterator[str]:
+    """The paths of all files from `root` on. Unlike `glob`, it does not pass over a folder it cannot read."""
+    for entry in list(os.scandir(root + folder)):
+        name = os.path.join(folder, entry.name)
+        if not entry.is_dir():
+            yield name
+        elif not (_is_hidden(name) or _is_workdir(entry.path) or _leads_back(entry.path)):
+            yield from _names_below(root, name)
 
 
-def _in_one_place(folder: Path, shards: list[Path]) -> list[Path]:
-    """Subfolders that are no partitions may hold further shards, older versions or other data."""
-    if kinds := {shard_suffix(path.name) for path in shards if len(path.parts) == len(folder.parts) + 1}:
-        shards = [path for path in shards if shard_suffix(path.name) in kinds or _is_part_of(folder, path)]
-    places = {tuple(part.partition("=")[0] for part in path.parts[:-1]): path for path in shards}
-    if len(places) > 1:
-        one, other = sorted(places.values(), key=lambda path: len(path.parts))[:2]
-        every = "*" + _ending(one)
-        raise DoubtfulShardsError(
-            f"{one} and {other} lie in different folders, so they may not be shards of the same data. Give "
-            f"'{one.parent / every}' for one folder, or '{folder / '**' / every}' for all."
-        )
-    return shards
+def _is_hidden(path: str) -> bool:
+    """Spark and its kin keep their records and their unfinished work under such names."""
+    name = os.path.basename(path)
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
-def _is_part_of(folder: Path, path: Path) -> bool:
-    """Whether a file lies right in the folder, or in its partitions."""
-    return all("=" in part for part in path.parts[len(folder.parts) : -1])
+def _is_workdir(folder: str) -> bool:
+    return os.path.exists(f"{folder}/environment.json") and os.path.exists(f"{folder}/flags.txt")
 
 
-def _check_others(shards: list[Path], others: list[Path]) -> None:
-    """Refuses a file that looks like a shard and would be left out."""
-
-    def shape(path: Path) -> tuple[Path, str]:
-        return path.parent, re.sub(r"\d+", "0", path.name.lower().partition(".")[0])
-
-    kind = shard_suffix(shards[0].name)
-    bare = {path.parent / _without_format(path.name) for path in shards}
-    shapes = set(map(shape, shards))
-    for path in others:
-        if any(path.parent / path.name[: dot.start()] in bare for dot in re.finditer(r"\.", path.name)):
-            continue  # A shard's description, or its backup.
-        endings = [ending.lower() for ending in path.suffixes]
-        if shape(path) in shapes or kind in endings or shard_suffix(path.name) in _OTHER_DATA:
-            raise DoubtfulShardsError(
-                f"{path} looks like data, but is not named as the shards are ({shards[0].name}). "
-                "Convert or rename it if it is one of them, and otherwise move it away."
-            )
+def _leads_back(folder: str) -> bool:
+    return os.path.islink(folder) and any(map(Path(folder).samefile, Path(folder).absolute().parents))
 
 
-def _without_copies(paths: list[Path]) -> list[Path]:
-    """Takes a file once, though it is there as a link, a compressed copy or a second download too."""
-    by_file: dict[tuple[int, int], Path] = {}
-    for path in sorted(paths, key=lambda path: (path.is_symlink(), len(path.parts))):
-        status = path.stat()
-        by_file.setdefault((status.st_dev, status.st_ino), path)
-    kept = set(by_file.values())
-    by_name = collections.defaultdict(list)
-    for path in sorted(kept, key=lambda path: (len(path.name), path.name)):
-        by_name[path.parent, _COPY.sub("", _without_format(path.name))].append(path)
-    for first, *others in by_name.values():
-        for other in others:
-            if _same_content(first, other):
-                kept.remove(other)
-            elif _without_format(first.name) == _without_format(other.name):
-                raise DoubtfulShardsError(
-                    f"{first} and {other} look like two versions of one shard. Move one of them away, or "
-                    "rename one if both count."
-                )
-    return [path for path in paths if path in kept]
+def _is_empty_part(path: str) -> bool:
+    return bool(_SPARK_PART.fullmatch(os.path.basename(path))) and not os.path.getsize(path)
 
 
-def _without_format(name: str) -> str:
-    name = _COMPRESSION.sub("", _BACKUP.sub("", name))
-    return _FORMAT.sub("", name)
-
-
-def _same_content(one: Path, other: Path) -> bool:
-    def pieces(path: Path) -> Iterator[bytes]:
-        with open_stream(path) as (stream, _):
-            while piece := stream.read(1 << 20):
-                yield piece
-        yield b""
-
-    return all(ours == theirs for ours, theirs in zip(pieces(one), pieces(other), strict=False))
-
-
-def _check_counts(paths: list[Path]) -> None:
-    """Names such as `train-00002-of-00010` say how many shards there are."""
-    series = collections.defaultdict(list)
-    for path in paths:
-        if match := _ONE_OF.match(path.name):
-            series[path.parent, match[1]].append(match)
-    for (folder, prefix), matches in series.items():
-        if len(totals := sorted({int(match[3]) for match in matches})) > 1:
-            raise DoubtfulShardsError(
-                f"{folder / prefix}* is there as {totals[0]} shards and as {totals[1]}, so rows would count "
-                "twice. Move one set away."
-            )
-        # A pattern may pick some shards, but not from a set that is itself incomplete.
-        endings = {shard_suffix(match.string) for match in matches}
-        present = [_ONE_OF.match(name) for name in os.listdir(folder) if shard_suffix(name) in endings]
-        numbers = {int(m[2]) for m in present if m and m[1] == prefix and int(m[3]) == totals[0]}
-        if len(numbers) < totals[0]:
-            raise DoubtfulShardsError(
-                f"{folder} has {len(numbers)} of the {totals[0]} shards that their names promise. Add the "
-                "rest or, to take these alone, remove 'of' and the count from their names."
-            )
-
-
-def _check_one_split(paths: list[Path], root: Path) -> None:
-    words = {path: set(re.findall("[a-z]+", _below(root, path).lower())) for path in paths}
-    shared = set.intersection(*words.values())
-    own = {path: some - shared for path, some in words.items()}
-    train = [path for path in paths if own[path] & {"train", "training"}]
-    held_out = [path for path in paths if own[path] & _HELD_OUT and path not in train]
-    whole = [path for path in paths if own[path] & _WHOLE and own[path] <= {*_WHOLE, "data"}]
-    remedy = "Pick the shards with a pattern, or move the others away."
-    if train and held_out:
-        raise DoubtfulShardsError(f"{train[0]} and {held_out[0]} are different splits of the data. {remedy}")
-    if whole:
-        raise DoubtfulShardsError(f"By its name, {whole[0]} holds the rows of the other shards. {remedy}")
-
-
-def _below(root: Path, path: Path) -> str:
-    return "/".join(path.parts[len(root.parts) :])
-
-
-def _partition(path: str) -> dict[str, str]:
-    pairs = (map(urllib.parse.unquote, part.split("=", 1)) for part in path.split("/")[:-1] if "=" in part)
-    return {key: "" if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in pairs}
-
-
-def _natural_order(path: Path) -> tuple[list[str | int], str]:
-    parts = re.split(r"([0-9]+)", str(path))
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], str(path)
+def _natural_order(path: str) -> tuple[list[str | int], str]:
+    parts = re.split(r"([0-9]+)", path)
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], path

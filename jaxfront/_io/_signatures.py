@@ -10,6 +10,7 @@ _NEVER_READ = (
     (rb"PK\x03\x04", "an Excel workbook or a zip archive; save the sheet as CSV, or unpack the archive"),
     (rb"\xd0\xcf\x11\xe0", "an Excel workbook; save the sheet as CSV"),
     (rb"(?s).{257}ustar(\0|  \0)", "a tar archive; unpack it first"),
+    (rb"%%MatrixMarket", "a Matrix Market file; save it as .npy, or give scipy.io.mmread's result"),
     (rb"version https://git-lfs", "a Git LFS pointer; fetch the data with `git lfs pull`"),
 )
 _MARKUP = (

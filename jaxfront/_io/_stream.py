@@ -15,7 +15,7 @@ from typing import Any
 from jaxfront._errors import InputError
 
 _HEAD_NBYTES = 1 << 16
-_SUFFIX = re.compile(r"\.(gz|xz|bz2|zstd?)\Z")
+_SUFFIX = re.compile(r"(\.crop_nb_\d+)?(\.(gz|gzip|xz|bz2|bzip2|zstd?))?\Z")
 
 
 def _open_zstd(file: Any) -> Any:
@@ -39,7 +39,7 @@ def codec_of(head: bytes) -> str | None:
 
 
 def suffix_of(name: str) -> str:
-    """The name's ending in lower case, or the one before that of a compression: `.csv` for `a.CSV.gz`."""
+    """The ending that tells the format: `.csv` for `a.CSV.gz`, `.fbin` for the cropped `a.fbin.crop_nb_9`."""
     return os.path.splitext(_SUFFIX.sub("", name.lower()))[1]
 
 

@@ -18,25 +18,27 @@ _OTHER_LOGS = {
 _EXPORT = "Export its rows to plain Parquet files, and give those."
 
 
-def current_files(paths: list[Path], *, below: Path | None) -> list[Path]:
+def current_files(paths: list[str], *, below: str | None) -> list[str]:
     """`paths` without the files that a log does not count. All that count `below` a folder must be there."""
-    parquet = {path: Path(os.path.abspath(path)) for path in paths if path.suffix == ".parquet"}
-    stale: set[Path] = set()
-    for folder in sorted({parent for path in parquet.values() for parent in path.parents}):
+    parquet = {os.path.abspath(path): path for path in paths if path.endswith(".parquet")}
+    homes = map(Path, set(map(os.path.dirname, parquet)))
+    stale: set[str] = set()
+    for folder in sorted({folder for home in homes for folder in (home, *home.parents)}):
         for mark, what in _OTHER_LOGS.items():
             if glob.glob(mark, root_dir=folder):
                 raise InputError(f"{folder} is {what}, whose files may hold deleted rows. {_EXPORT}")
         if not (folder / "_delta_log").is_dir():
             continue
-        current = _delta_files(folder)
-        stale |= {path for path, full in parquet.items() if folder in full.parents and full not in current}
-        for path in sorted(current - set(parquet.values())):
-            if below and path.is_relative_to(os.path.abspath(below)):
+        if not (current := _delta_files(folder)):
+            raise InputError(f"The Delta table {folder} has no rows. Give one that has some.")
+        stale |= {parquet[path] for path in parquet.keys() - current if path.startswith(f"{folder}/")}
+        for path in sorted(current - parquet.keys()):
+            if below and Path(path).is_relative_to(os.path.abspath(below)):
                 raise InputError(f"{path} is in the Delta log, and is missing. Copy the whole table again.")
     return [path for path in paths if path not in stale]
 
 
-def _delta_files(table: Path) -> set[Path]:
+def _delta_files(table: Path) -> set[str]:
     files: dict[str, Any] = {}
     try:
         for actions in _delta_commits(table):
@@ -55,7 +57,7 @@ def _delta_files(table: Path) -> set[Path]:
         raise InputError(f"The Delta log of {table} is damaged or incomplete. {_EXPORT}") from None
     if any(added.get("deletionVector") or ":/" in name or name[:1] == "/" for name, added in files.items()):
         raise InputError(f"{table} is a Delta table with deletion vectors or files elsewhere. {_EXPORT}")
-    return {table / urllib.parse.unquote(name) for name in files}
+    return {str(table / urllib.parse.unquote(name)) for name in files}
 
 
 def _delta_commits(table: Path) -> Iterator[list[dict[str, Any]]]:

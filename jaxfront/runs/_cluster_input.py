@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from jaxfront._errors import InputError
-from jaxfront._io._shards import shard_suffix
+from jaxfront._io._stream import suffix_of
 from jaxfront._io.matrix._binary import load_npy
 from jaxfront._io.matrix._files import open_stored
 from jaxfront._io.matrix._rows import Reading, SharedReading, StoredMatrix
@@ -108,7 +108,7 @@ def _read_whole(path: str, flag: str, reading: Reading) -> _Beside:
 
     notes: list[str] = []
     try:
-        if shard_suffix(path) == ".npy" and os.path.isfile(path) and reading.select is None:
+        if suffix_of(path) == ".npy" and os.path.isfile(path) and reading.select is None:
             return _Beside(load_npy(path), None, reading)
         with spelling(as_own_flag), open_stored(path, reading, notes) as matrix:
             array = matrix[:]

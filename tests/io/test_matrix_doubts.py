@@ -78,6 +78,13 @@ ORDINARY = {
     "counts": ("", np.rint(RANDOM.lognormal(np.arange(8), 1, (40, 8)))),
     "an income": ("age,Annual Income\n", np.c_[COUNTS[:, 0], RANDOM.integers(20_000, 150_000, 40)]),
     "a flag among small values": ("a,b,c,d\n", np.c_[X / 1000, COUNTS[:, 0] % 2]),
+    "a mileage among other whole numbers": (
+        "price,mileage,doors\n",
+        np.c_[X[:, 0], RANDOM.integers(50_000, size=40), COUNTS[:, 0] // 5],
+    ),
+    "a yield beside small fractions": ("nitrogen,yield\n", np.c_[X[:, 0] / 8, RANDOM.integers(50, 180, 40)]),
+    "a textbook's points": ("x,y\n", np.array([[1, 2], [2, 1], [3, 5], [4, 4], [5, 7]])),
+    "a few people": ("age,height\n", np.array([[25, 1.75], [47, 1.62], [32, 1.8], [61, 1.7]])),
     "equal rows": ("", np.full((9, 3), 2.5)),
     "a row of zeros after centred ones": ("", np.vstack([X, -X, [0, 0, 0]])),
     "ratings that end in their mean": ("a,b\n", np.array([[1, 5], [5, 1], [2, 4], [4, 2], [3, 3]])),
@@ -104,6 +111,24 @@ def test_totals_are_found_above_the_rows_and_between_them(read):
     assert read("name,a,b,c\n" + lines(named)) == X.tolist()
     with pytest.raises(InputError, match="row 21 of its 41 is the sum"):
         read("name,a,b,c\n" + lines([*named[:20], ("North Total", *X[:20].sum(0)), *named[20:]]))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [["Total"], ["count", "mean", "std", "min", "25%", "50%", "75%", "max"]],
+    ids=["stale", "describe"],
+)
+def test_a_footer_is_told_by_its_name_alone(read, names):
+    text = lines(
+        [["", *"abc"], *((i, *row) for i, row in enumerate(X)), *((name, 9, 8, 7) for name in names)]
+    )
+    assert advised(read, text) == [X.tolist(), X.tolist() + [[9, 8, 7]] * len(names)]
+
+
+def test_one_column_with_commas_between_thousands_is_not_several(read):
+    assert read("1,050,300\n22,100,007\n") == [[1050300], [22100007]]
+    assert read("net\n1,050.5\n950.25\n2,100.0\n") == [[1050.5], [950.25], [2100]]
+    assert read("100,150,200\n120,130,140\n") == [[100, 150, 200], [120, 130, 140]]
 
 
 SPELLINGS = {
@@ -158,6 +183,8 @@ def test_what_could_be_the_dimensions_is_not_left_out(read):
     assert read({**numbers, "place": ["(48.8, 2.3)"] * 40}, strict=False) == X.tolist()
     assert advised(read, {**numbers, "is_red": X[:, 0] > 0, "is_blue": X[:, 0] < 0}) == [X.tolist()]
     assert advised(read, {**numbers, "d": ["0.5"] * 40}) == [X.tolist()]
+    assert advised(read, {**numbers, "embedding": [row.tobytes() for row in X]}) == [X.tolist()]
+    assert advised(read, {**numbers, "d": ["ARRAY[0.5, -1.5, 2.5, 3.5]"] * 40}) == [X.tolist()]
     assert read({**numbers, "zip": ["02139"] * 40, "bin": ["(0, 5]"] * 40, "ok": X[:, 0] > 0}) == X.tolist()
 
 

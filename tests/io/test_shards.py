@@ -1,6 +1,7 @@
 import gzip
 import json
 import os
+import re
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -8,6 +9,7 @@ import pytest
 
 from jaxfront._errors import InputError
 from jaxfront._io._shards import Shard, find_shards
+from jaxfront._io.tabular._dataset import _partition
 
 
 def make(folder, *names):
@@ -23,7 +25,7 @@ def found(folder, pattern="", **options):
 
 def test_a_file_or_a_pipe_is_its_own_shard_and_is_not_opened(tmp_path):
     os.mkfifo(pipe := tmp_path / "a=1*")
-    assert find_shards(pipe) == [Shard(str(pipe), {})]
+    assert find_shards(pipe) == [Shard(str(pipe))]
 
 
 @pytest.mark.parametrize("pattern", ["", "*", "**", "**/part-*"])
@@ -44,8 +46,8 @@ def test_partitions_are_the_text_of_the_folders_below_the_path(tmp_path, pattern
     folder = make(
         tmp_path / "run=1", "_day=007/city=a%2Fb/0.csv", "_day=8/city=__HIVE_DEFAULT_PARTITION__/0.csv"
     )
-    partitions = [shard.partition for shard in find_shards(folder / pattern)]
-    assert partitions == [{"_day": "007", "city": "a/b"}, {"_day": "8", "city": ""}]
+    partitions = [_partition(shard) for shard in find_shards(folder / pattern)]
+    assert partitions == [{"_day": "007", "city": "a/b"}, {"_day": "8", "city": None}]
 
 
 @pytest.mark.parametrize("pattern", ["", "*.csv*"])
@@ -65,21 +67,20 @@ def test_copies_and_links_count_once(tmp_path, pattern):
         (["p0.csv", "p0.csv.gz"], "", "two versions of one shard"),
         (["p0.csv", "p0.snappy.parquet"], "p*", "two versions of one shard"),
         (["p0.csv", "q.parquet"], "", "several kinds"),
-        (["p0.csv", "p1.csv.lz4"], "", "p1.csv.lz4 looks like data"),
-        (["p0.csv", "p1"], "", "p1 looks like data"),
-        (["p0.csv", "_more.csv"], "", "_more.csv looks like data"),
-        (["p0.csv", "more.xlsx"], "", "more.xlsx looks like data"),
+        (["p0.csv", "p1.csv.lz4"], "", "p1.csv.lz4' looks like data"),
+        (["p0.csv", "p1"], "", "p1' looks like data"),
+        (["p0.csv", "_more.csv"], "", "_more.csv' looks like data"),
+        (["p0.csv", "more.xlsx"], "", "more.xlsx' looks like data"),
         (["p0.csv", "old/p0.csv"], "", "different folders"),
         (["p0.csv", "p1.csv", "merged.csv"], "", "holds the rows of the other shards"),
         (["x-0-of-3.csv", "x-2-of-3.csv", "x-1-of-3.csv.md5"], "*.csv", "2 of the 3 shards"),
         (["x-0-of-2.csv", "y-0-of-2.csv"], "", "1 of the 2 shards"),
         (["x-0-of-1.csv", "x-0-of-2.csv", "x-1-of-2.csv"], "", "as 1 shards and as 2"),
         (["data/train-0-of-1.csv", "data/test-0-of-1.csv"], "", "different splits"),
-        (["split=train/0.csv", "split=val/0.csv"], "**/*.csv", "different splits"),
+        (["split=train/0.csv", "split=val/0.csv"], "", "different splits"),
         (["data/0.parquet", "metadata/v1.metadata.json"], "data", "Iceberg"),
         (["0.parquet", ".hoodie/hoodie.properties"], "*.parquet", "Hudi"),
         (["0.parquet", f"_delta_log/{3:020}.json"], "", "Delta log .* is damaged or incomplete"),
-        (["a.parquet", "b.parquet/part-0.parquet"], "*.parquet", "b.parquet matches the pattern, but is a"),
         (["day=1/0.csv", "day=2/0.csv.lz4"], "", "looks like data"),
         (["notes.txt"], "", "no shards"),
         ([], "*.csv", "No file matches"),
@@ -88,6 +89,28 @@ def test_copies_and_links_count_once(tmp_path, pattern):
 def test_files_that_may_not_be_the_whole_data_once_are_refused(tmp_path, names, pattern, message):
     with pytest.raises(InputError, match=message):
         found(make(tmp_path, *names), pattern)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["test.csv", "train.csv"],
+        ["a/0.csv", "b/0.csv"],
+        ["s=test/0.csv", "s=train/0.csv"],
+        ["a.csv", "all.csv"],
+    ],
+)
+def test_the_pattern_that_a_refusal_names_takes_all_shards(tmp_path, names):
+    with pytest.raises(InputError) as refusal:
+        found(make(tmp_path, *names))
+    assert found(tmp_path, re.search("pattern: '(.*)'", str(refusal.value))[1]) == names
+
+
+@pytest.mark.parametrize("pattern", ["*.parquet", "**/*.parquet", "./*"])
+def test_a_pattern_enters_the_folders_that_spark_names_as_files(tmp_path, monkeypatch, pattern):
+    monkeypatch.chdir(make(tmp_path, "a.parquet", "b.parquet/part-0.parquet", "b.parquet/_SUCCESS"))
+    names = [os.path.normpath(shard.path) for shard in find_shards(pattern)]
+    assert names == ["a.parquet", "b.parquet/part-0.parquet"]
 
 
 def test_a_pattern_settles_what_a_folder_leaves_open(tmp_path):

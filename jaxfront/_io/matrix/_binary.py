@@ -14,8 +14,7 @@ import numpy as np
 from jaxfront._errors import InputError
 from jaxfront._io._npy import NPY_MARK, read_npy_header
 from jaxfront._io._scratch import seekable
-from jaxfront._io._shards import shard_suffix
-from jaxfront._io._stream import codec_of, open_stream
+from jaxfront._io._stream import codec_of, open_stream, suffix_of
 from jaxfront._io.matrix._rows import ColumnMajor, DataFile, Reading, RowMajor
 from jaxfront._io.matrix._safetensors import open_safetensors
 
@@ -45,7 +44,7 @@ def _opener(name: str, start: bytes) -> Opener | None:
     if start.startswith(NPY_MARK):
         return _open_npy
     by_content = open_safetensors if start[4:9] == b"\0\0\0\0{" else None
-    return OPENERS.get(shard_suffix(name), by_content)
+    return OPENERS.get(suffix_of(name), by_content)
 
 
 def _whole(file: DataFile, matrix: RowMajor) -> RowMajor:
@@ -99,7 +98,7 @@ def _read_npy_header(file: BinaryIO) -> tuple[tuple[int, ...], bool, np.dtype]:
 
 def _open_bin(file: BinaryIO, reading: Reading, notes: list[str]) -> RowMajor:
     """The numbers of rows and of columns as uint32, and then the rows."""
-    suffix = shard_suffix(file.name)
+    suffix = suffix_of(file.name)
     reading.refuse_all_but(what=f"{file.name} is a {suffix} file")
     data = DataFile(file, file.name)
     rows, columns = _unpack(file, "<II")
@@ -123,7 +122,7 @@ class _Vecs(RowMajor):
 
 
 def _open_vecs(file: BinaryIO, reading: Reading, notes: list[str]) -> RowMajor:
-    suffix = shard_suffix(file.name)
+    suffix = suffix_of(file.name)
     reading.refuse_all_but(what=f"{file.name} is a {suffix} file")
     data, dtype, (columns,) = DataFile(file, file.name), np.dtype(_VECS[suffix]), _unpack(file, "<i")
     rows, rest = divmod(data.nbytes, _Vecs.prefix_nbytes + max(columns, 0) * dtype.itemsize)

@@ -19,6 +19,9 @@ from jaxfront._spelling import spell
 if TYPE_CHECKING:
     import pyarrow as pa
 
+_VECTOR_NAME = re.compile(r"(?i)(.*[\W_])?(embeddings?|emb|vectors?|vec)")
+# A fraction as text, one after its index as LIBSVM writes it, or several in a row.
+_FRACTIONS = r"^(\d+:)?-?\d+\.\d+([eE][-+]?\d+)?$|(\d\.\d+([eE][-+]?\d+)?[,; ]+-?){3}\d"
 _SAMPLE_ROWS, _SAMPLE_CELLS, _FEWEST_SAMPLE_ROWS = 25, 20_000, 5
 # Names of columns that say which row this is, or which class it has: `id`, `user_id`, `userId`, `label`.
 _KEY_NAME = re.compile(r"(?i:(.*[\W_])?(id|idx|uid|key|label|class|target|cluster))|.*[a-z]I[dD]")
@@ -118,11 +121,12 @@ def _choose() -> str:
 
 
 def _check_left_out(table: Tabular, texts: dict[int, pa.Array], chosen: list[int]) -> None:
-    """Refuses to drop what may be dimensions in another type: one-hot booleans, or Parquet's text."""
+    """Refuses to drop what may be dimensions in another type: one-hot booleans, text, or packed vectors."""
     texts = {index: texts[index] for index in texts.keys() - chosen}
     booleans = _mostly(texts, r"(?i)^\s*(true|false)\s*$", share=1)
     booleans |= {index for index, kind in enumerate(table.types or ()) if str(kind) == "bool"}
-    doubtful = _mostly(texts, r"^-?\d+\.\d+([eE][-+]?\d+)?$", share=1)
+    doubtful = _mostly(texts, _FRACTIONS, share=1)
+    doubtful |= {i for i, name in enumerate(table.names or ()) if _VECTOR_NAME.fullmatch(name)} - set(chosen)
     doubtful |= booleans if len(booleans) > 1 else set()
     if found := [index for index in sorted(doubtful) if not _is_key(table, index)]:
         raise InputError(

@@ -7,7 +7,8 @@ import stat
 from collections.abc import Callable, Iterator
 
 from jaxfront._errors import InputError
-from jaxfront._io._shards import TABULAR_SUFFIXES, DoubtfulShardsError, find_shards
+from jaxfront._io._shard_checks import DoubtfulShardsError
+from jaxfront._io._shards import TABULAR_SUFFIXES, find_shards
 from jaxfront._io.matrix._binary import OPENERS, open_binary
 from jaxfront._io.matrix._rows import Reading, Stacked, StoredMatrix
 from jaxfront._io.matrix._table import open_table
@@ -83,10 +84,4 @@ def shard_paths(name: str, reading: Reading, notes: list[str]) -> list[str]:
         shards = find_shards(name, (*OPENERS, *TABULAR_SUFFIXES), checked=reading.strict, notes=notes)
     except DoubtfulShardsError as error:
         raise InputError(f"{error} {spell('strict', False)} takes the shards unchecked.") from None
-    paths = [shard.path for shard in shards]
-    return [path for path in paths if len(paths) == 1 or not _is_empty_part(path)] or paths
-
-
-def _is_empty_part(path: str) -> bool:
-    """Spark leaves a file with no bytes for a part with no rows."""
-    return bool(re.fullmatch(r"part-[^.]*(\.[ct]sv)?", os.path.basename(path))) and not os.path.getsize(path)
+    return [shard.path for shard in shards]

@@ -32,35 +32,46 @@ def first_id(top: np.ndarray, names: Sequence[str] | None) -> tuple[int, str] | 
         if not (whole | is_time).any():
             return None
         distinct = 1 + np.count_nonzero(np.diff(np.sort(top, axis=0), axis=0), axis=0)
-        counts = whole & (distinct == rows) & (most - least == rows - 1)
+        is_unique = whole & (distinct == rows)
         is_wide = spreads >= np.median(spreads)
+        is_first = np.arange(width) == 0
+        is_alone = whole & (whole.sum() == 1)
+        counts = is_unique & (most - least == rows - 1)
         # Amounts are mostly small, with a few large ones. Ids fill their range.
-        is_even = top.mean(0) - least > 0.3 * (most - least)
+        is_even = (top.mean(0) - least > 0.3 * (most - least)) & (rows >= 8)
+        is_telling = (rows >= 20) | (least >= 100)  # A few ages may well all differ.
         leads = _lead(spreads)
-        decides = (most >= 100) & (leads >= np.where(is_even, 100, 1e5))
         reasons = {
-            "counts the rows": counts & is_wide & (rows >= 8) & (not counts.all()),
+            "counts the rows": counts & is_wide & (rows >= 12) & (not counts.all()),
             "has the size of ids or timestamps": (
                 (whole | is_time) & (least >= 1e3) & (most < 3 * least) & (_lead(abs(top).max(0)) >= 1000)
             ),
             "holds whole numbers that would decide every distance": (
-                whole & decides & ((distinct >= 0.9 * rows) | (leads >= 1e5) | (not whole.all()))
+                (
+                    whole
+                    & is_even
+                    & (leads >= 100)
+                    & (most >= np.where(is_first, 100, 1e3))
+                    & (is_first | is_alone)
+                )
+                | (whole & (most >= 1e5) & (leads >= np.where(is_even, 1e4, 1e5)))
+            ),
+            "holds distinct whole numbers, unlike the others": (
+                is_first & is_alone & is_unique & is_wide & (is_even | (not names)) & is_telling
             ),
         }
-    if any(np.array_equal(top[:, 0], np.arange(rows) + first) for first in (0, 1)):
+    if any(np.array_equal(top[:, 0], np.arange(rows) + first) for first in (0, 1)) and (
+        is_alone[0] or rows >= 8
+    ):
         return 0, "counts the rows"
-    first_is_id = whole[0] and whole.sum() == 1 and distinct[0] == rows and is_wide[0]
-    marked = np.any(list(reasons.values()), axis=0)
     for index in map(int, np.flatnonzero(whole | is_time)):
         name = _words(names[index]) if names else ""
         if _MEASURE_NAME.fullmatch(name) and not _ID_NAME.fullmatch(name.replace("paid", "")):
             continue
-        if marked[index]:
-            return index, next(reason for reason, columns in reasons.items() if columns[index])
-        if index == 0 and first_is_id and (is_even[0] or not name):
-            return index, "holds distinct whole numbers, unlike the others"
+        if reason := next((reason for reason, columns in reasons.items() if columns[index]), None):
+            return index, reason
         is_named = _ID_NAME.fullmatch(name) or _TIME_NAME.fullmatch(name)
-        if is_named and is_wide[index] and most[index] >= 100 and distinct[index] > 2:
+        if is_named and (counts[index] or (is_wide[index] and most[index] >= 100 and distinct[index] > 2)):
             return index, "is named like an id or a time"
     return None
 

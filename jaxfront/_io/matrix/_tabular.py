@@ -21,10 +21,11 @@ from jaxfront._io.matrix import _columns
 from jaxfront._io.matrix._cells import is_text, plain, typed
 from jaxfront._io.matrix._ids import first_id
 from jaxfront._io.matrix._rows import Reading, RowMajor, common_dtype, widened
-from jaxfront._io.matrix._totals import LABEL, Totals
+from jaxfront._io.matrix._totals import FOOTER_ROWS, LABEL, STATISTIC, Totals
 from jaxfront._io.matrix._vectors import VectorColumn, is_spark
 from jaxfront._io.matrix._words import open_words
 from jaxfront._io.tabular._columns import Block, Expected, Tabular, TextFormat
+from jaxfront._io.tabular._ids import matching
 from jaxfront._io.tabular._numbers import NumberParser
 from jaxfront._io.tabular._open import tabular_in
 from jaxfront._memory import require_memory
@@ -117,11 +118,11 @@ class _Decoder:
                 matrix = self._matrix(block, parser, is_all_text=table.types is None)
                 if reading.strict and not self._vectors and reading.footer is None:
                     totals = totals or Totals(matrix.shape[1])
-                    totals.add(matrix, _labelled(block.columns[len(self._chosen) :]))
+                    totals.add(matrix, *_labelled(block.columns[len(self._chosen) :]))
                 if reading.strict and is_first and not (rows or self._vectors) and reading.select is None:
                     self._check_ids(table, matrix)
                 rows += len(matrix)
-                yield matrix
+                yield np.ascontiguousarray(matrix)
             if totals and (found := totals.found()):
                 raise _not_a_point(*found, rows)
         self._notes += table.notes
@@ -175,9 +176,10 @@ class _Decoder:
             yield Block([column.slice(start, step) for column in block.columns], locate)
 
     def _matrix(self, block: Block, parser: NumberParser, *, is_all_text: bool) -> np.ndarray:
+        """It may lie column by column, which is the faster to sum."""
         columns, labels = block.columns[: len(self._chosen)], self._labels
         if is_all_text and not self._vectors:
-            return np.ascontiguousarray(parser.parse_columns(columns, labels, block.locate).T)
+            return parser.parse_columns(columns, labels, block.locate).T
         parts, texts = {}, {}
         for place, (index, column) in enumerate(zip(self._chosen, map(plain, columns), strict=True)):
             if vector := self._vectors.get(index):
@@ -191,10 +193,9 @@ class _Decoder:
             parsed = parser.parse_columns(list(texts.values()), [labels[i] for i in texts], block.locate)
             parts |= dict(zip(texts, parsed[:, :, None], strict=True))
         if len(parts) == 1:
-            return np.ascontiguousarray(parts[0])
+            return parts[0]
         dtype = common_dtype([part.dtype for part in parts.values()])
-        transposed = np.concatenate([widened(parts[i], dtype, label).T for i, label in enumerate(labels)])
-        return np.ascontiguousarray(transposed.T)
+        return np.concatenate([widened(parts[i], dtype, label).T for i, label in enumerate(labels)]).T
 
     def _check_ids(self, table: Tabular, matrix: np.ndarray) -> None:
         """Names every such column at once, so that the advice works as it is given."""
@@ -212,20 +213,22 @@ class _Decoder:
             )
 
 
-def _labelled(captions: Sequence[pa.Array]) -> np.ndarray:
-    import pyarrow.compute as pc
-
-    texts = [column for column in map(plain, captions) if is_text(column.type)]
-    marks = [pc.match_substring_regex(column.fill_null(""), LABEL) for column in texts]
-    return np.flatnonzero(np.any([mark.to_numpy(zero_copy_only=False) for mark in marks], axis=0))
+def _labelled(captions: Sequence[pa.Array]) -> list[np.ndarray]:
+    """The rows that match `LABEL`, and those that match `STATISTIC`."""
+    texts = [column.fill_null("") for column in map(plain, captions) if is_text(column.type)]
+    marks = ([matching(column, pattern) for column in texts] for pattern in (LABEL, STATISTIC))
+    return [np.flatnonzero(np.any(some, axis=0)) for some in marks]
 
 
 def _not_a_point(index: int, kind: str, rows: int) -> InputError:
-    remedy = (
-        f"leave it out with {spell('footer', rows - index)}" if index and rows - index < 7 else "remove it"
-    )
-    what = "a total" if kind == "sum" else "an average"
+    is_footer = index and rows - index <= FOOTER_ROWS
+    remedy = f"leave it out with {spell('footer', rows - index)}" if is_footer else "remove it"
+    what = {
+        "sum": "is the sum of other rows, so it could be a total",
+        "mean": "is the mean of other rows, so it could be an average",
+        "summary": "is named like a total or an average, so it could be one",
+    }[kind]
     return InputError(
-        f"row {index + 1:,} of its {rows:,} is the {kind} of other rows, so it could be {what} or a point; "
+        f"row {index + 1:,} of its {rows:,} {what} or a point; "
         f"{remedy}, or keep it with {spell('footer', 0)}."
     )

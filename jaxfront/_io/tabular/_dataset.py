@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import urllib.parse
 from collections.abc import Collection, Iterator, Sequence
 
 from jaxfront._errors import InputError
@@ -14,21 +15,19 @@ from jaxfront._io.tabular._open import open_tabular
 @contextlib.contextmanager
 def open_dataset(shards: Sequence[Shard], form: TextFormat, expected: Expected) -> Iterator[Tabular]:
     """As `open_tabular`. One shard is open at a time, and an `InputError` gets its path."""
-    # Spark leaves a file with no bytes for a part with no rows.
-    filled = [shard for shard in shards if len(shards) == 1 or os.path.getsize(shard.path)] or shards
     with contextlib.ExitStack() as current:
 
         def open_shard(shard: Shard, form: TextFormat, names: Collection[str]) -> Tabular:
             current.close()
             opened = open_tabular(shard.path, form, expected._replace(names=names))
-            return _with_partition(current.enter_context(opened), shard.partition)
+            return _with_partition(current.enter_context(opened), _partition(shard))
 
-        first = open_shard(filled[0], form, expected.names)
+        first = open_shard(shards[0], form, expected.names)
         later_form = form if first.names else form._replace(header=False)
 
         def blocks(indices: Sequence[int]) -> Iterator[Block]:
             yield from first.blocks(indices)
-            for shard in filled[1:]:
+            for shard in shards[1:]:
                 table = open_shard(shard, later_form, [*expected.names, *(first.names or ())])
                 yield from table.blocks(_matching(first, indices, table))
                 first.notes.extend(note for note in table.notes if note not in first.notes)
@@ -36,7 +35,25 @@ def open_dataset(shards: Sequence[Shard], form: TextFormat, expected: Expected) 
         yield dataclasses.replace(first, blocks=blocks)
 
 
-def _with_partition(table: Tabular, partition: dict[str, str]) -> Tabular:
+def _partition(shard: Shard) -> dict[str, str | None]:
+    """The values stay text, so that `user=007` is not `user=7`."""
+    below = shard.path.removeprefix(shard.root or shard.path)
+    folders = [folder for folder in os.path.dirname(below).split("/") if "=" in folder]
+    if not folders:
+        return {}
+    import pyarrow as pa
+    from pyarrow import dataset
+
+    keys = [urllib.parse.unquote(folder.partition("=")[0]) for folder in folders]
+    try:
+        partitioning = dataset.HivePartitioning(pa.schema(dict.fromkeys(keys, pa.string())))
+        values = dataset.get_partition_keys(partitioning.parse(below))
+    except (pa.ArrowInvalid, UnicodeError):
+        raise InputError("the names of its partitions are not UTF-8; rename those folders.") from None
+    return {key: values.get(key) for key in keys}
+
+
+def _with_partition(table: Tabular, partition: dict[str, str | None]) -> Tabular:
     import pyarrow as pa
 
     keys = [key for key in partition if key not in (table.names or ())]
@@ -49,7 +66,7 @@ def _with_partition(table: Tabular, partition: dict[str, str]) -> Tabular:
             columns = dict(zip(stored, block.columns, strict=True))
             for index, key in enumerate(keys, table.width):
                 if index in indices:
-                    columns[index] = pa.repeat(partition[key], len(block.columns[0]))
+                    columns[index] = pa.repeat(pa.scalar(partition[key], pa.string()), len(block.columns[0]))
             yield Block([columns[index] for index in indices], block.locate)
 
     return dataclasses.replace(

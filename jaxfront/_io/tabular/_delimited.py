@@ -28,6 +28,7 @@ _HEAD_CHARACTERS, _HEAD_LINES = 1 << 20, 8
 # Each block costs some microseconds a column, so a wide table gets longer ones.
 _BLOCK_CHARACTERS_PER_COLUMN = 1 << 10
 _ONE_NUMBER = re.compile(r"[-+]?([0-9]+|[1-9][0-9]{0,2}(\.[0-9]{3})+),(?P<decimals>[0-9]+)([eE][-+]?[0-9]+)?")
+_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?")
 _UNIT_SEPARATOR = "\x1f"
 _MARK = "\ufeff"
 
@@ -42,9 +43,12 @@ def open_delimited(chunks: Iterable[str], form: TextFormat, expected: Expected, 
             break
     lines = _whole_lines(head)
     dialect = choose_dialect(lines, form.delimiter, expected)
-    if expected.numbers and form.delimiter is None and dialect.delimiter == ",":
-        dialect = _unless_decimal_commas(dialect, lines, form.decimal)
-    if not (rows := dialect.sample(lines)):
+    rows = dialect.sample(lines)
+    may_be_pairs = expected.numbers and form.delimiter is None and dialect.delimiter == ","
+    if may_be_pairs and _is_one_column(rows, lines, form.decimal):
+        dialect = Dialect(";")
+        rows = dialect.sample(lines)
+    if not rows:
         if head.strip(f' \t\r\n"{dialect.delimiter}'):
             raise InputError("its first row opens a quote that never closes, or never ends; correct it.")
         raise InputError("the file is empty; give one that has rows.")
@@ -71,21 +75,22 @@ def _whole_lines(text: str) -> list[str]:
     return lines if text.endswith(("\n", "\r")) else lines[:-1]
 
 
-def _unless_decimal_commas(commas: Dialect, lines: Sequence[str], decimal: str | None) -> Dialect:
-    """`1,5` on every line is two columns or one, unless a header has two names."""
-    rows = commas.sample(lines)
+def _is_one_column(rows: Sequence[Row], lines: Sequence[str], decimal: str | None) -> bool:
+    """`1,5` on every line is two columns or one, unless a header has two names. So is `1,050.5`."""
     pairs = [lines[row.start].strip() for row in rows if len(row.cells) > 1]
+    if any(",0" in pair for pair in pairs) and all(map(_THOUSANDS.fullmatch, pairs)):
+        return True  # No column has zeros in front. The cells, or `decimal`, then tell what the commas are.
     decimals = [match["decimals"] for pair in pairs if (match := _ONE_NUMBER.fullmatch(pair))]
     # A program writes a fixed number of decimals, or no zeros at their end.
     is_regular = len(set(map(len, decimals))) == 1 or not any(one[1:].endswith("0") for one in decimals)
     if not pairs or len(decimals) < len(pairs) or not (is_regular or decimal) or decimal in (".", "point"):
-        return commas
+        return False
     if decimal is None:
         raise InputError(
             f"its lines, such as {shown(pairs[0])}, could each be two numbers or one with a decimal comma; "
             f"set {spell('delimiter', ',')} for two, or {spell('decimal', ',')} for one."
         )
-    return Dialect(";")
+    return True
 
 
 @dataclasses.dataclass(frozen=True)

@@ -76,6 +76,8 @@ class Dialect(NamedTuple):
 
         if self.delimiter == " " and cells and not cells[-1] and not text.rstrip().endswith('"'):
             cells = cells[:-1]
+        if " " not in text and "\t" not in text:
+            return cells
         return [cell if (bare := cell.strip(" \t")) == cell or is_quoted(cell) else bare for cell in cells]
 
     def sample(self, lines: Sequence[str]) -> list[Row]:
@@ -115,6 +117,8 @@ def choose_dialect(lines: Sequence[str], asked: str | None, expected: Expected) 
         return Dialect(delimiter, padded=delimiter != " " or numbers or _is_lined_up(lines))
     start = "".join(lines[: 2 * _SAMPLE_ROWS])
     dialects = [Dialect(delimiter, padded=True) for delimiter in DELIMITERS if delimiter in start]
+    if len(dialects) == 1 and " " not in start:
+        return dialects[0]
     samples = {dialect: dialect.sample(lines) for dialect in dialects}
     is_too_narrow = max(map(usual_width, samples.values()), default=1) < expected.least_width
     if " " in start and (numbers or is_too_narrow):

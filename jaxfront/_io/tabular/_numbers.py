@@ -89,6 +89,12 @@ class NumberParser:
         """None while no number has a mark."""
         import pyarrow.compute as pc
 
+        # Most files have no comma, and are spared the regular expressions.
+        if b"," not in (text := bytes(cells.buffers()[2] or b"")):
+            if b"." not in text:
+                return None
+            if _matches(cells[:100], r"-?(0\.[0-9]+|[0-9]+\.([0-9]{1,2}|[0-9]{4,}))").any():
+                return "."
         cells = pc.utf8_trim(cells, _SPACES)
         point, comma = (_matches(cells, _pattern(mark)) for mark in ".,")
         only_point, only_comma = np.count_nonzero(point & ~comma), np.count_nonzero(comma & ~point)

@@ -184,6 +184,13 @@ def test_shards_are_matched_by_their_columns_names(tmp_path):
             read_interactions(tmp_path)
 
 
+def test_a_shard_whose_download_never_began_is_refused(tmp_path):
+    pq.write_table(pa.table({"user": [1], "item": [2]}), tmp_path / "0.parquet")
+    (tmp_path / "1.parquet").touch()
+    with pytest.raises(InputError, match=r"1\.parquet: the file is empty"):
+        read_interactions(tmp_path)
+
+
 def test_the_keys_of_partitions_are_columns(tmp_path):
     table = pa.table({"user": ["007", "7", "7"], "item": [1, 2, 3], "click": [1, 1, 0]})
     pq.write_to_dataset(table, tmp_path, partition_cols=["user", "click"])
