@@ -15,10 +15,15 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 # As a spreadsheet shows a long integer, and as a float that is too long for its digits is printed.
-_ROUNDED = r"^-?([0-9]([.,][0-9]{1,9}[eE]\+1[1-5]|([.,][0-9]+)?[eE]\+(1[6-9]|[2-9][0-9]))|[0-9]{17,}\.0+)$"
+_ROUNDED = (
+    r"^-?([0-9]([.,][0-9]{1,5}E\+(0[6-9]|10)|[.,][0-9]{1,9}[eE]\+1[1-5]|"
+    r"([eE]\+|[.,][0-9]+[eE]\+?)(1[6-9]|[2-9][0-9]))|[0-9]{17,}\.0+)$"
+)
+_MISSING = r"(?i)^(#+|#?n/?a|#[a-z]+[!?]|nan|null|none|\\n|<na>)$"
 _SPREADSHEET_DIGITS, _FEWEST_ZEROS = 15, 12
 _TOTAL = re.compile(r"(?i)\W*(grand |sub-?)?(totale?s?|sum(me|a)?|gesamt|count|all|average|mean)\W*")
-_INTEGER = r"^-?[0-9]+$"
+_INTEGER = r"^-?[0-9]+(\.0)?$"
+_FEWEST_TO_JUDGE = 10
 SPACES = " \t\u00a0\ufeff"
 
 
@@ -30,13 +35,15 @@ def matching(names: pa.Array, pattern: str) -> np.ndarray:
 
 def refuse_damaged_ids(codes: np.ndarray, names: pa.Array, label: str) -> None:
     """`names[codes]` is the column."""
+    import pyarrow.compute as pc
+
     as_written = f"or take the ids as they are with {spell('ids', 'as_written')}."
     if (rounded := _rounded(names)) is not None:
         raise InputError(
             f"{label} holds ids such as {shown(rounded)}, which have been rounded as floats, so some may "
             f"have merged; export them as integers or text, {as_written}"
         )
-    if (spaced := _spaced_twin(names)) is not None:
+    if (spaced := _twin(names, pc.utf8_trim(names, SPACES))) is not None:
         raise InputError(
             f"{label} holds both {shown(spaced)} and {shown(spaced.strip(SPACES))}; count them as one with "
             f"{spell('ids', 'trimmed')}, {as_written}"
@@ -46,10 +53,21 @@ def refuse_damaged_ids(codes: np.ndarray, names: pa.Array, label: str) -> None:
         raise InputError(
             f"the last row has {shown(last)} in {label}; remove that row of totals, {as_written}"
         )
-    is_lone_word = not re.search("[0-9]", first) and np.count_nonzero(codes == codes[0]) == 1
-    if is_lone_word and len(names) > 10 and matching(names[1:], _INTEGER).all():
+    words = names.filter(~matching(names, _INTEGER))
+    is_numbered = len(names) > _FEWEST_TO_JUDGE and len(words) <= 1
+    if is_numbered and matching(words, _MISSING).any():
         raise InputError(
-            f"the first row has {shown(first)} in {label}, and all others have numbers; remove that row of "
+            f"{label} holds {shown(str(words[0]))} among numbers, which may stand for many missing ids; "
+            f"remove those rows, {as_written}"
+        )
+    if is_numbered and (twin := _twin(names, pc.replace_substring(names, ".0", ""))):
+        raise InputError(
+            f"{label} holds both {shown(twin)} and {shown(twin[:-2])}; export them as integers, {as_written}"
+        )
+    is_heading = (is_numbered and not re.search("[0-9]", first)) or re.fullmatch(r"\s*:?[-=]{3,}:?\s*", first)
+    if is_heading and np.count_nonzero(codes == codes[0]) == 1:
+        raise InputError(
+            f"the first row has {shown(first)} in {label}, unlike all others; remove that row of "
             f"headings, {as_written}"
         )
 
@@ -69,13 +87,13 @@ def _rounded(names: pa.Array) -> str | None:
     return str(long[are_full.argmax()]) if zeros >= _FEWEST_ZEROS else None
 
 
-def _spaced_twin(names: pa.Array) -> str | None:
+def _twin(names: pa.Array, cleaned: pa.Array) -> str | None:
+    """A name whose `cleaned` form is another of the names."""
     import pyarrow.compute as pc
 
-    trimmed = pc.utf8_trim(names, SPACES)
-    are_spaced = pc.not_equal(names, trimmed)
-    if not pc.any(are_spaced).as_py():
+    differ = pc.not_equal(names, cleaned)
+    if not pc.any(differ).as_py():
         return None
-    bare = trimmed.filter(are_spaced)  # Only these go into a hash table, and not all the names.
-    twins = names.filter(are_spaced).filter(pc.is_in(bare, names.filter(pc.is_in(names, bare))))
+    bare = cleaned.filter(differ)  # Only these go into a hash table, and not all the names.
+    twins = names.filter(differ).filter(pc.is_in(bare, names.filter(pc.is_in(names, bare))))
     return str(twins[0]) if len(twins) else None

@@ -18,12 +18,17 @@ if TYPE_CHECKING:
 
 NO_LABEL = "none"
 _OUTCOME = re.compile(
-    r"(is|has|was|did|n|num)?(clicks?|clicked|clk|like|liked|converted|conversion|purchased?|bought|watched|"
-    r"played|engaged|interacted|positive|relevant)(flag|count|label|ornot)?"
+    r"(is|has|was|did|n|num)?((click|play|view|watch|listen|visit|accept|convert|interact)(ed)?|"
+    r"(like|purchase|engage)d?|clicks|plays|clk|conversion|buy|bought|read|positive|relevant)"
+    r"(flag|count|label|ornot)?"
 )
 # Under these names a 0 among grades is a low grade. Among 0s and 1s it says no.
-_GRADE = re.compile(r"label|target|y|rating|score|value|weight|feedback|response|reward|outcome|interaction")
-_WORDS = {"true": 1, "t": 1, "yes": 1, "y": 1, "false": 0, "f": 0, "no": 0, "n": 0}
+_GRADE = re.compile(
+    r"label|target|y|rating|score|value|weight|feedback|response|reward|outcome|interaction|engagement|event|"
+    r"count|quantity|views|selected|interested"
+)
+_WORDS = dict.fromkeys(("true", "t", "yes", "y", "positive", "like"), 1)
+_WORDS |= dict.fromkeys(("false", "f", "no", "n", "negative", "dislike"), 0)
 
 
 def possible_labels(table: Tabular, id_columns: Sequence[int]) -> list[int]:
@@ -39,7 +44,7 @@ def is_label(table: Tabular, index: int, first_cells: pa.Array) -> bool:
     """Whether one of the `possible_labels` is one, going by its name or by its first cells."""
     if table.names and _OUTCOME.fullmatch(name_key(table.names[index])):
         return True
-    values = _values(first_cells)
+    values = _values(first_cells, blank=math.nan)
     known = values[~np.isnan(values)]
     return len(known) > 0 and bool(np.isin(known, (-1, 0, 1)).all())
 
@@ -65,15 +70,16 @@ def positives(table: Tabular, index: int, cells: pa.Array, locate: Callable[[int
     return values > 0
 
 
-def _values(cells: pa.Array) -> np.ndarray:
-    """NaN where a cell is neither a number nor a truth value."""
+def _values(cells: pa.Array, blank: float = 0) -> np.ndarray:
+    """NaN where a cell is no number, no truth value and not blank."""
     import pyarrow as pa
 
     if pa.types.is_nested(cells.type):
         return np.full(len(cells), math.nan)
     encoded = cells if pa.types.is_dictionary(cells.type) else cells.dictionary_encode()
-    distinct = [_value(str(cell).strip().lower()) for cell in encoded.dictionary.to_pylist()]
-    return np.array([*distinct, math.nan])[encoded.indices.cast(pa.int64()).fill_null(-1).to_numpy()]
+    texts = [str(cell).strip().lower() for cell in encoded.dictionary.to_pylist()]
+    distinct = [_value(text) if text else blank for text in texts]
+    return np.array([*distinct, blank])[encoded.indices.cast(pa.int64()).fill_null(-1).to_numpy()]
 
 
 def _value(text: str) -> float:

@@ -170,6 +170,35 @@ def test_errors_name_the_line_among_rows_that_were_left_out(read):
         read("user,item,click\na,x,0\nb,y,maybe\n", label_column="click")
 
 
+@pytest.mark.parametrize(
+    ("name", "no", "yes"), [("viewed", 0, 1), ("click", "", 1), ("label", "negative", "positive")]
+)
+def test_an_outcome_has_many_spellings(read, name, no, yes):
+    text = f"user,item,{name}\na,x,{yes}\nb,y,{no}\n"
+    with pytest.raises(InputError, match=r"line 3 .*label_column=3"):
+        read(text)
+    assert pairs(read(text, label_column=3)) == [("a", "x")]
+
+
+@pytest.mark.parametrize(
+    ("first", "cause"),
+    [
+        ("NULL", "missing ids"),
+        ("#N/A", "missing ids"),
+        ("7.0", "both '7.0' and '7'"),
+        ("1.23E+08", "rounded"),
+        ("7.1E17", "rounded"),
+        ("----", "headings"),
+    ],
+)
+def test_numbered_ids_that_an_export_damaged_are_refused(read, first, cause):
+    users = [first, *map(str, range(20))]
+    text = "user,item\n" + "".join(f"{user},x\n" for user in users)
+    with pytest.raises(InputError, match=f"{cause}.*ids=as_written"):
+        read(text)
+    assert read(text, ids="as_written").user_names.to_pylist() == users
+
+
 def test_shards_are_matched_by_their_columns_names(tmp_path):
     shards = ["who,what\n1,10\n", "what,who\n20,2\n", "", "who,what\n", "3,30\n"]
     for number, text in enumerate(shards):
