@@ -41,12 +41,13 @@ def test_a_pattern_that_names_a_hidden_folder_enters_it(tmp_path):
     assert found(make(tmp_path, "a/_old/1.csv", "a/2.csv"), "**/_old/*.csv") == ["a/_old/1.csv"]
 
 
-@pytest.mark.parametrize("pattern", ["", "*/*/*.csv"])
-def test_partitions_are_the_text_of_the_folders_below_the_path(tmp_path, pattern):
+@pytest.mark.parametrize("pattern", ["{}", "{}/*/*/*.csv", "*/*/*.csv"])
+def test_partitions_are_the_text_of_the_folders_below_the_path(tmp_path, monkeypatch, pattern):
     folder = make(
         tmp_path / "run=1", "_day=007/city=a%2Fb/0.csv", "_day=8/city=__HIVE_DEFAULT_PARTITION__/0.csv"
     )
-    partitions = [_partition(shard) for shard in find_shards(folder / pattern)]
+    monkeypatch.chdir(folder)
+    partitions = [_partition(shard) for shard in find_shards(pattern.format(folder))]
     assert partitions == [{"_day": "007", "city": "a/b"}, {"_day": "8", "city": None}]
 
 

@@ -37,7 +37,7 @@ def open_dataset(shards: Sequence[Shard], form: TextFormat, expected: Expected) 
 
 def _partition(shard: Shard) -> dict[str, str | None]:
     """The values stay text, so that `user=007` is not `user=7`."""
-    below = shard.path.removeprefix(shard.root or shard.path)
+    below = "" if shard.root is None else shard.path.removeprefix(shard.root)
     folders = [folder for folder in os.path.dirname(below).split("/") if "=" in folder]
     if not folders:
         return {}
