@@ -47,7 +47,7 @@ def test_labels_and_inertia_belong_to_the_centroids(
 
 def test_cosine_centroids_are_mean_directions_whatever_the_lengths(implementation, blobs, random):
     x = blobs * (10 ** random.uniform(-20, 20, (len(blobs), 1))).astype(np.float32)
-    result = kmeans.fit(x, K, metric="cosine", tol=False, implementation=implementation)
+    result = kmeans.fit(x, K, metric="cosine", tol=0, implementation=implementation)
     sums = np.eye(K)[result.labels].T @ (blobs / np.linalg.norm(blobs, axis=1, keepdims=True))
     np.testing.assert_allclose(
         result.centroids, sums / np.linalg.norm(sums, axis=1, keepdims=True), atol=2e-7
