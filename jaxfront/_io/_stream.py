@@ -31,11 +31,14 @@ _CODECS: dict[str, tuple[bytes, Callable[[Any], Any]]] = {
     "bzip2": (rb"BZh[1-9](1AY&SY|\x17rE8P)", bz2.open),
     "zstd": (rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", _open_zstd),
 }
+_ANY_MARK = re.compile(
+    b"|".join(b"(?P<%b>%b)" % (name.encode(), mark) for name, (mark, _) in _CODECS.items())
+)
 
 
 def codec_of(head: bytes) -> str | None:
     """The compression of a file that starts with `head`."""
-    return next((name for name, (mark, _) in _CODECS.items() if re.match(mark, head)), None)
+    return match.lastgroup if (match := _ANY_MARK.match(head)) else None
 
 
 def suffix_of(name: str) -> str:

@@ -16,6 +16,7 @@ import numpy as np
 
 from jaxfront._errors import InputError
 from jaxfront._io._scratch import open_scratch
+from jaxfront._io._signatures import is_parquet
 from jaxfront._io._stream import open_stream
 from jaxfront._io.matrix import _columns
 from jaxfront._io.matrix._cells import is_text, plain, typed
@@ -75,7 +76,7 @@ def open_rows(path: str, reading: Reading) -> Iterator[tuple[Tabular, bool]]:
     """Gives the table, and whether it is one of word vectors."""
     form = TextFormat(reading.delimiter, reading.encoding, reading.decimal, reading.header)
     with open_stream(path) as (stream, _):
-        if table := open_words(stream, reading):
+        if not is_parquet(stream.peek()) and (table := open_words(stream, reading)):
             yield table, True
         else:
             with tabular_in(stream, form, Expected(numbers=True)) as table:
@@ -213,11 +214,16 @@ class _Decoder:
             )
 
 
-def _labelled(captions: Sequence[pa.Array]) -> list[np.ndarray]:
+def _labelled(captions: Sequence[pa.Array]) -> tuple[list[int], list[int]]:
     """The rows that match `LABEL`, and those that match `STATISTIC`."""
-    texts = [column.fill_null("") for column in map(plain, captions) if is_text(column.type)]
-    marks = ([matching(column, pattern) for column in texts] for pattern in (LABEL, STATISTIC))
-    return [np.flatnonzero(np.any(some, axis=0)) for some in marks]
+    labelled: set[int] = set()
+    named: set[int] = set()
+    for column in map(plain, captions):
+        if is_text(column.type):
+            rows = np.flatnonzero(matching(column.fill_null(""), f"{LABEL}|{STATISTIC}"))
+            labelled.update(rows[matching(column.take(rows), LABEL)].tolist())
+            named.update(rows[matching(column.take(rows), STATISTIC)].tolist())
+    return sorted(labelled), sorted(named)
 
 
 def _not_a_point(index: int, kind: str, rows: int) -> InputError:

@@ -25,14 +25,14 @@ class Totals:
         self._first_named: int | None = None
 
     @np.errstate(all="ignore")
-    def add(self, rows: np.ndarray, labelled: np.ndarray, named: np.ndarray) -> None:
+    def add(self, rows: np.ndarray, labelled: list[int], named: list[int]) -> None:
         """`labelled` and `named` index the rows that have text that matches `LABEL` and `STATISTIC`."""
-        if self._first_named is None and len(named):
-            self._first_named = self._rows + int(named[0])
+        if self._first_named is None and named:
+            self._first_named = self._rows + named[0]
         if not self._rows:
             self._first = rows[:200].astype(np.float64)
         done, sums = 0, self._sums
-        for index in map(int, labelled[:_MOST_LABELLED]):
+        for index in labelled[:_MOST_LABELLED]:
             sums = sums + rows[done:index].sum(0, dtype=np.float64)
             done, row = index, rows[index].astype(np.float64)
             for start, before in (self._group, (0, 0.0)):
