@@ -151,18 +151,8 @@ class _Decoder:
             yield Block([each.columns[place] for place in kept], each.locate)
 
     def _later_blocks(self, table: Tabular) -> Iterator[Block]:
-        """Finds the first shard's columns by name, where both have names."""
-        first, indices = self._first, self._chosen + self._captions
-        assert first is not None
-        if table.width == first.width and (not (table.names and first.names) or table.names == first.names):
-            return table.blocks(indices)
-        places = {name: index for index, name in enumerate(table.names or ())}
-        if not first.names or len(places) != table.width or sorted(places) != sorted(first.names):
-            raise InputError(
-                f"its columns ({table.listing(range(table.width))}) are not the first shard's "
-                f"({first.listing(range(first.width))}); give shards of one table."
-            )
-        return table.blocks([places[first.names[index]] for index in indices])
+        assert self._first is not None
+        return table.blocks(table.matching(self._first, self._chosen + self._captions))
 
     def _in_pieces(self, block: Block) -> Iterator[Block]:
         """Sparse vectors may be very much larger once dense."""

@@ -103,6 +103,18 @@ class Tabular:
             f"{self.listing(range(self.width))}."
         )
 
+    def matching(self, first: Tabular, indices: Sequence[int]) -> Sequence[int]:
+        """Where this shard has these columns of the `first`: by name, where both have names."""
+        if self.width == first.width and (not (self.names and first.names) or self.names == first.names):
+            return indices
+        places = {name: index for index, name in enumerate(self.names or ())}
+        if not first.names or len(places) != self.width or sorted(places) != sorted(first.names):
+            raise InputError(
+                f"its columns ({self.listing(range(self.width))}) are not the first shard's "
+                f"({first.listing(range(first.width))}); give shards of one table."
+            )
+        return [places[first.names[index]] for index in indices]
+
     def data_columns(self) -> list[int]:
         """All but those that label the rows."""
         return [

@@ -17,19 +17,18 @@ def open_dataset(shards: Sequence[Shard], form: TextFormat, expected: Expected) 
     """As `open_tabular`. One shard is open at a time, and an `InputError` gets its path."""
     with contextlib.ExitStack() as current:
 
-        def open_shard(shard: Shard, form: TextFormat, names: Collection[str]) -> Tabular:
+        def open_shard(shard: Shard, names: Collection[str]) -> Tabular:
             current.close()
             opened = open_tabular(shard.path, form, expected._replace(names=names))
             return _with_partition(current.enter_context(opened), _partition(shard))
 
-        first = open_shard(shards[0], form, expected.names)
-        later_form = form if first.names else form._replace(header=False)
+        first = open_shard(shards[0], expected.names)
 
         def blocks(indices: Sequence[int]) -> Iterator[Block]:
             yield from first.blocks(indices)
             for shard in shards[1:]:
-                table = open_shard(shard, later_form, [*expected.names, *(first.names or ())])
-                yield from table.blocks(_matching(first, indices, table))
+                table = open_shard(shard, [*expected.names, *(first.names or ())])
+                yield from table.blocks(table.matching(first, indices))
                 first.notes.extend(note for note in table.notes if note not in first.notes)
 
         yield dataclasses.replace(first, blocks=blocks)
@@ -76,18 +75,4 @@ def _with_partition(table: Tabular, partition: dict[str, str | None]) -> Tabular
         blocks=blocks,
         types=table.types and [*table.types, *[pa.string()] * len(keys)],
         index_names=[*table.index_names, *keys],
-    )
-
-
-def _matching(first: Tabular, indices: Sequence[int], table: Tabular) -> Sequence[int]:
-    """Where `table` has these columns of `first`: under their names, or in their places if it has none."""
-    if first.names and table.names and table.names != first.names:
-        wanted = [first.names[index] for index in indices]
-        if all(first.names.count(name) == table.names.count(name) == 1 for name in wanted):
-            return [table.names.index(name) for name in wanted]
-    elif table.width == first.width:
-        return indices
-    raise InputError(
-        f"its columns ({table.listing(range(table.width))}) are not the first shard's "
-        f"({first.listing(range(first.width))}); give shards of one table."
     )

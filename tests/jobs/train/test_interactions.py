@@ -206,11 +206,18 @@ def test_shards_are_matched_by_their_columns_names(tmp_path):
     assert pairs(read_interactions(tmp_path)) == [("1", "10"), ("2", "20"), ("3", "30")]
     for text, cause in [
         ("who,where\n4,40\n", "not the first shard's"),
+        ("who,what,click\n4,40,0\n", "not the first shard's"),
         ("who,what\n4,\n", "line 2 has no id"),
     ]:
         (tmp_path / "part-10.csv").write_text(text)
         with pytest.raises(InputError, match=rf"^[^:]*part-10.csv: .*{cause}"):
             read_interactions(tmp_path)
+
+
+def test_a_header_in_a_later_shard_is_no_interaction(tmp_path):
+    (tmp_path / "0.csv").write_text("1,10\n")
+    (tmp_path / "1.csv").write_text("user,item\n2,20\n")
+    assert pairs(read_interactions(tmp_path)) == [("1", "10"), ("2", "20")]
 
 
 def test_a_shard_whose_download_never_began_is_refused(tmp_path):
