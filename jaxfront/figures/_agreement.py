@@ -19,13 +19,20 @@ from jaxfront.figures._labels import differing, grouped
 from jaxfront.figures._run import Run, counted
 from jaxfront.runs._cluster_options import ClusterOptions
 from jaxfront.runs._flags import Role, with_role
+from jaxfront.runs._generate_options import GenerateOptions
 from jaxfront.runs._train_options import TrainOptions
 
-# The flags that a user hopes change no bit.
+# The flags that a user hopes change no bit. Those of the input change none where its values are the same.
 _INCIDENTAL = {
-    "generate": ("batch_size", "prefill_chunk", "order", "checkpoint_every"),
-    "train": ("devices", *with_role(TrainOptions, Role.TUNING)),
-    "cluster": tuple(with_role(ClusterOptions, Role.TUNING)),
+    "generate": (
+        "batch_size",
+        "prefill_chunk",
+        "order",
+        "checkpoint_every",
+        *with_role(GenerateOptions, Role.INPUT),
+    ),
+    "train": ("devices", *with_role(TrainOptions, Role.TUNING, Role.INPUT)),
+    "cluster": tuple(with_role(ClusterOptions, Role.TUNING, Role.INPUT)),
 }
 
 

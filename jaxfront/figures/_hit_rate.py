@@ -10,8 +10,12 @@ from jaxfront.figures._kind import Kind, Omissions, pages
 from jaxfront.figures._labels import grouped, labels
 from jaxfront.figures._page import Page
 from jaxfront.figures._run import Run, counted
+from jaxfront.runs._flags import Role, with_role
+from jaxfront.runs._train_options import TrainOptions
 
 _AXES = ("cache_rows", "policy")
+# With the input's values, these decide which ids a run of `train` asks for.
+_REQUESTS = with_role(TrainOptions, Role.RESULT, Role.LENGTH)
 _POINT = ("policy", "cache_rows", "hit_rate", "optimal_hit_rate")
 _OPTIMUM: dict[str, Any] = {
     "color": _style.BLACK,
@@ -70,7 +74,7 @@ def _about(run: Run) -> tuple[str, int]:
 
 def _trained(runs: list[Run], omissions: Omissions) -> Iterator[list[Row]]:
     """A panel for each sweep of `train` over the cache's size."""
-    groups = grouped(runs, lambda run: repr([run.input, [f for f in run.flags.items() if f[0] not in _AXES]]))
+    groups = grouped(runs, lambda run: (run.input["sha256"], *map(run.flags.get, _REQUESTS)))
     sweeps = [group for group in groups if len({_cache_rows(run) for run in group}) > 1]
     groups = [usable for group in sweeps if (usable := _with_hit_rate(group, omissions))]
     names = labels([group[0] for group in groups], _AXES)

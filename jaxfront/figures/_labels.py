@@ -21,6 +21,12 @@ def flag_labels(runs: Sequence[Run], ignored: Collection[str] = ()) -> dict[Run,
         holders = [run for run in runs if name in run.flags]
         for run, value in zip(holders, _short([run.flags[name] for run in holders]), strict=True):
             words[run].append(_flag_text(name, value))
+    # A file may have changed between two runs, which no flag shows.
+    trained = [run for run in runs if run.command == "train"]
+    for readers in grouped(trained, lambda run: (run.flags.get("data"), run.input["source"])):
+        if len({run.input["sha256"] for run in readers}) > 1:
+            for run in readers:
+                words[run].append(f"data {run.input['sha256'][:6]}")
     return {run: ", ".join(words[run]) for run in runs}
 
 

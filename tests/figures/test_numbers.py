@@ -52,6 +52,12 @@ def test_runs_are_labelled_by_what_differs(tmp_path, flags, expected):
     assert list(labels(runs).values()) == expected
 
 
+def test_runs_on_data_that_has_changed_do_not_seem_to_differ_only_in_their_flags(tmp_path):
+    paths = [made.train(tmp_path / str(n), logged=1, sha256="ab"[n], seed=n) for n in range(2)]
+    (rows,), _ = numbers(_training.KIND, *paths)
+    assert [row.run for row in rows] == ["seed=0, data a", "seed=1, data b"]
+
+
 def test_replays_of_one_trace_and_batch_size_share_a_panel(tmp_path):
     (rows,), _ = numbers(
         _hit_rate.KIND,
@@ -82,6 +88,19 @@ def test_training_gives_hit_rates_only_if_it_sweeps_the_cache(tmp_path):
     assert numbers(_hit_rate.KIND, small) == ([], [])
     (rows,), _ = numbers(_hit_rate.KIND, large, small)
     assert [row[2:] for row in rows] == [("decay", size, 0.5, None, None) for size in (128, 256)]
+
+
+@pytest.mark.parametrize("other", [{"data": "moved.csv"}, {"ids": "as_written"}, {"checkpoint_every": 5}])
+def test_runs_on_the_same_values_belong_together_however_they_got_them(tmp_path, other):
+    usual = {"batch_size": 8, "data": "a.csv", "ids": None, "checkpoint_every": 4}
+    paths = [
+        made.train(tmp_path / str(size), results=made.TRAINED | {"cache_rows": size}, **flags)
+        for size, flags in [(128, usual | other), (256, usual), (384, usual)]
+    ]
+    (rows,), _ = numbers(_hit_rate.KIND, *paths)
+    assert [row.cache_rows for row in rows] == [128, 256, 384]
+    (rows,), omitted = numbers(_divergence.STEPS, *paths)
+    assert (len({row[1:3] for row in rows}), omitted) == (2, [])
 
 
 @pytest.mark.parametrize("kind", [_training.KIND, _roofline.KIND])

@@ -40,14 +40,18 @@ TRAINED = {
 }
 
 
-def train(path, *, logged=30, results=TRAINED, compiles=(0,), parts_at=None, environment=CPU, **flags):
+def train(
+    path, *, logged=30, results=TRAINED, compiles=(0,), parts_at=None, environment=CPU, sha256="0", **flags
+):
     """Its loss is 1 / (1 + step). The fingerprints of its first 8 steps are others from `parts_at` on."""
     metrics = [
         {"step": step, "loss": 1 / (1 + step), "samples_per_second": None if step in compiles else 1e5 + step}
         for step in range(logged)
     ]
     results = results and {"steps": logged} | results
-    workdir(path, "train", results, flags, logs={"metrics.jsonl": metrics}, environment=environment)
+    workdir(
+        path, "train", results, flags, logs={"metrics.jsonl": metrics}, environment=environment, sha256=sha256
+    )
     with determinism.Recorder(path / "fingerprints.jsonl") as log:
         for step in range(min(logged, 8)):
             loss = np.float32(parts_at is not None and step >= parts_at)
