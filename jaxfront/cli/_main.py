@@ -7,9 +7,11 @@ import sys
 import traceback
 import warnings
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from types import ModuleType
 
 from jaxfront._errors import InputError
+from jaxfront._io.store._atomic import writing_to
 from jaxfront._printable import printable
 from jaxfront._spelling import spelling
 from jaxfront._version import __version__
@@ -73,9 +75,12 @@ def _help(command: Command, usage: str) -> str:
 def _show(lines: list[str]) -> None:
     """A reader that has left, as `head` does, changes no exit status."""
     try:
-        print("\n".join(map(printable, lines)), flush=True)
-    except BrokenPipeError:  # Python flushes once more as it ends.
+        with writing_to(Path("/dev/stdout")):
+            print("\n".join(map(printable, lines)), flush=True)
+    except OSError as error:  # Python flushes once more as it ends.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise
 
 
 def _run(arguments: Sequence[str]) -> int:
@@ -149,7 +154,7 @@ def _status(work: Callable[[], int]) -> int:
             say("jaxfront: Interrupted. The same command resumes a run from its last checkpoint.")
             return INTERRUPTED
         except (OSError, MemoryError) as error:
-            say(f"jaxfront: {error or 'Out of memory'}", always=True)
+            say(f"jaxfront: {str(error) or 'Out of memory'}", always=True)
             return BAD_INPUT if isinstance(error, PermissionError) else FAILURE
         except Exception:
             # The margin keeps a name with a line break from passing for a line of ours.

@@ -20,6 +20,7 @@ from jax.interpreters import mlir, partial_eval
 from jax.sharding import AbstractDevice, AbstractMesh, AxisType, Mesh, NamedSharding
 
 from jaxfront._errors import InputError, whole_number
+from jaxfront._io.store._atomic import writing_to
 from jaxfront.cost._flops import FlopCount, count_device_kernels, count_jaxpr, is_array
 
 _CHILD = Path(__file__).with_name("_partition_child.py")
@@ -131,7 +132,8 @@ def partition_in_child(program: str, devices: int) -> str:
     partitioner = "gspmd" if "mhlo.sharding" in program and "sdy.mesh" not in program else "shardy"
     with tempfile.TemporaryDirectory(prefix="jaxfront-plan-") as name:
         folder = Path(name)
-        (folder / "program.mlir").write_text(program, encoding="utf-8")
+        with writing_to(folder):
+            (folder / "program.mlir").write_text(program, encoding="utf-8")
         command = [sys.executable, "-P", str(_CHILD), name, str(devices), partitioner]
         child = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True)
         if (folder / "partitioned.hlo").exists():

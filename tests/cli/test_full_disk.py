@@ -1,14 +1,18 @@
 """A job that finds the disk full says which file it was writing, and goes on once there is room."""
 
 import contextlib
+import io
+import os
 import resource
 import shutil
+import tempfile
 
 import jax
 import numpy as np
 import pytest
 
-from jaxfront import determinism, embedding
+from jaxfront import cost, determinism, embedding
+from jaxfront.cli._main import main
 from jaxfront.runs._metrics import metrics_file
 from jaxfront.runs._train_clusters import item_rows
 from jaxfront.runs._workdir import Workdir
@@ -54,6 +58,23 @@ def test_a_file_that_is_written_in_pieces_is_named(tmp_path, write, name):
     with pytest.raises(OSError, match="too large") as caught:
         write(tmp_path)
     assert caught.value.filename == str(tmp_path / name)
+
+
+@pytest.mark.parametrize("nbytes", [10, 2**14])
+def test_the_copy_of_a_pipe_is_named(tmp_path, monkeypatch, nbytes):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    reader, writer = os.pipe()
+    os.write(writer, b"a" * nbytes)
+    os.close(writer)
+    with open(reader), pytest.raises(OSError, match=f"too large: '{tmp_path}"), no_room():
+        cost.read_measurements(f"/dev/fd/{reader}")
+
+
+def test_standard_output_is_named(tmp_path):
+    said, file = io.StringIO(), (tmp_path / "out").open("w")
+    with no_room(), file, contextlib.redirect_stdout(file), contextlib.redirect_stderr(said):
+        status = main(["--version"])
+    assert (status, "stdout" in said.getvalue()) == (3, True)
 
 
 def test_a_trace_that_cannot_be_written_loses_no_run(jaxfront, finished, small, tmp_path, monkeypatch):

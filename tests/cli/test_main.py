@@ -54,6 +54,12 @@ def test_a_fault_of_ours_gets_status_3(jaxfront, monkeypatch):
     assert "Traceback" in outcome.err
 
 
+def test_a_lack_of_memory_is_named(jaxfront, monkeypatch):
+    monkeypatch.setattr(_train_input, "read_data", lambda options: bytes(2**60))
+    outcome = jaxfront("train")
+    assert (outcome.status, outcome.err) == (3, "jaxfront: Out of memory\n")
+
+
 @pytest.mark.parametrize("command", ["--help", "mfu --peak_flops=1 --flops_per_step=1 --step_seconds=1"])
 def test_a_reader_that_has_left_is_no_failure(command, monkeypatch, capsys):
     reader, writer = os.pipe()

@@ -3,15 +3,16 @@
 import contextlib
 import dataclasses
 import os
-import shutil
 import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from jaxfront._errors import InputError, whole_number
 from jaxfront._io._signatures import is_parquet, refuse_other_formats
 from jaxfront._io._stream import open_stream
 from jaxfront._io._text import text_chunks, whole_text
+from jaxfront._io.store._atomic import atomic_write
 from jaxfront._io.tabular._columns import Expected, Tabular, TextFormat
 from jaxfront._io.tabular._open import open_tabular
 from jaxfront._spelling import spell
@@ -95,14 +96,21 @@ def _rereadable(path: str) -> Iterator[str]:
     if os.path.isfile(path):
         yield path
         return
-    with tempfile.NamedTemporaryFile() as copy:
-        with open_stream(path) as (stream, _):
-            shutil.copyfileobj(stream, copy)
-        copy.flush()
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, "timings")
+        with atomic_write(copy) as file:
+            file.writelines(_pieces(path))
         try:
-            yield copy.name
+            yield str(copy)
         except InputError as error:
-            raise InputError(str(error).replace(copy.name, path)) from None
+            raise InputError(str(error).replace(str(copy), path)) from None
+
+
+def _pieces(path: str) -> Iterator[bytes]:
+    """Apart from their writer, whose errors `open_stream` would take for its own."""
+    with open_stream(path) as (stream, _):
+        while piece := stream.read(1 << 20):
+            yield piece
 
 
 def _from_nccl_tests(
