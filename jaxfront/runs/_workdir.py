@@ -177,6 +177,12 @@ class Workdir:
     ) -> None:
         """Collective: marks the run as unfinished and stores its flags, once all start from `step`."""
         self.processes.agree({"The step to resume from": step})
+        with self.processes.together():
+            if step and not self.fingerprints.exists():
+                raise InputError(
+                    f"{self.fingerprints} is missing, so the run cannot go on from step {step:,}. Put it "
+                    "back, or give another --workdir."
+                )
         self.on_first(lambda: self._store(command, options, input, environment, step))
 
     def _store(

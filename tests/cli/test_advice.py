@@ -63,3 +63,12 @@ def test_a_run_that_stops_at_any_file_goes_on_and_never_lacks_its_flagfile(
     (tmp_path / "killed").rename(workdir.path)
     assert workdir.flags.exists() or not workdir.environment.exists()
     assert jaxfront(*replay, "--json").results == expected
+
+
+def test_a_run_that_cannot_go_on_without_its_log_stays_finished(jaxfront, finished, small, tmp_path):
+    workdir = shutil.copytree(finished.workdir, tmp_path / "run")
+    (workdir / "fingerprints.jsonl").unlink()
+    command = ["train", f"--workdir={workdir}", *small, "--json"]
+    refused = jaxfront(*command, f"--steps={finished.results['steps'] + 1}")
+    assert (refused.status, "Put it back" in refused.err) == (2, True)
+    assert jaxfront(*command).results["table_digest"] == finished.results["table_digest"]
