@@ -108,8 +108,9 @@ def _environment(calculation: Calculation) -> dict[str, Any]:
 def _check_conditions(calculation: Calculation, workdir: "Workdir") -> None:
     if not calculation.conditions:
         return
-    was, now = workdir.description()["environment"], _environment(calculation)
-    for name in was | now:
+    description = workdir.description()
+    was, now = description["environment"], _environment(calculation)
+    for name in was if description["first_version"] == 1 else was | now:  # Version 1 recorded fewer.
         if name.startswith(calculation.conditions) and was.get(name) != now.get(name):
             raise InputError(
                 f"{workdir.path} holds timings from when {name} was {was.get(name)!r}, and it is "

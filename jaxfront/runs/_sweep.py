@@ -132,8 +132,11 @@ def _write_table(index: Index, placed: Mapping[str, Point], statuses: Mapping[st
     for name in index.outdated(current) - placed.keys():
         rows[name] = rows[name]._replace(state="outdated", results=None)
     unswept, lines = index.unswept_differences(list(rows)), []
-    tuning = _flags.with_role(next(iter(placed.values())).options, _flags.Role.TUNING)
-    if telling := [f"--{flag}" for flag in unswept if flag not in tuning]:
+    roles = [_flags.Role.TUNING]
+    if len({index.checksum(name) for name in rows}) == 1:
+        roles.append(_flags.Role.INPUT)
+    harmless = _flags.with_role(next(iter(placed.values())).options, *roles)
+    if telling := [f"--{flag}" for flag in unswept if flag not in harmless]:
         say(
             f"Warning: the workdirs in {index.folder} also differ in {', '.join(telling)}, so their results "
             f"may not be comparable. {TABLE} has each one's value."

@@ -1,6 +1,5 @@
 """What a sweep's folder remembers, in `sweep.json`: which workdir is which point's, and which are done."""
 
-import contextlib
 import dataclasses
 import glob
 import json
@@ -98,6 +97,13 @@ class Index:
         except InputError:
             return self.entries[name].flags
 
+    def checksum(self, name: str) -> str | None:
+        """That of the values which the point has read, if it has begun."""
+        try:
+            return self.workdir(name).description()["input"]["sha256"]
+        except InputError:
+            return None
+
     def unswept_differences(self, names: Sequence[str]) -> list[str]:
         """The other flags in which these points differ: a later sweep may give more steps or other data."""
         flags = [self.flags_of(name) for name in names]
@@ -108,9 +114,8 @@ class Index:
         """The points that read the input of one of the `current` ones while it held other values."""
         names, checksums = _flags.with_role(self._kind, Role.INPUT), {}
         for point in self.entries:
-            flags = self.flags_of(point)
-            with contextlib.suppress(InputError):
-                checksum = self.workdir(point).description()["input"]["sha256"]
+            if checksum := self.checksum(point):
+                flags = self.flags_of(point)
                 checksums[point] = tuple(_resolved(flags[name]) for name in names), checksum
         now = {checksums[point] for point in current if point in checksums}
         inputs = {input for input, _ in now}

@@ -138,7 +138,8 @@ def test_measured_collectives_open():
 @pytest.mark.slow
 def test_measuring_again_gives_the_stored_timings():
     command = [sys.executable, "-m", "jaxfront", *MEASURE.split(), "--workdir=finished/measure", "--json"]
-    outcome = subprocess.run(command, env=launch.environment(1), capture_output=True, text=True)
+    variables = launch.environment(1) | {"XLA_FLAGS": "", "NCCL_VERSION": "The release did not record it."}
+    outcome = subprocess.run(command, env=variables, capture_output=True, text=True)
     if document("finished/measure/environment.json")["environment"]["jaxlib"] != jax.lib.__version__:
         assert "when jaxlib was" in outcome.stderr
         return
@@ -151,6 +152,7 @@ def test_a_sweep_keeps_its_points_and_takes_another(jaxfront):
     stored = rows("sweep/sweep.csv")
     outcome = jaxfront(*SWEEP.split(), "--cache_rows=384", "--workdir=sweep")
     assert outcome.status == 0, outcome.err
+    assert "Warning" not in outcome.err
     *old, new = rows("sweep/sweep.csv")
     assert [{column: row[column] for column in stored[0]} for row in old] == stored
     assert (new["workdir"], new["state"]) == ("cache_rows=384", "finished")
