@@ -94,7 +94,7 @@ def _search(
     chunk = _xla.Chunk(rows, 0, n, _xla.room_for(n))
     if target is None:
         labels = _xla.settle(chunk, screen, *_xla.likely_labels(chunk, screen, cosine), cosine)
-        distances = _xla.distances(chunk, screen, labels, cosine)
+        distances = _xla.distances(chunk, screen, labels, cosine, dtype)
     else:
         from jaxfront.kmeans import _pallas
 

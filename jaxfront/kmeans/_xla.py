@@ -14,6 +14,7 @@ import numpy as np
 from jax import lax
 
 from jaxfront._scatter import set_distinct
+from jaxfront.kmeans._space import working_dtype
 
 TILE = 256
 _GROUP, _PARTS = 32, 16
@@ -104,6 +105,11 @@ def points(rows: jax.Array, cosine: bool) -> jax.Array:
     return x * inverse_lengths(_square_norms(x)[:, None])
 
 
+def _quick_points(rows: jax.Array, cosine: bool) -> jax.Array:
+    """`points`, but a subnormal value may count as zero, unless cosine could scale it up."""
+    return points(rows, cosine) if cosine else rows.astype(jnp.float64)
+
+
 class Screen(NamedTuple):
     """Centroids, with what gives a lower bound on every distance from a float32 matrix product.
 
@@ -191,9 +197,14 @@ def likely_labels(chunk: Chunk, screen: Screen, cosine: bool) -> tuple[jax.Array
     """Each row's centroid of least bound, and whether it is in doubt: whether another might be as near."""
     most = max(TILE, min(_MOST_BOUNDS // len(screen.points), _MOST_SCREEN_ROWS))
     tile = -(-chunk.room // (32 * -(-chunk.room // most))) * 32 + _SKEW
+    # How far reading subnormals as zero can move a row, and so the gap between two of its distances.
+    tiny = float(np.finfo(working_dtype(chunk.array.dtype)).tiny)
+    move = screen.scale * chunk.array.shape[1] ** 0.5 * tiny
+    blur = (5 * _FARTHEST_CENTROID * move).astype(jnp.float32)
 
     def label(entries: jax.Array) -> tuple[jax.Array, jax.Array]:
-        x = ((points(chunk.rows(entries), cosine) - screen.centre) * screen.scale).astype(jnp.float32)
+        rows = _quick_points(chunk.rows(entries), cosine)
+        x = ((rows - screen.centre) * screen.scale).astype(jnp.float32)
         squares = (x * x).sum(1)
         norms = jnp.sqrt(squares) + _TINY
         labels, least, second = _two_least(
@@ -202,7 +213,7 @@ def likely_labels(chunk: Chunk, screen: Screen, cosine: bool) -> tuple[jax.Array
         error = screen.allowances[labels] + screen.margins[labels] * norms
         # The last term leaves to `settle` what float64 distances could not tell apart.
         needed = 2.5 * error + _PARTS * 2.0**-22 * jnp.abs(least) + 2.0**-36 * norms * norms
-        sure = (second - least > needed) & (norms < _HUGE)
+        sure = (second - least > needed + blur) & (norms < _HUGE)
         return labels, ~sure & (entries < chunk.count)
 
     return by_tile(chunk, tile, label)
@@ -290,12 +301,15 @@ def settle(chunk: Chunk, screen: Screen, labels: jax.Array, doubtful: jax.Array,
     return lax.fori_loop(0, (jnp.count_nonzero(doubtful) + TILE - 1) // TILE, settle_tile, labels)
 
 
-@functools.partial(jax.jit, static_argnames="cosine")
-def distances(chunk: Chunk, screen: Screen, labels: jax.Array, cosine: bool) -> jax.Array:
-    """Each row's float64 squared distance to its centroid, or NaN if it is no point."""
+@functools.partial(jax.jit, static_argnames=("cosine", "dtype"))
+def distances(
+    chunk: Chunk, screen: Screen, labels: jax.Array, cosine: bool, dtype: Any = np.float64
+) -> jax.Array:
+    """Each row's float64 squared distance to its centroid, as exact as `dtype`, or NaN if it is no point."""
+    read = _quick_points if dtype == np.float32 else points
 
     def measure(entries: jax.Array) -> jax.Array:
-        return _square_norms(points(chunk.rows(entries), cosine) - _take(screen.points, labels[entries]))
+        return _square_norms(read(chunk.rows(entries), cosine) - _take(screen.points, labels[entries]))
 
     squares = by_tile(chunk, TILE, measure)
     return jnp.where(squares < jnp.inf, squares, jnp.nan)
