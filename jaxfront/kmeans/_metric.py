@@ -8,7 +8,7 @@ from jaxfront._errors import InputError
 from jaxfront.kmeans._source import Source
 from jaxfront.kmeans._space import Metric
 
-_CENTROID_TOLERANCE = 1e-3  # They may have been stored as float16, or as short decimals.
+_CENTROID_TOLERANCE = 5e-3  # They may have been stored as bfloat16, or as short decimals.
 _ROW_TOLERANCE = 1e-5
 _BLOCK_VALUES = 1 << 18
 

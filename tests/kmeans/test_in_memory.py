@@ -73,3 +73,10 @@ def test_a_data_frame_is_refused_with_advice_that_works():
     np.testing.assert_array_equal(
         kmeans.fit(np.asarray(data[columns]), 4).labels, kmeans.fit(X[:, :2], 4).labels
     )
+
+
+def test_an_array_with_named_columns_is_no_data_frame(bits):
+    class Labelled(np.ndarray):  # As xarray's, which has an attribute for each dimension.
+        columns, to_numpy = range(20), np.asarray
+
+    assert bits(kmeans.fit(X.view(Labelled), 4)) == bits(kmeans.fit(X, 4))

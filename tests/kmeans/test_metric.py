@@ -55,6 +55,12 @@ def test_saved_centroids_of_length_one_need_their_metric_where_it_matters(levels
         kmeans.predict_residual(unit, books)
 
 
+def test_centroids_stored_in_bfloat16_still_count_as_of_length_one():
+    rounded = (np.ones((1, 3)) / 3**0.5).astype(jax.numpy.bfloat16)  # Its length is 1.0013.
+    with pytest.raises(InputError, match="metric="):
+        kmeans.predict(X[:, :3], rounded, return_distances=True)
+
+
 def test_a_fit_from_cosine_centroids_names_its_metric(levels):
     with pytest.raises(InputError, match="init was fitted with metric='cosine'"):
         kmeans.fit(X, 8, init=levels.centroids[0])

@@ -10,7 +10,7 @@ from jaxfront._io.matrix._rows import check_matrix
 
 def in_memory_matrix(data: Any) -> Any:
     """The user's object, checked, as something with a shape, a dtype and `[start:stop]`."""
-    if hasattr(data, "to_numpy") and hasattr(data, "columns"):
+    if hasattr(data, "columns") and not hasattr(data, "dtype"):
         raise InputError(
             f"data is a {type(data).__name__}, which may hold ids or labels beside the vectors; give "
             "np.asarray(data[columns]), with the names of the columns to cluster."
