@@ -10,6 +10,7 @@ in a block. All options reach the arithmetic as one array of offsets to the scor
 """
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxfront._errors import InputError
 from jaxfront.determinism.invariant._devices import varying_like
 from jaxfront.determinism.invariant._tiles import Arrays, loop, map_tiles, scan_tiles
 from jaxfront.determinism.invariant._types import accumulator, one_nan
@@ -45,6 +47,11 @@ class Operands(NamedTuple):
 
 def forward(plan: Plan, operands: Operands) -> Arrays:
     """Returns the result, each head's largest score, and its sum of `exp(score - largest)`."""
+    if (vectors := math.prod(operands.key.shape[:3])) >= 2**31:  # `_Tile.read` numbers them in int32.
+        raise InputError(
+            f"key has {vectors:,} vectors on one device, and attention takes fewer than {2**31:,}; "
+            "give fewer requests in a call."
+        )
 
     def attend(tiles: Arrays, shared: Arrays) -> Arrays:
         query, places = tiles

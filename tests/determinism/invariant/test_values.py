@@ -219,3 +219,12 @@ X, Q = np.ones((2, 3), np.float32), np.ones((2, 3, 4, 8), np.float32)
 def test_bad_input_is_refused_by_name(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    "attend", [invariant.attention, jax.vmap(invariant.attention)], ids=["batch", "vmap"]
+)
+def test_more_keys_than_32_bits_can_number_are_refused(attend):
+    query, key = (jax.ShapeDtypeStruct((2**9, length, 4, 2), jnp.bfloat16) for length in (1, 2**20))
+    with pytest.raises(InputError, match="key has 2,147,483,648 vectors"):
+        jax.eval_shape(attend, query, key, key)
