@@ -1,10 +1,13 @@
 """What a GPU needs of the device cache, shown on the CPU backend."""
 
+from types import SimpleNamespace
+
 import jax
 import numpy as np
 import pytest
 
 from jaxfront.embedding import _device_cache as cache
+from jaxfront.embedding import _table
 from jaxfront.embedding._segments import add_up, spread
 from tests.embedding.optimizers import ADAM
 
@@ -71,10 +74,18 @@ def test_spreading_can_be_differentiated_twice_and_mapped():
     np.testing.assert_array_equal(second(rows), 6 * rows * np.array([[[1], [0], [2]]]))
 
 
-@pytest.mark.parametrize(("implementation", "has_one"), [("xla", False), ("cpu", True)])
-def test_a_device_s_gradients_have_no_scatter_that_adds(make_table, implementation, has_one):
+@pytest.mark.parametrize(
+    ("implementation", "platform", "has_one"),
+    [("xla", "cpu", False), ("cpu", "gpu", False), ("cpu", "cpu", True)],
+)
+def test_a_device_s_gradients_have_no_scatter_that_adds(
+    make_table, monkeypatch, implementation, platform, has_one
+):
+    monkeypatch.setattr(_table, "default_device", lambda: SimpleNamespace(platform=platform))
     batch = make_table(implementation=implementation).lookup(
         {"a": [1, 1, 2], "b": [[3, 3]]}, lengths={"a": [3]}
     )
     step = jax.value_and_grad(lambda rows: sum(bag.sum() for bag in batch.pool(rows, "mean").values()))
     assert ("scatter-add" in str(jax.make_jaxpr(step)(batch.rows))) == has_one
+    gradient = jax.jit(step)(batch.rows)[1]
+    np.testing.assert_allclose(np.sort(gradient[:, 0])[-4:], [0, 1 / 3, 2 / 3, 1], rtol=1e-6)
