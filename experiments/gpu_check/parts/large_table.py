@@ -14,7 +14,8 @@ from jaxfront.embedding._device_cache import ops_of
 
 # Of each, the last fifth lies past 2^32 words.
 _WORDS = 5 * 2**30
-_LEAST_MEMORY_NBYTES = 28 << 30
+# JAX takes memory in powers of two, and the other parts need some too.
+_LEAST_MEMORY_NBYTES = 32 << 30
 
 
 def _check_records(report: Report) -> None:
