@@ -23,7 +23,7 @@ _COLUMN_NAME = re.compile(r"\s*(\w[\w.-]*( \S+)?(?<![.!?:,]))?\s*")
 
 
 class Header(NamedTuple):
-    """A row that has a name for prompts or ids, on a `line` that counts from 0, and the first rows round it."""
+    """A row that has a name for prompts or ids, on a `line` that counts from 0, and the rows round it."""
 
     delimiter: str
     line: int
