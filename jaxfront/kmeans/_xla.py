@@ -6,6 +6,7 @@ XLA's own reductions change their order with the number of rows and of cores.
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -105,9 +106,17 @@ def points(rows: jax.Array, cosine: bool) -> jax.Array:
     return x * inverse_lengths(_square_norms(x)[:, None])
 
 
+def _least_normal(rows: jax.Array) -> float:
+    return float(np.finfo(working_dtype(rows.dtype)).tiny)
+
+
 def _quick_points(rows: jax.Array, cosine: bool) -> jax.Array:
-    """`points`, but a subnormal value may count as zero, unless cosine could scale it up."""
-    return points(rows, cosine) if cosine else rows.astype(jnp.float64)
+    """`points`, but subnormals may count as zero. Under cosine, a row so short that this shows is NaN."""
+    x = rows.astype(jnp.float64)
+    if not cosine:
+        return x
+    squares = _square_norms(x)[:, None]
+    return x * inverse_lengths(jnp.where(squares > (2.0**66 * _least_normal(rows)) ** 2, squares, 0))
 
 
 class Screen(NamedTuple):
@@ -198,8 +207,7 @@ def likely_labels(chunk: Chunk, screen: Screen, cosine: bool) -> tuple[jax.Array
     most = max(TILE, min(_MOST_BOUNDS // len(screen.points), _MOST_SCREEN_ROWS))
     tile = -(-chunk.room // (32 * -(-chunk.room // most))) * 32 + _SKEW
     # How far reading subnormals as zero can move a row, and so the gap between two of its distances.
-    tiny = float(np.finfo(working_dtype(chunk.array.dtype)).tiny)
-    move = screen.scale * chunk.array.shape[1] ** 0.5 * tiny
+    move = screen.scale * chunk.array.shape[1] ** 0.5 * _least_normal(chunk.array)
     blur = (5 * _FARTHEST_CENTROID * move).astype(jnp.float32)
 
     def label(entries: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -306,12 +314,21 @@ def distances(
     chunk: Chunk, screen: Screen, labels: jax.Array, cosine: bool, dtype: Any = np.float64
 ) -> jax.Array:
     """Each row's float64 squared distance to its centroid, as exact as `dtype`, or NaN if it is no point."""
-    read = _quick_points if dtype == np.float32 else points
 
-    def measure(entries: jax.Array) -> jax.Array:
-        return _square_norms(read(chunk.rows(entries), cosine) - _take(screen.points, labels[entries]))
+    def measured(read: Callable[[jax.Array, bool], jax.Array]) -> jax.Array:
+        def measure(entries: jax.Array) -> jax.Array:
+            return _square_norms(read(chunk.rows(entries), cosine) - _take(screen.points, labels[entries]))
 
-    squares = by_tile(chunk, TILE, measure)
+        return by_tile(chunk, TILE, measure)
+
+    if cosine:
+        quick = measured(_quick_points)
+        is_short = jnp.isnan(quick)
+        squares = lax.cond(
+            is_short.any(), lambda: jnp.where(is_short, measured(points), quick), lambda: quick
+        )
+    else:
+        squares = measured(_quick_points if dtype == np.float32 else points)
     return jnp.where(squares < jnp.inf, squares, jnp.nan)
 
 

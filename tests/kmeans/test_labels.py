@@ -20,6 +20,7 @@ HARD = {
     "one huge column": lambda x: x * np.where(np.arange(D) == 3, 1e5, 1),
     "tiny": lambda x: x * 1e-20,
     "subnormal": lambda x: x * 1e-40,
+    "partly subnormal": lambda x: x * 1e-38,
     "huge": lambda x: x * 1e18,
     "near the largest float32": lambda x: x * 5e37,
     "outliers": lambda x: x * np.where(np.arange(len(x)) % 61 == 0, 1e9, 1)[:, None],
