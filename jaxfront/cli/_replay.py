@@ -10,7 +10,7 @@ from jaxfront._cache_layout import POLICIES, WAYS
 from jaxfront._errors import InputError
 from jaxfront.cli._command import Command, Outcome, WorkdirFlags
 from jaxfront.runs._calculation import Calculation, Findings, calculate
-from jaxfront.runs._flags import Role, option, storable_delimiter
+from jaxfront.runs._flags import Role, ids_option, option, storable_delimiter
 from jaxfront.runs._progress import say
 
 if TYPE_CHECKING:
@@ -40,13 +40,7 @@ class Flags(WorkdirFlags):
     )
 
     id_column: str | None = option(None, Role.INPUT, "A name, or a position from 1. Default: a usual name.")
-    ids: str | None = option(
-        None,
-        Role.INPUT,
-        "'trimmed' drops the spaces round ids. 'as_written' takes ids that look rounded, padded or like a "
-        "total. Default: those are refused.",
-        enum_values=["trimmed", "as_written"],
-    )
+    ids: str | None = ids_option()
     delimiter: str | None = option(None, Role.INPUT, "Between a text's columns, or 'tab'. Default: detected.")
     encoding: str | None = option(None, Role.INPUT, "Of a text with no byte-order mark. Default: UTF-8.")
     header: bool | None = option(None, Role.INPUT, "Whether a text names its columns. Default: detected.")

@@ -39,6 +39,17 @@ def option(default: Any, role: Role, help: str, *, is_text: bool = False, **limi
     return dataclasses.field(default=default, metadata=metadata)
 
 
+def ids_option() -> Any:
+    """The field of `--ids`, for the commands that read a column of ids."""
+    return option(
+        None,
+        Role.INPUT,
+        "'trimmed' drops the spaces round ids. 'as_written' takes ids that look rounded, padded or like a "
+        "total. Default: those are refused.",
+        enum_values=["trimmed", "as_written"],
+    )
+
+
 def as_flag(name: str, value: object = None) -> str:
     """The flag as it is typed in a shell, with its value if one is given."""
     if isinstance(value, bool):

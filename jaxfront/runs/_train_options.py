@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from jaxfront._cache_layout import POLICIES, WAYS
 from jaxfront._errors import InputError
-from jaxfront.runs._flags import Role, option, storable_delimiter, with_role
+from jaxfront.runs._flags import Role, ids_option, option, storable_delimiter, with_role
 from jaxfront.runs._launch_options import DEVICES_HELP
 
 _DEFAULT_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 12, 3000, 30_000
@@ -29,13 +29,7 @@ class TrainOptions:
         "Keep only the rows where this column is true or above 0, or 'none' to take every row. Default: "
         "a column such as 'click' that says no is refused.",
     )
-    ids: str | None = option(
-        None,
-        Role.INPUT,
-        "'trimmed' drops the spaces round ids. 'as_written' takes ids that look rounded, padded or like a "
-        "total. Default: those are refused.",
-        enum_values=["trimmed", "as_written"],
-    )
+    ids: str | None = ids_option()
     delimiter: str | None = option(None, Role.INPUT, "What separates columns, or 'tab'. Default: detected.")
     encoding: str | None = option(None, Role.INPUT, "Of a text with no byte-order mark. Default: UTF-8.")
     header: bool | None = option(None, Role.INPUT, "Whether a row names the columns. Default: detected.")

@@ -1,11 +1,14 @@
 """The type of raw integer ids, where their first bytes prove it."""
 
+import functools
+
 import numpy as np
 
 from jaxfront._errors import InputError
 from jaxfront._spelling import spell
 
 SAMPLE_NBYTES = 1 << 21
+_MOST_COMPARED = 1 << 17
 _LEAST_SHARED = 24  # Fewer values than this in common say nothing.
 
 
@@ -18,15 +21,16 @@ def raw_dtype(sample: np.ndarray, dtype: str | None, byte_order: str | None) -> 
     kind = np.dtype(dtype or f"int{8 * _proven_width(sample)}")
     if byte_order is None:
         words = _rows(sample, kind.itemsize)
-        byte_order = "big" if len(set(words[:, -1])) > 2 * len(set(words[:, 0])) else "little"
+        byte_order = "big" if len(np.unique(words[:, -1])) > 2 * len(np.unique(words[:, 0])) else "little"
     return kind.newbyteorder(">" if byte_order == "big" else "<")
 
 
 def _proven_width(sample: np.ndarray) -> int:
     """The width at which neighbouring words are draws of the same ids, and a word's halves are not."""
+    is_alike = functools.cache(functools.partial(_are_alike, sample))
     for width in (2, 4, 8):
-        neighbours_agree = all(_are_alike(sample, width, period) for period in (2, 3))
-        if neighbours_agree and _are_alike(sample, width // 2, 2) is False:
+        halves_differ = is_alike(width // 2, 2) is False
+        if halves_differ and is_alike(width, 2) and is_alike(width, 3):
             # One number has its idle bytes at one end. Two that are packed together have some between.
             idle = np.isin(_rows(sample, width), (0, 0xFF)).all(axis=0)
             if np.count_nonzero(np.diff(idle)) <= 1:
@@ -47,7 +51,7 @@ def _are_alike(sample: np.ndarray, width: int, period: int) -> bool | None:
 
     The parts of one wider id are not: each repeats, but they have few values in common.
     """
-    words = _rows(sample, width * period).view(f"u{width}")
+    words = _rows(sample, width * period)[:_MOST_COMPARED].view(f"u{width}")
     words = np.random.default_rng(0).permutation(words)
     some, others = words[: len(words) // 2].T, words[len(words) // 2 :].T
     within = [_shared(some[i], others[i]) for i in range(period)]
