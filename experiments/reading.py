@@ -21,6 +21,7 @@ from pyarrow import csv, parquet
 from jaxfront._io.matrix._open import open_matrix
 
 ROWS, CSV_ROWS, COLUMNS, CHUNK_ROWS = 1_000_000, 200_000, 256, 32_768
+WIDE_SHAPE = 100, 20_000
 
 
 def normal(rows: int) -> np.ndarray:
@@ -44,12 +45,15 @@ def write(path: Path) -> None:
             parquet.write_table(by_column(ROWS), path)
         case "matrix.csv":
             csv.write_csv(by_column(CSV_ROWS), path)
+        case "wide.csv":
+            wide = np.random.default_rng(0).standard_normal(WIDE_SHAPE, np.float32)
+            csv.write_csv(pa.table({f"x{j}": column for j, column in enumerate(wide.T)}), path)
 
 
 def read(path: Path) -> int:
     """Opens the file, and reads every row as float32 into one buffer."""
-    chunk = np.empty((CHUNK_ROWS, COLUMNS), np.float32)
     with open_matrix(path) as matrix:
+        chunk = np.empty((min(CHUNK_ROWS, matrix.shape[0]), matrix.shape[1]), np.float32)
         for start in range(0, matrix.shape[0], CHUNK_ROWS):
             matrix.read_into(start, chunk[: matrix.shape[0] - start])
         return matrix.shape[0]
@@ -87,7 +91,15 @@ def in_new_process(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
-CASES = ("float32.npy", "float16.npy", "float32.fvecs", "lists.parquet", "columns.parquet", "matrix.csv")
+CASES = (
+    "float32.npy",
+    "float16.npy",
+    "float32.fvecs",
+    "lists.parquet",
+    "columns.parquet",
+    "matrix.csv",
+    "wide.csv",
+)
 
 
 def main(cases: list[str]) -> None:
