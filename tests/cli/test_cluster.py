@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import shutil
 import tempfile
 
@@ -157,9 +158,8 @@ def test_tuning_flags_and_the_file_s_format_change_no_bit(jaxfront, cluster):
 def test_a_spreadsheet_s_file_is_read_with_notes_and_its_flags_replay(jaxfront):
     with open("shops.csv", "w", encoding="cp1252") as file:
         file.write("Läden\nname\tx\ty\na\t0,5\t0\nb\t1,5\t0\nc\t9\t9\n")
-    outcome = jaxfront(
-        "cluster", "--workdir=run", "--data=shops.csv", "--delimiter=\t", "--decimal=,", "--k=2"
-    )
+    reading = ["--encoding=windows-1252", "--delimiter=\t", "--decimal=,"]
+    outcome = jaxfront("cluster", "--workdir=run", "--data=shops.csv", *reading, "--k=2")
     assert sorted(np.load("run/centroids.npy").tolist()) == [[1, 0], [9, 9]]
     assert "shops.csv: Left out these columns: 1 'name'; --select" in outcome.err
     assert "Inertia   0.5\n" in outcome.out
@@ -183,7 +183,7 @@ def test_a_run_killed_again_and_again_ends_on_the_same_bits(jaxfront, cluster, k
     fresh = cluster("fresh", *LEVELS).results
     for name, count in [("checkpoint.json", 6), ("labels.npy", 1)]:
         stderr = killed(name, count, "cluster", "--workdir=run", "--data=x.npy", *LEVELS)
-        assert "jaxfront cluster --workdir=run" in jaxfront("verify", "run").err
+        assert f"jaxfront cluster --workdir={os.path.abspath('run')}" in jaxfront("verify", "run").err
         for log in ("metrics", "timeline", "fingerprints"):
             if name == "checkpoint.json":
                 with open(f"run/{log}.jsonl", "a") as file:

@@ -10,6 +10,7 @@ import tempfile
 import jax
 import numpy as np
 import pytest
+from jax._src import profiler
 
 from jaxfront import cost, determinism, embedding
 from jaxfront.cli._main import main
@@ -81,6 +82,7 @@ def test_a_trace_that_cannot_be_written_loses_no_run(jaxfront, finished, small, 
     workdir = shutil.copytree(finished.workdir, tmp_path / "run")
     monkeypatch.setattr(jax.profiler, "stop_trace", no_room()(jax.profiler.stop_trace))
     outcome = jaxfront("train", f"--workdir={workdir}", *small, "--profile")
+    profiler._profile_state.reset()  # JAX takes a trace that it could not write to be running still.
     assert (outcome.status, "Traceback" in outcome.err) == (3, False), outcome.err
     assert str(workdir / ".trace-scratch") in outcome.err
     assert (

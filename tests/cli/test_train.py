@@ -130,13 +130,14 @@ def test_a_profile_predicts_larger_meshes_and_says_from_what(jaxfront, finished,
 def test_a_run_killed_again_and_again_ends_on_the_same_bits(jaxfront, killed, finished, small, tmp_path):
     command = ["train", f"--workdir={tmp_path}", *small]
     for name, count in [
-        ("flags.txt", 1),
+        ("environment.json", 1),
         ("checkpoint.json", 1),
         ("checkpoint.json", 2),
         ("results.json", 1),
     ]:
         stderr = killed(name, count, *command)
-        assert "not finished" in jaxfront("verify", tmp_path).err
+        cause = "not a workdir" if name == "environment.json" else "not finished"
+        assert cause in jaxfront("verify", tmp_path).err
         for log in ("metrics.jsonl", "fingerprints.jsonl"):
             if name == "checkpoint.json":
                 with (tmp_path / log).open("ab") as file:

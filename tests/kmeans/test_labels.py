@@ -33,6 +33,8 @@ HARD = {
 
 @pytest.mark.parametrize("case", HARD)
 def test_labels_are_exact_at_any_offset_and_scale(label, metric, case, random, assert_exact):
+    if "subnormal" in case and getattr(label, "keywords", {}).get("implementation") == "pallas_interpreter":
+        pytest.skip("the GPU path counts on subnormals, which XLA's CPU code reads as zero")
     rows = HARD[case](random.standard_normal((N + K, D))).astype(np.float32)
     x, centroids = rows[:N], rows[N:]
     labels, distances = label(x, centroids, metric=metric)
