@@ -16,7 +16,7 @@ from jaxfront._io._text import split_lines, text_chunks, whole_text
 from jaxfront._io.tabular._columns import shown
 
 # The name and the start of the flagfile in a workdir, whose values are never put in quotes.
-_STORED_NAME, _STORED_TITLE = "flags.txt", "# jaxfront "
+_STORED_NAME, STORED_TITLE = "flags.txt", "# jaxfront "
 _INCLUDE = "flagfile"
 _MOST_FILES = 200
 _COMMENTS = ("#", "//")
@@ -95,7 +95,7 @@ class _Reader(NamedTuple):
         with open_stream(path) as (stream, _):
             refuse_other_formats(stream.peek(), any_text=True)
             text = whole_text(text_chunks(stream, None, has_option=False))
-        is_stored = os.path.basename(path) == _STORED_NAME and text.startswith(_STORED_TITLE)
+        is_stored = os.path.basename(path) == _STORED_NAME and text.startswith(STORED_TITLE)
         arguments: list[Argument] = []
         titles: list[Argument] = []
         for number, whole in enumerate(split_lines(text), 1):

@@ -162,17 +162,22 @@ def storable_delimiter(delimiter: str | None) -> str | None:
     return delimiter and {"\t": "tab", " ": "space"}.get(delimiter, delimiter)
 
 
+def as_arguments(flags: Mapping[str, Any]) -> list[str]:
+    """What gives these values on a command line."""
+    return [
+        f"--{'' if value else 'no'}{name}" if isinstance(value, bool) else f"--{name}={value}"
+        for name, value in flags.items()
+        if value is not None
+    ]
+
+
 def as_flagfile(options: Any) -> str:
     """A flagfile that gives these options again."""
-    lines = []
-    for name, value in stored(options).items():
-        if isinstance(value, bool):
-            lines.append(f"--{name}" if value else f"--no{name}")
-        elif isinstance(value, str) and _UNSTORABLE.search(value):
+    values = stored(options)
+    for name, value in values.items():
+        if isinstance(value, str) and _UNSTORABLE.search(value):
             raise InputError(
                 f"--{name}={value!r} cannot be stored in a flagfile. Give UTF-8 text with no line break and "
                 "no space at its end."
             )
-        elif value is not None:
-            lines.append(f"--{name}={value}")
-    return "".join(line + "\n" for line in lines)
+    return "".join(line + "\n" for line in as_arguments(values))

@@ -8,23 +8,13 @@ from typing import Any
 
 from jaxfront._errors import InputError
 from jaxfront.runs import _flags
-from jaxfront.runs._flags import Options, Role
+from jaxfront.runs._flagfile import STORED_TITLE
+from jaxfront.runs._flags import Options, Role, as_arguments
 from jaxfront.runs._migration import Description, inherited_flags
-
-TITLE = "# jaxfront "
 
 
 def encoded(command: str, options: Any) -> bytes:
-    return f"{TITLE}{command}\n{_flags.as_flagfile(options)}".encode()
-
-
-def as_arguments(flags: Mapping[str, Any]) -> list[str]:
-    """What gives these values on a command line."""
-    return [
-        f"--{'' if value else 'no'}{name}" if isinstance(value, bool) else f"--{name}={value}"
-        for name, value in flags.items()
-        if value is not None
-    ]
+    return f"{STORED_TITLE}{command}\n{_flags.as_flagfile(options)}".encode()
 
 
 def read_options(

@@ -23,6 +23,7 @@ from jaxfront.runs._calculation import ORIGINAL_INPUT
 from jaxfront.runs._cluster import cluster
 from jaxfront.runs._cluster_input import open_input
 from jaxfront.runs._cluster_options import ClusterOptions
+from jaxfront.runs._flags import as_arguments
 from jaxfront.runs._generate import COMPLETIONS, generate
 from jaxfront.runs._generate_input import read_input
 from jaxfront.runs._generate_options import GenerateOptions
@@ -30,7 +31,6 @@ from jaxfront.runs._launch import Launch, start
 from jaxfront.runs._launch_options import ProcessFlags, place_of
 from jaxfront.runs._local_processes import output_of
 from jaxfront.runs._progress import say
-from jaxfront.runs._stored_flags import as_arguments
 from jaxfront.runs._train import table_digest, train
 from jaxfront.runs._train_input import read_data
 from jaxfront.runs._train_options import TrainOptions

@@ -17,6 +17,7 @@ from jaxfront._mesh import Processes
 from jaxfront.determinism._format import log_name
 from jaxfront.kmeans._seeding import NEWEST_VERSION
 from jaxfront.runs import _flags, _resuming, _stored_flags
+from jaxfront.runs._flagfile import STORED_TITLE
 from jaxfront.runs._flags import Options, Role
 from jaxfront.runs._metrics import MetricsFile, metrics_file
 from jaxfront.runs._migration import DESCRIPTION, WORKDIR, read_description
@@ -75,7 +76,7 @@ class Workdir:
 
     def has_remains(self) -> bool:
         """Whether a run has been here, by the first bytes of files that only a run writes."""
-        marks = {self.flags: _stored_flags.TITLE, self.results: f'{{\n "format": "{_RESULTS.name}"'}
+        marks = {self.flags: STORED_TITLE, self.results: f'{{\n "format": "{_RESULTS.name}"'}
         has_others = any(path.exists() for path in (self.results, self.metrics, self.checkpoint))
         return has_others and any(_starts_with(path, mark) for path, mark in marks.items())
 

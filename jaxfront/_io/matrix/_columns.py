@@ -13,7 +13,7 @@ from jaxfront._errors import InputError
 from jaxfront._io.matrix._cells import is_number, is_text
 from jaxfront._io.matrix._rows import Reading
 from jaxfront._io.matrix._vectors import VECTOR, VectorColumn, is_vector
-from jaxfront._io.tabular._columns import INDEX_NAME, Tabular, name_key
+from jaxfront._io.tabular._columns import INDEX_NAME, Tabular, matching, name_key
 from jaxfront._spelling import spell
 
 if TYPE_CHECKING:
@@ -156,7 +156,6 @@ def _texts(top: dict[int, pa.Array]) -> dict[int, pa.Array]:
 def _mostly(texts: dict[int, pa.Array], pattern: str, share: float = 0.5) -> set[int]:
     """The columns in which this `share` of a sample matches. One call to Arrow judges them all."""
     import pyarrow as pa
-    import pyarrow.compute as pc
 
     if not texts:
         return set()
@@ -167,6 +166,6 @@ def _mostly(texts: dict[int, pa.Array], pattern: str, share: float = 0.5) -> set
     count = min(rows, _SAMPLE_ROWS, max(_SAMPLE_CELLS // len(columns), _FEWEST_SAMPLE_ROWS))
     sample = np.linspace(0, rows - 1, count).astype(np.int64)
     cells = pa.concat_arrays(columns).take((rows * np.arange(len(columns))[:, None] + sample).ravel())
-    matches = pc.match_substring_regex(cells.fill_null(""), pattern).to_numpy(zero_copy_only=False)
+    matches = matching(cells.fill_null(""), pattern)
     shares = matches.reshape(len(columns), -1).mean(1)
     return {index for index, found in zip(texts, shares, strict=True) if found >= share}

@@ -25,8 +25,7 @@ from jaxfront._io.matrix._rows import Reading, RowMajor, common_dtype, widened
 from jaxfront._io.matrix._totals import FOOTER_ROWS, LABEL, STATISTIC, Totals
 from jaxfront._io.matrix._vectors import VectorColumn, is_spark
 from jaxfront._io.matrix._words import open_words
-from jaxfront._io.tabular._columns import Block, Expected, Tabular, TextFormat
-from jaxfront._io.tabular._ids import matching
+from jaxfront._io.tabular._columns import Block, Expected, Tabular, TextFormat, matching
 from jaxfront._io.tabular._numbers import NumberParser
 from jaxfront._io.tabular._open import tabular_in
 from jaxfront._memory import require_memory
@@ -152,7 +151,7 @@ class _Decoder:
 
     def _later_blocks(self, table: Tabular) -> Iterator[Block]:
         assert self._first is not None
-        return table.blocks(table.matching(self._first, self._chosen + self._captions))
+        return table.blocks(table.places_of(self._first, self._chosen + self._captions))
 
     def _in_pieces(self, block: Block) -> Iterator[Block]:
         """Sparse vectors may be very much larger once dense."""

@@ -103,7 +103,7 @@ class Tabular:
             f"{self.listing(range(self.width))}."
         )
 
-    def matching(self, first: Tabular, indices: Sequence[int]) -> Sequence[int]:
+    def places_of(self, first: Tabular, indices: Sequence[int]) -> Sequence[int]:
         """Where this shard has these columns of the `first`: by name, where both have names."""
         if self.width == first.width and (not (self.names and first.names) or self.names == first.names):
             return indices
@@ -133,6 +133,13 @@ class Tabular:
         if self.names is None:
             return listed([str(i + 1) for i in indices]) + " (positions, as there is no header)"
         return listed([f"{i + 1} {shown(self.names[i])}" for i in indices])
+
+
+def matching(cells: pa.Array, pattern: str) -> np.ndarray:
+    """Whether each cell of text holds the regular expression."""
+    import pyarrow.compute as pc
+
+    return pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False)
 
 
 def listed(items: Sequence[str]) -> str:

@@ -28,7 +28,7 @@ def open_dataset(shards: Sequence[Shard], form: TextFormat, expected: Expected) 
             yield from first.blocks(indices)
             for shard in shards[1:]:
                 table = open_shard(shard, [*expected.names, *(first.names or ())])
-                yield from table.blocks(table.matching(first, indices))
+                yield from table.blocks(table.places_of(first, indices))
                 first.notes.extend(note for note in table.notes if note not in first.notes)
 
         yield dataclasses.replace(first, blocks=blocks)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxfront._errors import InputError
-from jaxfront._io.tabular._columns import shown
+from jaxfront._io.tabular._columns import matching, shown
 from jaxfront._spelling import spell
 
 if TYPE_CHECKING:
@@ -25,12 +25,6 @@ _TOTAL = re.compile(r"(?i)\W*(grand |sub-?)?(totale?s?|sum(me|a)?|gesamt|count|a
 _INTEGER = r"^-?[0-9]+(\.0)?$"
 _FEWEST_TO_JUDGE = 10
 SPACES = " \t\u00a0\ufeff"
-
-
-def matching(names: pa.Array, pattern: str) -> np.ndarray:
-    import pyarrow.compute as pc
-
-    return pc.match_substring_regex(names, pattern).to_numpy(zero_copy_only=False)
 
 
 def refuse_damaged_ids(codes: np.ndarray, names: pa.Array, label: str) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxfront._errors import InputError
-from jaxfront._io.tabular._columns import shown
+from jaxfront._io.tabular._columns import matching, shown
 from jaxfront._spelling import spell
 
 if TYPE_CHECKING:
@@ -113,9 +113,7 @@ class NumberParser:
 
 
 def _matches(cells: pa.Array, pattern: str) -> np.ndarray:
-    import pyarrow.compute as pc
-
-    return pc.match_substring_regex(cells, f"^({pattern})$").to_numpy(zero_copy_only=False)
+    return matching(cells, f"^({pattern})$")
 
 
 def _parse(cells: pa.Array, mark: str) -> np.ndarray:

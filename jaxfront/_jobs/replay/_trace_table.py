@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxfront._errors import InputError
-from jaxfront._io.tabular._columns import Tabular, name_key, shown
-from jaxfront._io.tabular._ids import matching
+from jaxfront._io.tabular._columns import Tabular, matching, name_key, shown
 from jaxfront._io.tabular._vocabulary import Vocabulary
 from jaxfront._spelling import spell
 
