@@ -24,11 +24,11 @@ from absl import app, flags
 
 from experiments.turns import seconds_in_turns, seconds_of
 from jaxfront import determinism
-from jaxfront.runs._pairs import Sampler
-from jaxfront.runs._step import Step
-from jaxfront.runs._train_input import read_data
-from jaxfront.runs._train_options import TrainOptions
-from jaxfront.runs._trainer import Trainer, example_ids
+from jaxfront._jobs.train._options import TrainOptions
+from jaxfront._jobs.train._step import Step
+from jaxfront._jobs.train._trainer import Trainer, example_ids
+from jaxfront._jobs.train.input._data import read_data
+from jaxfront._jobs.train.input._pairs import Sampler
 
 _PARTS = flags.DEFINE_list("parts", "fingerprint,train,diff", "What to time.")
 _DATA = flags.DEFINE_string("data", None, "The main job's data. Default: its built-in data.")

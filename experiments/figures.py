@@ -20,16 +20,16 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from experiments.kmeans_data import groups
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 from jaxfront._io.store._atomic import atomic_write
-from jaxfront._jobs.generate._pretrained import Pretrained, llm_package
-from jaxfront._jobs.train._stdlib import stdlib_interactions
-from jaxfront.cli._command import BAD_INPUT, Command, Outcome, OutputFlags
+from jaxfront._jobs.generate._options import DEFAULT_MODEL
+from jaxfront._jobs.generate.model._pretrained import Pretrained, llm_package
+from jaxfront._jobs.train.input._stdlib import stdlib_interactions
+from jaxfront._run._command import BAD_INPUT, Command, Outcome, OutputFlags
+from jaxfront._run._progress import say
+from jaxfront._run.options._flags import Role, option
 from jaxfront.cli._figures import COMMAND as FIGURES
 from jaxfront.cli._main import run_alone
-from jaxfront.runs._flags import Role, option
-from jaxfront.runs._generate_options import DEFAULT_MODEL
-from jaxfront.runs._progress import say
 
 _HERE = Path(__file__).parent
 _TRACES = ("traces/web12.trace.xz", "traces/scarab-recs.trace.xz")

@@ -19,13 +19,13 @@ from absl import app, flags
 
 from experiments.generate_transformers import ask
 from jaxfront import determinism
-from jaxfront.models._decoder import Decoder
-from jaxfront.models._decoder_weights import Weights
-from jaxfront.models._sampling import Sampling
-from jaxfront.runs._batcher import Batcher, Request
-from jaxfront.runs._generate_input import GenerateInput, read_input
-from jaxfront.runs._generate_log import record_pass
-from jaxfront.runs._generate_options import DEFAULT_MODEL, GenerateOptions
+from jaxfront._jobs.generate._batcher import Batcher, Request
+from jaxfront._jobs.generate._input import GenerateInput, read_input
+from jaxfront._jobs.generate._log import record_pass
+from jaxfront._jobs.generate._options import DEFAULT_MODEL, GenerateOptions
+from jaxfront._jobs.generate.model._decoder import Decoder
+from jaxfront._jobs.generate.model._sampling import Sampling
+from jaxfront._jobs.generate.model._weights import Weights
 
 _MODEL = flags.DEFINE_string("model", DEFAULT_MODEL, "A folder, or a name on Hugging Face.")
 _DTYPES = flags.DEFINE_list("dtypes", ["float32", "bfloat16"], "The types to time.")

@@ -16,7 +16,7 @@ import numpy as np
 from absl import app, flags
 
 from jaxfront._jobs.replay._trace import Trace, TraceFormat, read_trace
-from jaxfront.runs._replay import replay
+from jaxfront.embedding._cache._replay import replay
 
 POLICIES = ("lru", "lfu", "decay")
 TOLERANCE, LEAST_GAIN, MOST_LOSS = 0.003, 0.02, 0.01

@@ -22,12 +22,12 @@ import numpy as np
 
 from experiments.kmeans_data import DATA_SETS, inertia
 from experiments.kmeans_process import start_process
-from jaxfront._errors import InputError
-from jaxfront.cli._command import Command, Outcome, WorkdirFlags
+from jaxfront._core._errors import InputError
+from jaxfront._run._calculation import Calculation, Findings, calculate, sha256_of
+from jaxfront._run._command import Command, Outcome, WorkdirFlags
+from jaxfront._run._progress import say
+from jaxfront._run.options._flags import Role, option
 from jaxfront.cli._main import run_alone
-from jaxfront.runs._calculation import Calculation, Findings, calculate, sha256_of
-from jaxfront.runs._flags import Role, option
-from jaxfront.runs._progress import say
 
 _OURS = ("cpu", "portable", "xla")
 _PEERS = {  # The module, and the package that has it.

@@ -17,9 +17,9 @@ from jax.sharding import AxisType, Mesh
 from jax.sharding import PartitionSpec as P
 
 from jaxfront import cost
-from jaxfront.cost._hlo import Computation, read_module
-from jaxfront.cost._hlo_collectives import Layout, transfers
-from tests.kernels import compiler
+from jaxfront.cost._plan.hlo._collectives import Layout, transfers
+from jaxfront.cost._plan.hlo._graph import Computation, read_module
+from tests.pallas import compiler
 
 LAYERS, BATCH, WIDTH = 6, 131_072, 2048
 NETWORK = cost.Network(intra_node=cost.Link(450e9, 1e-6))

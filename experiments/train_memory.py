@@ -22,7 +22,7 @@ from absl import app, flags
 from pyarrow import csv, parquet
 
 from experiments.reading import in_new_process, measure, peak_mib
-from jaxfront._jobs.train._interactions import read_interactions
+from jaxfront._jobs.train.input._interactions import read_interactions
 
 FILES = ("integers.csv", "uuids.csv", "integers.parquet", "uuids.parquet")
 _FILES = flags.DEFINE_list("files", list(FILES), "The kinds of id and of file.")

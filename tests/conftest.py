@@ -6,6 +6,8 @@ from unittest import mock
 import jax
 import pytest
 
+pytest_plugins = ["tests.commands", "tests.unoptimised"]
+
 # Keeps the tests, and the processes that they start, out of the user's home folder.
 os.environ["JAXFRONT_LOG_SECRET"] = "the secret of the tests, which is none"
 
@@ -31,7 +33,7 @@ else:
     collect_ignore = ["embedding/test_against_a_dictionary.py"]
 
 
-_ASSIGNMENT = ("kernels", "test_assign.py")
+_ASSIGNMENT = ("pallas", "test_assign.py")
 
 
 def pytest_addoption(parser):
@@ -44,7 +46,7 @@ def pytest_sessionstart(session):
     """Refuses to pass for a GPU run on anything else."""
     if not session.config.getoption("gpu"):
         return
-    from jaxfront import _dispatch
+    from jaxfront._core import _dispatch
 
     try:
         device = _dispatch.default_device()
@@ -62,7 +64,7 @@ def pytest_configure(config):
 def pytest_ignore_collect(collection_path, config):
     if config.getoption("gpu"):
         parts = collection_path.relative_to(config.rootpath).parts
-        wanted = parts[1:2] in [(), ("embedding",), ("kmeans",)] or parts[1:] in [("kernels",), _ASSIGNMENT]
+        wanted = parts[1:2] in [(), ("embedding",), ("kmeans",)] or parts[1:] in [("pallas",), _ASSIGNMENT]
         return None if wanted else True
 
 

@@ -1,4 +1,4 @@
-"""The package's shape: its layers, what is private, and what it says of itself."""
+"""The package's shape: what is private, and what it says of itself."""
 
 import ast
 import configparser
@@ -15,17 +15,6 @@ from jaxfront import __version__
 
 ROOT = Path(__file__).parents[1]
 LIBRARIES = {"cost", "determinism", "embedding", "kmeans"}
-LAYERS = [
-    {"__main__"},
-    {"cli"},
-    {"figures"},
-    {"runs"},
-    {"_jobs", "models"},
-    LIBRARIES,
-    {"_dispatch", "_io"},
-    {"cpu", "pallas"},
-    {"the other modules at the top"},
-]
 # Not in setup.cfg, since JAX requires it and chooses its version.
 COME_WITH_JAX = {"ml_dtypes"}
 
@@ -69,20 +58,8 @@ def test_every_kind_of_import_is_seen():
     source = (
         "import a.b\nfrom . import c\ndef f():\n from ..io._d import e\n importlib.import_module('.g', p)"
     )
-    names = set(imported_names("jaxfront.cpu._x", ast.parse(source)))
-    assert names == {"a.b", "jaxfront.cpu.c", "jaxfront.io._d.e", "jaxfront.cpu.g"}
-
-
-def test_imports_point_one_way(imports):
-    depth = {part: number for number, layer in enumerate(LAYERS) for part in layer}
-    words = {module: module.split(".") for module in imports}
-    part = {
-        m: w[1] if w[1] in depth or len(w) > 2 else "the other modules at the top" for m, w in words.items()
-    }
-    assert set(part.values()) <= depth.keys(), "give each new part of the package a layer"
-    edges = [(a, b) for a in imports for b in imports[a] if b in imports and part[a] != part[b]]
-    assert ("runs", "kmeans") in {(part[a], part[b]) for a, b in edges}
-    assert [(a, b) for a, b in edges if depth[part[a]] >= depth[part[b]]] == []
+    names = set(imported_names("jaxfront.cli._x", ast.parse(source)))
+    assert names == {"a.b", "jaxfront.cli.c", "jaxfront.io._d.e", "jaxfront.cli.g"}
 
 
 def test_no_module_imports_itself_by_way_of_others(imports):

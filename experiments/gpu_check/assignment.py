@@ -6,8 +6,8 @@ import numpy as np
 from jax import lax
 
 from experiments.gpu_check.report import Report, require
-from jaxfront.kmeans import _pallas_check
-from jaxfront.pallas._assign import Target, shortlist
+from jaxfront.kmeans._engines.pallas import _check as _pallas_check
+from jaxfront.pallas.assign._kernel import Target, shortlist
 
 _PLACE_BITS = 4
 

@@ -26,7 +26,7 @@ from typing import Any
 
 from experiments.gpu_check import benchmarks, runner, summary
 from experiments.gpu_check.parts import STAGES, Stage
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 from jaxfront._io.store._atomic import atomic_write
 from jaxfront.cli._xla_flags import ask_for_repeatable_gpu_ops
 

@@ -11,7 +11,7 @@ from torch.nn import functional
 from experiments.gpu_check import workloads
 from experiments.gpu_check.benchmarks import PYTORCH, Benchmark, seconds_per_call
 from experiments.gpu_check.report import Report, require
-from jaxfront._cache_layout import KEY_WORDS, PLANES, SCORE, WAYS
+from jaxfront.pallas.cache._layout import KEY_WORDS, PLANES, SCORE, WAYS
 
 
 def _nearest(x: torch.Tensor, centroids: torch.Tensor) -> torch.Tensor:

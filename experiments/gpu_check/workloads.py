@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from experiments.gpu_check.benchmarks import COPY, MATRIX, UPLOAD, Benchmark
-from jaxfront._cache_layout import WAYS
+from jaxfront.pallas.cache._layout import WAYS
 
 LEARNING_RATE = 0.1
 

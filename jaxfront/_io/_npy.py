@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 
 NPY_MARK = np.lib.format.MAGIC_PREFIX
 

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 from jaxfront._io.matrix._rows import PIECE_NBYTES, DataFile
 
 _FOLDER_ON_DISK = "/var/tmp"  # /tmp is often held in memory.

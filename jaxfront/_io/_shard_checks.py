@@ -5,7 +5,7 @@ import hashlib
 import os
 import re
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 from jaxfront._io._stream import open_stream, suffix_of
 
 _ENDINGS = re.compile(

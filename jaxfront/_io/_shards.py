@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 from jaxfront._io._shard_checks import check_folder, whole_and_once
 from jaxfront._io._stream import suffix_of
 from jaxfront._io._table_logs import current_files

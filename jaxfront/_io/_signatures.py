@@ -2,7 +2,7 @@
 
 import re
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 
 # The control byte tells Parquet from text whose first cell happens to start the same way.
 _PARQUET = re.compile(rb"PAR1(\Z|[^\n]*[\x00-\x08\x15])")

@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 
 _HEAD_NBYTES = 1 << 16
 _SUFFIX = re.compile(r"(\.crop_nb_\d+)?(\.(gz|gzip|xz|bz2|bzip2|zstd?))?\Z")

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 
 _OTHER_LOGS = {
     "metadata/[v0-9]*.metadata.json": "an Iceberg table",

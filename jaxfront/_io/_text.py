@@ -7,9 +7,9 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 
-from jaxfront._errors import InputError
-from jaxfront._memory import require_memory
-from jaxfront._spelling import spell
+from jaxfront._core._errors import InputError
+from jaxfront._core._memory import require_memory
+from jaxfront._core._spelling import spell
 
 CHUNK_NBYTES = 1 << 21
 

@@ -6,10 +6,10 @@ import json
 from pathlib import Path
 from typing import Any
 
-from jaxfront._errors import InputError
-from jaxfront.cli._command import Command, Outcome, OutputFlags
-from jaxfront.runs._calculation import compare, is_calculation
-from jaxfront.runs._progress import say
+from jaxfront._core._errors import InputError
+from jaxfront._run._calculation import compare, is_calculation
+from jaxfront._run._command import Command, Outcome, OutputFlags
+from jaxfront._run._progress import say
 
 _SHOWN_REQUESTS = 10
 
@@ -77,7 +77,7 @@ def _request_lines(requests: tuple[Any, ...]) -> list[str]:
 
 def _description(path: str) -> dict[str, Any] | None:
     """What a workdir says of its run. The logs decide, so one that cannot be read stops nothing."""
-    from jaxfront.runs._workdir import Workdir
+    from jaxfront._run.workdir._workdir import Workdir
 
     workdir = Workdir(path)
     try:
@@ -89,7 +89,7 @@ def _description(path: str) -> dict[str, Any] | None:
 
 def _run(flags: OutputFlags, *paths: str) -> Outcome:
     from jaxfront import determinism
-    from jaxfront.runs._workdir import Workdir
+    from jaxfront._run.workdir._workdir import Workdir
 
     if "" in paths:
         raise InputError("A path is empty. Give a workdir or a log.")

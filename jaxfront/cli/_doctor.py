@@ -5,9 +5,9 @@ import importlib.metadata
 import warnings
 from typing import Any
 
-from jaxfront._errors import InputError
-from jaxfront.cli._command import Command, Outcome, OutputFlags
-from jaxfront.runs._flags import Role, option
+from jaxfront._core._errors import InputError
+from jaxfront._run._command import Command, Outcome, OutputFlags
+from jaxfront._run.options._flags import Role, option
 
 _VERSIONS = ("jaxfront", "python", "jax", "jaxlib", "flax", "optax", "numpy", "numba")
 _CUDA_PLUGINS = ("jax-cuda12-plugin", "jax-cuda13-plugin")
@@ -44,7 +44,7 @@ def _plugin_versions() -> dict[str, str]:
 
 
 def _describe_device(device: Any) -> dict[str, Any]:
-    from jaxfront._dispatch import compute_capability, default_device
+    from jaxfront._core._dispatch import compute_capability, default_device
 
     return {
         "id": device.id,
@@ -58,9 +58,9 @@ def _describe_device(device: Any) -> dict[str, Any]:
 
 def _choices() -> tuple[dict[str, dict[str, str]], list[str]]:
     """Each op's implementation with the reason, and the ops whose kernels failed their check."""
-    from jaxfront._dispatch import fastest, has_failed_check
-    from jaxfront.embedding._op import CACHE
-    from jaxfront.kmeans._op import ASSIGNMENT
+    from jaxfront._core._dispatch import fastest, has_failed_check
+    from jaxfront.embedding._cache._op import CACHE
+    from jaxfront.kmeans._engines._op import ASSIGNMENT
 
     ops = {"embedding": CACHE, "kmeans": ASSIGNMENT}
     with warnings.catch_warnings():
@@ -134,8 +134,8 @@ def _summary(report: dict[str, Any]) -> list[str]:
 def _run(flags: _Flags) -> Outcome:
     import jax
 
-    from jaxfront.determinism._environment import describe_environment
-    from jaxfront.determinism._self_check import check_this_hardware
+    from jaxfront.determinism._checks._self_check import check_this_hardware
+    from jaxfront.determinism._log._environment import describe_environment
 
     try:
         devices = jax.local_devices()

@@ -5,14 +5,14 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jaxfront._errors import InputError
-from jaxfront.cli._command import BAD_INPUT, FAILURE, Command, Outcome, OutputFlags
-from jaxfront.figures._style import COLUMN_INCHES
-from jaxfront.runs._flags import Role, option
-from jaxfront.runs._progress import say
+from jaxfront._core._errors import InputError
+from jaxfront._figures._style import COLUMN_INCHES
+from jaxfront._run._command import BAD_INPUT, FAILURE, Command, Outcome, OutputFlags
+from jaxfront._run._progress import say
+from jaxfront._run.options._flags import Role, option
 
 if TYPE_CHECKING:
-    from jaxfront.figures._draw import Report
+    from jaxfront._run.figures._draw import Report
 
 _NARROWEST, _WIDEST = 3, 12
 
@@ -54,7 +54,7 @@ def _run(flags: Flags, *workdirs: str) -> Outcome:
     if not _NARROWEST <= flags.width <= _WIDEST:
         raise InputError(f"--width is {flags.width}. Give inches, from {_NARROWEST} to {_WIDEST}.")
 
-    from jaxfront.figures._draw import draw_figures
+    from jaxfront._run.figures._draw import draw_figures
 
     report = draw_figures(workdirs, Path(flags.out), inches=flags.width, partial=flags.partial)
     if not report.figures:
@@ -66,8 +66,8 @@ def _run(flags: Flags, *workdirs: str) -> Outcome:
 def own_figures(workdir: str) -> tuple[list[str], int]:
     """Draws a finished run's figures into its workdir. Returns the summary's lines, and the exit status."""
     try:
-        from jaxfront.figures._draw import draw_figures
-        from jaxfront.runs._workdir import Workdir
+        from jaxfront._run.figures._draw import draw_figures
+        from jaxfront._run.workdir._workdir import Workdir
 
         out = Workdir(workdir).figures
         names = list(draw_figures([workdir], out).figures)

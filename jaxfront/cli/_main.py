@@ -10,30 +10,22 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
+from jaxfront._core._printable import printable
+from jaxfront._core._spelling import spelling
 from jaxfront._io.store._atomic import writing_to
-from jaxfront._printable import printable
-from jaxfront._spelling import spelling
+from jaxfront._jobs.cluster import _job as _cluster
+from jaxfront._jobs.cost import _collective, _plan
+from jaxfront._jobs.generate import _job as _generate
+from jaxfront._jobs.replay import _job as _replay
+from jaxfront._jobs.train import _job as _train
+from jaxfront._run._command import BAD_INPUT, FAILURE, INTERRUPTED, Command
+from jaxfront._run._progress import is_quiet, say
+from jaxfront._run.options import _flags
+from jaxfront._run.workdir._migration import with_inherited_flags
 from jaxfront._version import __version__
-from jaxfront.cli import (
-    _cluster,
-    _collective,
-    _diff,
-    _doctor,
-    _figures,
-    _generate,
-    _mfu,
-    _plan,
-    _replay,
-    _sweep,
-    _train,
-    _verify,
-)
-from jaxfront.cli._command import BAD_INPUT, FAILURE, INTERRUPTED, Command
+from jaxfront.cli import _diff, _doctor, _figures, _mfu, _sweep, _verify
 from jaxfront.cli._xla_flags import ask_for_repeatable_gpu_ops
-from jaxfront.runs import _flags
-from jaxfront.runs._migration import with_inherited_flags
-from jaxfront.runs._progress import is_quiet, say
 
 _COMMANDS = {
     command.name: command
@@ -136,7 +128,7 @@ def run_alone(command: Command, program: str) -> int:
 
 def _launch() -> ModuleType | None:
     """The module that joins processes, if the command used it. Importing it would import JAX."""
-    return sys.modules.get("jaxfront.runs._launch")
+    return sys.modules.get("jaxfront._run.launch._launch")
 
 
 def _status(work: Callable[[], int]) -> int:

@@ -3,9 +3,9 @@
 import dataclasses
 from typing import Any, cast
 
-from jaxfront._errors import InputError
-from jaxfront.cli._command import Command, Outcome, OutputFlags
-from jaxfront.runs._flags import Role, option
+from jaxfront._core._errors import InputError
+from jaxfront._run._command import Command, Outcome, OutputFlags
+from jaxfront._run.options._flags import Role, option
 
 _ATTENTION = ("layers", "attention_dim", "sequence_length")
 
@@ -89,8 +89,8 @@ def _run(flags: Flags) -> Outcome:
     _check(flags)
 
     from jaxfront import cost
-    from jaxfront.cost._peaks import scaled_peak, type_name
-    from jaxfront.cost._rates import is_above_peak, sparse_scale
+    from jaxfront.cost._mfu._peaks import scaled_peak, type_name
+    from jaxfront.cost._mfu._rates import is_above_peak, sparse_scale
 
     per_token, tokens_per_second = flags.flops_per_token, flags.tokens_per_second
     if flags.parameters:

@@ -7,15 +7,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from jaxfront._errors import InputError
-from jaxfront.cli import _cluster, _collective, _generate, _plan, _replay, _train
-from jaxfront.cli._command import BAD_INPUT, FAILURE, Command, Outcome, OutputFlags
-from jaxfront.runs import _flags
-from jaxfront.runs._flags import Role, option
-from jaxfront.runs._sweep_points import Point, at_point, points_of, values_by_flag
+from jaxfront._core._errors import InputError
+from jaxfront._jobs.cluster import _job as _cluster
+from jaxfront._jobs.cost import _collective, _plan
+from jaxfront._jobs.generate import _job as _generate
+from jaxfront._jobs.replay import _job as _replay
+from jaxfront._jobs.train import _job as _train
+from jaxfront._run._command import BAD_INPUT, FAILURE, Command, Outcome, OutputFlags
+from jaxfront._run.options import _flags
+from jaxfront._run.options._flags import Role, option
+from jaxfront._run.sweep._points import Point, at_point, points_of, values_by_flag
 
 if TYPE_CHECKING:
-    from jaxfront.runs._sweep import Row
+    from jaxfront._run.sweep._sweep import Row
 
 # The commands that have a workdir, and the results that the summary shows.
 _HEADLINES = {
@@ -91,8 +95,8 @@ def _cell(value: Any) -> str:
 
 
 def _summary(command: str, rows: Sequence["Row"], flags: Flags) -> list[str]:
-    from jaxfront.runs._sweep import scalars
-    from jaxfront.runs._sweep_index import TABLE
+    from jaxfront._run.sweep._index import TABLE
+    from jaxfront._run.sweep._sweep import scalars
 
     shown = _HEADLINES[command] if any(row.results for row in rows) else ()
     table = [("workdir", "state", *shown)]
@@ -122,7 +126,7 @@ def _run(flags: Flags, request: _Request) -> Outcome:
     for point in points:
         _check(command, point)
 
-    from jaxfront.runs._sweep import sweep
+    from jaxfront._run.sweep._sweep import sweep
 
     rows = sweep(command.name, points, order, Path(flags.workdir), dry_run=flags.dry_run)
     results = {"command": command.name, "workdir": flags.workdir, "points": [row._asdict() for row in rows]}

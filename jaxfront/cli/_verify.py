@@ -4,18 +4,22 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from jaxfront._errors import InputError
-from jaxfront.cli import _cluster, _collective, _generate, _plan, _replay, _train
-from jaxfront.cli._command import Command, Outcome, OutputFlags
+from jaxfront._core._errors import InputError
+from jaxfront._jobs.cluster import _job as _cluster
+from jaxfront._jobs.cost import _collective, _plan
+from jaxfront._jobs.generate import _job as _generate
+from jaxfront._jobs.replay import _job as _replay
+from jaxfront._jobs.train import _job as _train
+from jaxfront._run._calculation import Calculation, is_calculation, rerun, sha256_of
+from jaxfront._run._command import Command, Outcome, OutputFlags
+from jaxfront._run.launch._options import ProcessFlags
+from jaxfront._run.options import _flags
+from jaxfront._run.options._flags import Role, option
 from jaxfront.cli._diff import outcome_of
-from jaxfront.runs import _flags
-from jaxfront.runs._calculation import Calculation, is_calculation, rerun, sha256_of
-from jaxfront.runs._flags import Role, option
-from jaxfront.runs._launch_options import ProcessFlags
 
 if TYPE_CHECKING:
-    from jaxfront.determinism._diff import Comparison
-    from jaxfront.runs._workdir import Workdir
+    from jaxfront._run.workdir._workdir import Workdir
+    from jaxfront.determinism._diff._diff import Comparison
 
 # The calculations that repeat: their flags, and the function that reads their input.
 _CALCULATIONS: dict[str, tuple[type, Callable[[Any], Calculation]]] = {
@@ -92,7 +96,7 @@ def _check_profile(workdir: "Workdir") -> None:
 
 
 def _run(flags: Flags, path: str) -> Outcome:
-    from jaxfront.runs._workdir import Workdir
+    from jaxfront._run.workdir._workdir import Workdir
 
     workdir = Workdir(path)
     if (command := workdir.description()["command"]) in _CALCULATIONS:
@@ -103,7 +107,7 @@ def _run(flags: Flags, path: str) -> Outcome:
             "Measure again in another --workdir."
         )
     else:
-        from jaxfront.runs._verify import verify
+        from jaxfront._run._verify import verify
 
         comparison = verify(
             workdir,

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 
 # Each flag, and a pattern for the user's flags that make the same choice. Every supported jaxlib must know
 # these, since an unknown flag aborts the process.

@@ -1,14 +1,14 @@
 """Digests computed inside jit, a log of them, and a diff that finds where two runs part."""
 
 from jaxfront.determinism import invariant
-from jaxfront.determinism._diff import diff
-from jaxfront.determinism._digest import digest
-from jaxfront.determinism._fingerprint import Fingerprint, fingerprint
-from jaxfront.determinism._invariance_check import check_batch_invariance
-from jaxfront.determinism._recorder import Recorder
-from jaxfront.determinism._repeat_check import check_repeatability
-from jaxfront.determinism._summary import Summary, summary
-from jaxfront.determinism._tap import tap
+from jaxfront.determinism._checks._invariance import check_batch_invariance
+from jaxfront.determinism._checks._repeatability import check_repeatability
+from jaxfront.determinism._diff._diff import diff
+from jaxfront.determinism._hash._digest import digest
+from jaxfront.determinism._hash._fingerprint import Fingerprint, fingerprint
+from jaxfront.determinism._hash._summary import Summary, summary
+from jaxfront.determinism._log._recorder import Recorder
+from jaxfront.determinism._trace._tap import tap
 
 __all__ = [
     "Fingerprint",

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxfront._errors import InputError, finite_number, whole_number
-from jaxfront.cpu._entries import NOWHERE
-from jaxfront.embedding._keys import deduplicate
+from jaxfront._core._errors import InputError, finite_number, whole_number
+from jaxfront.embedding._batch._keys import deduplicate
+from jaxfront.embedding._host._entries import NOWHERE
 from jaxfront.embedding._tiers import Tiers
 
 _BLOCK_NBYTES, _MOST_BLOCK_ROWS = 1 << 23, 1 << 14

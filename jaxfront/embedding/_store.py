@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxfront._mesh import Meeting, Processes
-from jaxfront.embedding._batch import Batch, Tickets
-from jaxfront.embedding._cache import Array
-from jaxfront.embedding._gradients import Union
-from jaxfront.embedding._keys import deduplicate
-from jaxfront.embedding._request import Request
+from jaxfront._core._mesh import Meeting, Processes
+from jaxfront.embedding._batch._batch import Batch, Tickets
+from jaxfront.embedding._batch._gradients import Union
+from jaxfront.embedding._batch._keys import deduplicate
+from jaxfront.embedding._batch._request import Request
+from jaxfront.embedding._cache._interface import Array
 from jaxfront.embedding._stats import Stats
 from jaxfront.embedding._tiers import Fetched, Tiers
 

@@ -11,28 +11,30 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from jaxfront._cache_layout import POLICIES, WAYS
-from jaxfront._dispatch import choose, default_device
-from jaxfront._errors import InputError, whole_number
+from jaxfront._core._dispatch import choose, default_device
+from jaxfront._core._errors import InputError, whole_number
+from jaxfront._core._mesh import Meeting
 from jaxfront._io.store._document import checksum
 from jaxfront._io.store._table_file import ROWS, TableFile
-from jaxfront._mesh import Meeting
-from jaxfront.cpu._entries import DISK
-from jaxfront.embedding import _arrays, _bulk, _checkpoint, _gradients
-from jaxfront.embedding._batch import Batch, Tickets
-from jaxfront.embedding._host import Overflow
-from jaxfront.embedding._initializer import Initializer, InitialRows
+from jaxfront.embedding import _bulk
+from jaxfront.embedding._batch import _gradients
+from jaxfront.embedding._batch._batch import Batch, Tickets
+from jaxfront.embedding._batch._keys import DEFAULT_FEATURE, Features, ids_of
+from jaxfront.embedding._batch._request import Request
+from jaxfront.embedding._batch._staging import staged
+from jaxfront.embedding._cache._op import CACHE
+from jaxfront.embedding._checkpoint import _arrays, _checkpoint
+from jaxfront.embedding._host._entries import DISK
+from jaxfront.embedding._host._host import Overflow
 from jaxfront.embedding._interrupts import uninterrupted
-from jaxfront.embedding._keys import DEFAULT_FEATURE, Features, ids_of
-from jaxfront.embedding._mesh_store import MeshStore
-from jaxfront.embedding._op import CACHE
-from jaxfront.embedding._optimizer import RowOptimizer
-from jaxfront.embedding._placement import Placement, on_first_device, processes_of
-from jaxfront.embedding._request import Request
-from jaxfront.embedding._staging import staged
+from jaxfront.embedding._mesh._placement import Placement, on_first_device, processes_of
+from jaxfront.embedding._mesh._store import MeshStore
+from jaxfront.embedding._rows._initializer import Initializer, InitialRows
+from jaxfront.embedding._rows._optimizer import RowOptimizer
 from jaxfront.embedding._stats import Stats
 from jaxfront.embedding._store import Store, Use
 from jaxfront.embedding._tiers import Tiers
+from jaxfront.pallas.cache._layout import POLICIES, WAYS
 
 _Folder = str | os.PathLike[str]
 

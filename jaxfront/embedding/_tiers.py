@@ -7,21 +7,21 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxfront._cache_layout import DECAY, FEATURE, MOST_USES, WAYS, Tick
-from jaxfront._dispatch import Implementation
-from jaxfront.cpu._cache import scores_after, tick_at
-from jaxfront.cpu._entries import CACHE, DISK, HOST, NOWHERE, add_uses, set_versions, trade
-from jaxfront.cpu._pace import compare_with_lru, new_pace, speed
-from jaxfront.cpu._records import gather
-from jaxfront.embedding._cache import BLOCK_ROWS, Array, Arrivals, Cache, Field, Patch, Trades
-from jaxfront.embedding._cpu_cache import CpuCache
-from jaxfront.embedding._device_cache import DeviceCache
-from jaxfront.embedding._host import Host, Overflow
-from jaxfront.embedding._index import Index
+from jaxfront._core._dispatch import Implementation
+from jaxfront.embedding._batch._keys import padded_size
+from jaxfront.embedding._cache._device import DeviceCache
+from jaxfront.embedding._cache._interface import BLOCK_ROWS, Array, Arrivals, Cache, Field, Patch, Trades
+from jaxfront.embedding._cache._pace import compare_with_lru, new_pace, speed
+from jaxfront.embedding._cache.cpu._cache import CpuCache
+from jaxfront.embedding._cache.cpu._kernels import scores_after, tick_at
+from jaxfront.embedding._host._entries import CACHE, DISK, HOST, NOWHERE, add_uses, set_versions, trade
+from jaxfront.embedding._host._host import Host, Overflow
+from jaxfront.embedding._host._index import Index
+from jaxfront.embedding._host._records import gather
 from jaxfront.embedding._interrupts import uninterrupted
-from jaxfront.embedding._keys import padded_size
-from jaxfront.embedding._optimizer import RowOptimizer
+from jaxfront.embedding._rows._optimizer import RowOptimizer
 from jaxfront.embedding._stats import Stats
+from jaxfront.pallas.cache._layout import DECAY, FEATURE, MOST_USES, WAYS, Tick
 
 
 class Fetched(NamedTuple):

@@ -6,7 +6,7 @@ from jaxfront.kmeans._fit import fit
 from jaxfront.kmeans._predict import predict
 from jaxfront.kmeans._residual import fit_residual, predict_residual
 from jaxfront.kmeans._results import ResidualResult, Result, Step
-from jaxfront.kmeans._timeline import Timings
+from jaxfront.kmeans._stream._timeline import Timings
 
 __all__ = [
     "ResidualResult",

@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxfront._dispatch import choose
-from jaxfront._errors import InputError
+from jaxfront._core._dispatch import choose
+from jaxfront._core._errors import InputError
 from jaxfront._io.matrix._rows import real_dtype
-from jaxfront.kmeans import _xla
-from jaxfront.kmeans._metric import metric_of
+from jaxfront.kmeans._engines._op import ASSIGNMENT
+from jaxfront.kmeans._engines.xla import _ops as _xla
 from jaxfront.kmeans._nearest_rows import nearest_rows
-from jaxfront.kmeans._op import ASSIGNMENT
-from jaxfront.kmeans._space import Metric, as_array, check_centroid_shape, is_cosine, working_dtype
+from jaxfront.kmeans._points._metric import metric_of
+from jaxfront.kmeans._points._space import Metric, as_array, check_centroid_shape, is_cosine, working_dtype
 
 _MOST_ROWS = 2**31 - _xla.TILE  # Rows in doubt are listed in int32.
 
@@ -76,7 +76,7 @@ def _kernel_target(implementation: str | None, rows: Any) -> Any:
     chosen = choose(ASSIGNMENT, implementation)
     if chosen in ("cpu", "xla"):
         return None
-    from jaxfront.kmeans import _pallas
+    from jaxfront.kmeans._engines.pallas import _ops as _pallas
 
     return _pallas.target_of(chosen)
 
@@ -96,7 +96,7 @@ def _search(
         labels = _xla.settle(chunk, screen, *_xla.likely_labels(chunk, screen, cosine), cosine)
         distances = _xla.distances(chunk, screen, labels, cosine, dtype)
     else:
-        from jaxfront.kmeans import _pallas
+        from jaxfront.kmeans._engines.pallas import _ops as _pallas
 
         labels, distances = _pallas.search(chunk, screen, cosine, target)
     return labels[:n], jnp.where(jnp.isfinite(screen.points).all(), distances[:n], jnp.nan).astype(dtype)

@@ -9,22 +9,22 @@ import numpy as np
 from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
-from jaxfront._errors import InputError, whole_number
+from jaxfront._core._errors import InputError, whole_number
+from jaxfront._core._memory import require_memory
+from jaxfront._core._mesh import checked_shards
 from jaxfront._io.matrix._open import MatrixLike
-from jaxfront._memory import require_memory
-from jaxfront._mesh import checked_shards
-from jaxfront.kmeans._checkpoint import Store, checked_folder, digest
-from jaxfront.kmeans._lanes import Lanes, open_lanes, processes_of
-from jaxfront.kmeans._lloyd import column_ranges
-from jaxfront.kmeans._metric import marked, metric_of_fit
-from jaxfront.kmeans._pipeline import Budget
+from jaxfront.kmeans._lloyd._checkpoint import Store, checked_folder, digest
+from jaxfront.kmeans._lloyd._iteration import column_ranges
+from jaxfront.kmeans._lloyd._random import Draw, priority_sample
+from jaxfront.kmeans._lloyd._starts import Plan, Starts
+from jaxfront.kmeans._points._metric import marked, metric_of_fit
+from jaxfront.kmeans._points._space import Metric, check_rows, given_centroids, is_cosine
+from jaxfront.kmeans._points._weights import Weights
 from jaxfront.kmeans._predict import label_rows
-from jaxfront.kmeans._random import Draw, priority_sample
 from jaxfront.kmeans._results import Result, Step
-from jaxfront.kmeans._source import Source
-from jaxfront.kmeans._space import Metric, check_rows, given_centroids, is_cosine
-from jaxfront.kmeans._starts import Plan, Starts
-from jaxfront.kmeans._weights import Weights
+from jaxfront.kmeans._stream._lanes import Lanes, open_lanes, processes_of
+from jaxfront.kmeans._stream._pipeline import Budget
+from jaxfront.kmeans._stream._source import Source
 
 
 def fit(

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxfront._scatter import set_distinct
+from jaxfront._core._scatter import set_distinct
 
 
 @jax.custom_jvp

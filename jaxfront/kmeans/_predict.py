@@ -7,14 +7,14 @@ import numpy as np
 from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
+from jaxfront._core._mesh import checked_shards
 from jaxfront._io.matrix._open import MatrixLike
-from jaxfront._mesh import checked_shards
-from jaxfront.kmeans._checkpoint import digest
-from jaxfront.kmeans._lanes import Lanes, open_lanes, processes_of
-from jaxfront.kmeans._metric import metric_of, refuse_if_perhaps_cosine
-from jaxfront.kmeans._pipeline import Budget
-from jaxfront.kmeans._space import Metric, check_scale, given_centroids, is_cosine
+from jaxfront.kmeans._lloyd._checkpoint import digest
+from jaxfront.kmeans._points._metric import metric_of, refuse_if_perhaps_cosine
+from jaxfront.kmeans._points._space import Metric, check_scale, given_centroids, is_cosine
+from jaxfront.kmeans._stream._lanes import Lanes, open_lanes, processes_of
+from jaxfront.kmeans._stream._pipeline import Budget
 
 
 def label_rows(lanes: Lanes, centroids: np.ndarray, labels: Any, distances: np.ndarray | None) -> None:

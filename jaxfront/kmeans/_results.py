@@ -4,8 +4,8 @@ import dataclasses
 
 import numpy as np
 
-from jaxfront.kmeans._space import Metric
-from jaxfront.kmeans._timeline import Event, Timings
+from jaxfront.kmeans._points._space import Metric
+from jaxfront.kmeans._stream._timeline import Event, Timings
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)

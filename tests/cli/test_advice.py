@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from jaxfront.runs import _workdir
+from jaxfront._run.workdir import _workdir
 
 
 @pytest.fixture

@@ -3,9 +3,9 @@ import shutil
 
 import numpy as np
 
+from jaxfront._jobs.train._options import TrainOptions
+from jaxfront._run.workdir._workdir import Workdir
 from jaxfront.determinism import Recorder
-from jaxfront.runs._train_options import TrainOptions
-from jaxfront.runs._workdir import Workdir
 
 
 def decode(path, scale):

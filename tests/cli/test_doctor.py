@@ -8,9 +8,9 @@ import jax
 import numpy as np
 import pytest
 
-from jaxfront import _dispatch
+from jaxfront._core import _dispatch
 from jaxfront.cli._xla_flags import ask_for_repeatable_gpu_ops
-from jaxfront.determinism import _self_check
+from jaxfront.determinism._checks import _self_check
 
 EXCLUDE, NO_TUNING = "--xla_gpu_exclude_nondeterministic_ops", "--xla_gpu_autotune_level=0"
 

@@ -10,11 +10,11 @@ import types
 
 import pytest
 
+from jaxfront._figures._folder import replace_figures
 from jaxfront._io.store._document import write_document
-from jaxfront._io.store._figure_folder import replace_figures
-from jaxfront.figures import _draw
-from jaxfront.runs._train_options import TrainOptions
-from jaxfront.runs._workdir import SWEEP, Workdir
+from jaxfront._jobs.train._options import TrainOptions
+from jaxfront._run.figures import _draw
+from jaxfront._run.workdir._workdir import SWEEP, Workdir
 from tests.figures import workdirs as made
 
 

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
+from jaxfront._jobs.train.input import _data as _train_input
 from jaxfront.cli._main import main
-from jaxfront.runs import _train_input
 
 BAD_COMMANDS = [
     ("train --data=absent.csv", "absent.csv"),

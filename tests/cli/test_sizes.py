@@ -15,7 +15,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from jaxfront import _memory, embedding, kmeans
+from jaxfront import embedding, kmeans
+from jaxfront._core import _memory
 from jaxfront._io.store._document import read_document, write_document
 from jaxfront._io.store._table_file import FORMAT
 from tests.tiny_model import save

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 from jaxfront import determinism
-from jaxfront._errors import InputError
-from jaxfront._printable import printable
-from jaxfront.cli import _generate, _main
-from jaxfront.cli._command import Command, Outcome, OutputFlags
-from jaxfront.runs._progress import progress, say
+from jaxfront._core._errors import InputError
+from jaxfront._core._printable import printable
+from jaxfront._jobs.generate import _job as _generate
+from jaxfront._run._command import Command, Outcome, OutputFlags
+from jaxfront._run._progress import progress, say
+from jaxfront.cli import _main
 
 NAME = "é\x1b]0;x\x07\x7f\x9b2J\u202e\rForged\nForged\u2028Forged"
 SPELT = r"é\x1b]0;x\x07\x7f\x9b2J\u202e\rForged\nForged\u2028Forged"

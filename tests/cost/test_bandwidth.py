@@ -2,8 +2,8 @@ import types
 
 import jax
 
-from jaxfront.cost import _measure
-from jaxfront.cost._measure import Bandwidth, device_bandwidth
+from jaxfront.cost._mfu import _measure
+from jaxfront.cost._mfu._measure import Bandwidth, device_bandwidth
 
 
 def test_a_published_bandwidth_is_not_measured():

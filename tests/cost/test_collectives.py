@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from jaxfront import cost
-from jaxfront._errors import InputError
-from jaxfront.cost._tables import open_profile
+from jaxfront._core._errors import InputError
+from jaxfront.cost._collectives._tables import open_profile
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore:.*(Skipped the title|decimal commas|size 0)")
 

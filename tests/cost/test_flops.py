@@ -11,7 +11,7 @@ from jax._src.cudnn import fused_attention_stablehlo as cudnn
 from jax.sharding import AbstractMesh, AxisType
 from jax.sharding import PartitionSpec as P
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 from jaxfront.cost import count_flops
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from jaxfront.cost._hlo import read_module
-from jaxfront.cost._hlo_collectives import Layout, replica_groups
-from jaxfront.cost._hlo_work import device_work
+from jaxfront.cost._plan.hlo._collectives import Layout, replica_groups
+from jaxfront.cost._plan.hlo._graph import read_module
+from jaxfront.cost._plan.hlo._work import device_work
 
 N = 1024
 VECTOR = f"bf16[{N}]{{0}}"

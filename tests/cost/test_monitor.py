@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from jaxfront._errors import InputError
-from jaxfront.cost import Monitor, _devices, _signatures, _stopwatch, count_flops
+from jaxfront._core._errors import InputError
+from jaxfront.cost import Monitor, count_flops
+from jaxfront.cost._mfu import _devices, _signatures, _stopwatch
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -1,7 +1,7 @@
 import pytest
 
 from jaxfront import cost
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 
 # A gigabyte takes 10 ms inside a node and 200 ms between nodes.
 NETWORK = cost.Network(cost.Link(100e9, 1e-6), cost.Link(5e9, 10e-6))

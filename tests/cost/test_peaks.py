@@ -9,11 +9,12 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from jaxfront._errors import InputError
-from jaxfront.cost import _measure, device_spec, measure_peak, peak_flops
-from jaxfront.cost._devices import BY_KIND
-from jaxfront.cost._measure import Peak, device_peak
-from jaxfront.cost._peaks import dense_peaks, mixed_peak
+from jaxfront._core._errors import InputError
+from jaxfront.cost import device_spec, measure_peak, peak_flops
+from jaxfront.cost._mfu import _measure
+from jaxfront.cost._mfu._devices import BY_KIND
+from jaxfront.cost._mfu._measure import Peak, device_peak
+from jaxfront.cost._mfu._peaks import dense_peaks, mixed_peak
 
 
 @pytest.mark.parametrize(

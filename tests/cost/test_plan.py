@@ -15,8 +15,8 @@ from jax.sharding import PartitionSpec as P
 
 from experiments.plan_model import declared_kernel
 from jaxfront import cost
-from jaxfront._errors import InputError
-from jaxfront.cost import _partition
+from jaxfront._core._errors import InputError
+from jaxfront.cost._plan import _partition
 
 H100, PEAK, BANDWIDTH = "NVIDIA H100 80GB HBM3", 989.5e12, 3350e9
 NETWORK = cost.Network(cost.Link(400e9, 1e-6), cost.Link(50e9, 5e-6))

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxfront import cost
-from jaxfront._errors import InputError
-from jaxfront.cost import _profile
-from jaxfront.cost._curve_shape import _lowest_isotonic
+from jaxfront._core._errors import InputError
+from jaxfront.cost._collectives import _profile
+from jaxfront.cost._collectives.fit._curve_shape import _lowest_isotonic
 
 SIZES = 2 ** np.arange(10, 31)
 

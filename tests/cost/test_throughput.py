@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 from jaxfront.cost import Throughput, peak_flops, transformer_flops
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from jaxfront import cost
-from jaxfront._errors import InputError
-from jaxfront.cost import _time_collectives
+from jaxfront._core._errors import InputError
+from jaxfront.cost._collectives import _measure as _time_collectives
 
 
 def test_compilation_and_dispatch_stay_out_of_the_time(monkeypatch):

@@ -13,9 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from jaxfront._errors import InputError
-from jaxfront.determinism import _hash, digest, fingerprint
-from jaxfront.determinism._digest import digest_rows, hex_digest
+from jaxfront._core._errors import InputError
+from jaxfront.determinism import digest, fingerprint
+from jaxfront.determinism._hash import _hash
+from jaxfront.determinism._hash._digest import digest_rows, hex_digest
 
 WORD = 2**32
 LANES = [(0x9E3779B1, 0x243F6A88), (0x85EBCA77, 0x13198A2E)]

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 from jaxfront.determinism import Recorder, diff, fingerprint
 
 pytestmark = pytest.mark.usefixtures("unoptimised")

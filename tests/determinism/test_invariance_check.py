@@ -10,7 +10,8 @@ import pytest
 from flax import nnx
 from jax import lax
 
-from jaxfront.determinism import _locate, _probe, check_batch_invariance, invariant
+from jaxfront.determinism import check_batch_invariance, invariant
+from jaxfront.determinism._trace import _locate, _probe
 
 X = np.random.default_rng(0).normal(size=(4, 5)).astype(np.float32)
 

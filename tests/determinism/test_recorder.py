@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 from jaxfront.determinism import Recorder, diff, digest, fingerprint, summary
-from jaxfront.determinism._digest import hex_digest
-from jaxfront.determinism._environment import describe_environment
-from jaxfront.determinism._log_file import LogFile
+from jaxfront.determinism._hash._digest import hex_digest
+from jaxfront.determinism._log._environment import describe_environment
+from jaxfront.determinism._log._file import LogFile
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 
@@ -87,7 +87,7 @@ def test_a_summary_gives_the_records_of_its_tensors(path, special):
 
 
 def test_runs_of_summaries_are_written_in_order_among_other_calls(path, monkeypatch):
-    monkeypatch.setattr("jaxfront.determinism._recorder._BURST_RECORDS", 4)
+    monkeypatch.setattr("jaxfront.determinism._log._recorder._BURST_RECORDS", 4)
     calls = [(step, "eval" if step == 5 else None) for step in range(16)]
     with Recorder(path, clear_tokens=True) as log:
         for step, stage in calls:
@@ -153,7 +153,7 @@ def test_what_was_recorded_may_be_changed_or_donated(path):
 
 
 def test_recording_does_not_wait_for_the_device(path, monkeypatch):
-    monkeypatch.setattr("jaxfront.determinism._recorder._BURST_RECORDS", 1)
+    monkeypatch.setattr("jaxfront.determinism._log._recorder._BURST_RECORDS", 1)
     # A callback could hold the step exactly, but on CPU it makes the call itself wait.
     long_step = jax.jit(lambda x, turns: fingerprint(jax.lax.fori_loop(0, turns, lambda _, y: y @ x, x)))
     x = np.eye(256, dtype=np.float32)

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 from jaxfront.determinism import Recorder, diff, digest
-from jaxfront.determinism._digest import seal_rows
+from jaxfront.determinism._hash._digest import seal_rows
 
 PROMPTS = {"a": [50101, 50102, 50103, 50104, 50105], 7: [60201, 60202, 60203]}
 PINNED = Path(__file__).with_name("format_1_requests.jsonl")

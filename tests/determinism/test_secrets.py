@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 from jaxfront.determinism import Recorder, diff, digest
-from jaxfront.determinism._digest import hex_digest
-from jaxfront.determinism._secret import VARIABLE, recording_key
+from jaxfront.determinism._hash._digest import hex_digest
+from jaxfront.determinism._log._secret import VARIABLE, recording_key
 
 PINNED = Path(__file__).with_name("format_1_requests.jsonl")
 TEXT = [1203, 1777, 1203, 1203, 1415]

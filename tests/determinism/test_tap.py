@@ -4,7 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxfront.determinism import Recorder, _interpreter, diff, digest, tap
+from jaxfront.determinism import Recorder, diff, digest, tap
+from jaxfront.determinism._trace import _interpreter
 
 X = np.random.default_rng(0).normal(size=(3, 8)).astype(np.float32)
 

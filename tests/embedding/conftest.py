@@ -9,7 +9,6 @@ import pytest
 from jaxfront import embedding
 from jaxfront.embedding import _table
 from tests.embedding.optimizers import SGD
-from tests.unoptimised import unoptimised  # noqa: F401
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -20,7 +19,7 @@ def compile_each_optimizer_once():
 
 
 @pytest.fixture(autouse=True)
-def compile_quickly(unoptimised):  # noqa: F811
+def compile_quickly(unoptimised):
     """A table's ops are on integers, and no tuning changes the shapes of its optimizer's arithmetic."""
 
 

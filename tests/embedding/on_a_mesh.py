@@ -21,7 +21,8 @@ import pytest
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxfront import _mesh, embedding
+from jaxfront import embedding
+from jaxfront._core import _mesh
 from jaxfront._io.store._table_file import shard_of
 from jaxfront.embedding import _table
 from tests import unoptimised

@@ -8,10 +8,10 @@ import jax
 import numpy as np
 import pytest
 
-from jaxfront import _cache_layout as layout
-from jaxfront._cache_layout import PLANES, WAYS, Tick
-from jaxfront.cpu import _cache as kernels
-from jaxfront.embedding import _reference as reference
+from jaxfront.embedding._cache import _xla as reference
+from jaxfront.embedding._cache.cpu import _kernels as kernels
+from jaxfront.pallas.cache import _layout as layout
+from jaxfront.pallas.cache._layout import PLANES, WAYS, Tick
 
 
 def _words(tick):
@@ -52,8 +52,8 @@ class Pallas:
     """The kernels, on a GPU or in the interpreter."""
 
     def __init__(self, interpret):
-        from jaxfront.pallas._cache_evict import evict
-        from jaxfront.pallas._cache_lookup import lookup
+        from jaxfront.pallas.cache._evict import evict
+        from jaxfront.pallas.cache._lookup import lookup
 
         # The interpreter's program takes longer to optimise than to run.
         options = {"xla_backend_optimization_level": 0} if interpret else None

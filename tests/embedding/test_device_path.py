@@ -6,9 +6,9 @@ import jax
 import numpy as np
 import pytest
 
-from jaxfront.embedding import _device_cache as cache
 from jaxfront.embedding import _table
-from jaxfront.embedding._segments import add_up, spread
+from jaxfront.embedding._batch._segments import add_up, spread
+from jaxfront.embedding._cache import _device as cache
 from tests.embedding.optimizers import ADAM
 
 

@@ -11,7 +11,6 @@ import pytest
 from sklearn import metrics
 
 from experiments import criteo, criteo_generated, dlrm, dlrm_metrics
-from tests.unoptimised import unoptimised  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 

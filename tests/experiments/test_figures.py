@@ -6,8 +6,8 @@ from concurrent import futures
 import pytest
 
 from experiments import figures, kmeans_speed
+from jaxfront._run.options import _flags
 from jaxfront.cli._main import main
-from jaxfront.runs import _flags
 
 ROOT = pathlib.Path(__file__).parents[2]
 

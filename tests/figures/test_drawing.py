@@ -5,10 +5,10 @@ import itertools
 import numpy as np
 import pytest
 
-from jaxfront.figures import _style, _ticks
-from jaxfront.figures._draw import KINDS
-from jaxfront.figures._page import Page
-from jaxfront.figures._text import fitted, width_of
+from jaxfront._figures import _style, _ticks
+from jaxfront._figures._page import Page
+from jaxfront._figures._text import fitted, width_of
+from jaxfront._run.figures._draw import KINDS
 from tests.figures import workdirs as made
 
 AWKWARD = "_$\\frac{x$ Größe Данные 数据\n" + "W" * 300

@@ -6,19 +6,15 @@ from pathlib import Path
 import pytest
 
 from jaxfront import determinism
-from jaxfront.figures import (
-    _collectives,
-    _divergence,
-    _hit_rate,
-    _kmeans_speed,
-    _kmeans_timeline,
-    _planned_mfu,
-    _roofline,
-    _training,
-)
-from jaxfront.figures._draw import KINDS
-from jaxfront.figures._labels import labels
-from jaxfront.figures._run import Run, find_workdirs
+from jaxfront._jobs.cluster.figures import _speed as _kmeans_speed
+from jaxfront._jobs.cluster.figures import _timeline as _kmeans_timeline
+from jaxfront._jobs.cost.figures import _collectives, _planned_mfu
+from jaxfront._jobs.replay import _figure as _hit_rate
+from jaxfront._jobs.train.figures import _roofline, _training
+from jaxfront._run.figures import _divergence
+from jaxfront._run.figures._draw import KINDS
+from jaxfront._run.figures._labels import labels
+from jaxfront._run.figures._run import Run, find_workdirs
 from tests.figures import workdirs as made
 from tests.figures.workdirs import numbers
 

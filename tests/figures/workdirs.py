@@ -7,8 +7,8 @@ import numpy as np
 
 from jaxfront import cost, determinism
 from jaxfront._io.store._document import Format, write_document
-from jaxfront.figures._kind import Omissions
-from jaxfront.figures._run import Run
+from jaxfront._run.figures._kind import Omissions
+from jaxfront._run.figures._run import Run
 
 CPU = {"backend": "cpu", "device_kinds": ["cpu"], "cpu_model": "Zen", "cpu_count": 2}
 GPU = CPU | {"backend": "gpu", "device_kinds": ["NVIDIA H200"]}

@@ -6,9 +6,9 @@ import io
 import numpy as np
 import pytest
 
-from jaxfront._errors import InputError
-from jaxfront.runs._cluster_input import open_input
-from jaxfront.runs._cluster_options import ClusterOptions
+from jaxfront._core._errors import InputError
+from jaxfront._jobs.cluster._input import open_input
+from jaxfront._jobs.cluster._options import ClusterOptions
 
 
 @pytest.fixture

@@ -13,8 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from jaxfront import _memory, kmeans
-from jaxfront._errors import InputError
+from jaxfront import kmeans
+from jaxfront._core import _memory
+from jaxfront._core._errors import InputError
 from jaxfront._io.matrix import _rows as _matrix_rows
 from jaxfront._io.matrix._binary import load_npy
 from jaxfront.kmeans import open_matrix

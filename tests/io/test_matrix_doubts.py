@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 from jaxfront._io import _text
 from jaxfront._io.matrix import _tabular
 from jaxfront._io.matrix._open import open_matrix

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 from jaxfront._io import _text as _decoding
 from jaxfront._io.matrix._open import open_matrix
 from jaxfront._io.tabular import _delimited, _parquet

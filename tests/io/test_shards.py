@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 from jaxfront._io._shards import Shard, find_shards
 from jaxfront._io.tabular._dataset import _partition
 

@@ -11,13 +11,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
+from jaxfront._core._spelling import spelling
 from jaxfront._io import _text as _decoding
 from jaxfront._io.tabular import _delimited
 from jaxfront._io.tabular._columns import Expected, TextFormat
 from jaxfront._io.tabular._open import open_tabular
-from jaxfront._spelling import spelling
-from jaxfront.runs._flags import as_flag
+from jaxfront._run.options._flags import as_flag
 
 NAMES = ["key", "label", "score"]
 ROWS = [["1", "Café", "4.5"], ["007", "NA", "3"], ["2", "null", "1"]]

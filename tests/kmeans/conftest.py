@@ -8,7 +8,6 @@ import pytest
 from sklearn import datasets
 
 from jaxfront import kmeans
-from tests.unoptimised import unoptimised  # noqa: F401
 
 INTERPRETER = pytest.param("pallas_interpreter", marks=pytest.mark.kernels)
 ON_A_GPU = ["pallas"] if jax.default_backend() == "gpu" else []

@@ -13,7 +13,7 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from jaxfront import kmeans
-from jaxfront.kmeans import _lanes
+from jaxfront.kmeans._stream import _lanes
 from tests import unoptimised
 
 unoptimised.for_this_process()  # test_fit.py shows that the shapes of chunks change no bit.

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from jaxfront import kmeans
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 
 X = np.random.default_rng(0).standard_normal((500, 20), np.float32)
 

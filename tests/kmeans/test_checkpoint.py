@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jaxfront import kmeans
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 
 D, K = 20, 8
 

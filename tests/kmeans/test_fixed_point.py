@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxfront import kmeans
-from jaxfront.kmeans._fixed_point import exact_sum
+from jaxfront.kmeans._points._fixed_point import exact_sum
 
 
 @given(st.lists(st.floats(0, 1e300)))

@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 
 from jaxfront import kmeans
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 
 X = np.random.default_rng(0).standard_normal((60, 20), np.float32).clip(0.5) - 0.5
 

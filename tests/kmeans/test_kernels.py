@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from jaxfront import kmeans
-from jaxfront.cpu._target import HAS_PAIRS, HAS_VNNI
+from jaxfront._numba._target import HAS_PAIRS, HAS_VNNI
 
 CPU_INFO = pathlib.Path("/proc/cpuinfo")
 FLAGS = set(CPU_INFO.read_text().split() if CPU_INFO.exists() else [])
@@ -59,7 +59,7 @@ _products._byte_products = vpdpbusd
 
 COMPILE = """
 import re, numba
-from jaxfront.cpu._screen import tile
+from jaxfront.kmeans._engines.cpu._screen import tile
 words, floats, size = numba.types.CPointer(numba.int32), numba.types.CPointer(numba.float32), numba.intp
 signature = (words, floats, size, size, words, floats, floats)
 tile.compile(signature)

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 from jaxfront import kmeans
-from jaxfront.cpu._sieve import SieveScratch
-from jaxfront.cpu._target import HAS_INT8
-from jaxfront.kmeans import _cpu_engine, _xla, _xla_engine
+from jaxfront._numba._target import HAS_INT8
+from jaxfront.kmeans._engines.cpu import _engine as _cpu_engine
+from jaxfront.kmeans._engines.cpu._sieve import SieveScratch
+from jaxfront.kmeans._engines.xla import _engine as _xla_engine
+from jaxfront.kmeans._engines.xla import _ops as _xla
 
 N, D, K = 500, 20, 29
 

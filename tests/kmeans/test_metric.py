@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jaxfront import kmeans
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 
 X = 5 * np.random.default_rng(0).standard_normal((500, 20), np.float32)
 

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 from jaxfront import kmeans
-from jaxfront.kmeans._cpu_engine import CpuEngine
-from jaxfront.kmeans._xla_engine import XlaEngine
+from jaxfront.kmeans._engines.cpu._engine import CpuEngine
+from jaxfront.kmeans._engines.xla._engine import XlaEngine
 
 D, K = 20, 8
 ENGINES = {"cpu": CpuEngine, "xla": XlaEngine, "pallas": XlaEngine}  # The last inherits the pipeline's part.
@@ -41,7 +41,7 @@ def test_the_next_chunks_are_read_and_copied_during_a_step(implementation, fit, 
     counts, changed = {"begun": 0, "read": 0, "copied": 0, "ended": 0}, threading.Condition()
     engine = ENGINES[implementation]
     if implementation == "pallas":
-        from jaxfront.kmeans._pallas_engine import PallasEngine as engine  # It has its own searcher.
+        from jaxfront.kmeans._engines.pallas._engine import PallasEngine as engine  # It has its own searcher.
     put, searcher = engine.put, engine.searcher
 
     def count(name):

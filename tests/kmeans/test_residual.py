@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jaxfront import kmeans
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 
 KS = (8, 5, 4)
 

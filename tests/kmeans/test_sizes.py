@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from jaxfront import kmeans
-from jaxfront.cpu._aligned import aligned_zeros
-from jaxfront.kmeans._engine import Moves
-from jaxfront.kmeans._fixed_point import FixedPoint
-from jaxfront.kmeans._open_engine import open_engine
-from jaxfront.kmeans._source import Source, read_only
+from jaxfront._numba._aligned import aligned_zeros
+from jaxfront.kmeans._engines._engine import Moves
+from jaxfront.kmeans._engines._open import open_engine
+from jaxfront.kmeans._points._fixed_point import FixedPoint
+from jaxfront.kmeans._stream._source import Source, read_only
 
 COLUMNS = 4096
 ROWS = 2**31 // COLUMNS + 2

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests import tiny_model
-from tests.cli.conftest import run
+from tests.commands import run
 
 
 @pytest.fixture(autouse=True)

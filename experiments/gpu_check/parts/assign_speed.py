@@ -11,8 +11,8 @@ from experiments.gpu_check.benchmarks import OURS
 from experiments.gpu_check.jax_timing import time_call
 from experiments.gpu_check.report import Report, require_same_bits
 from jaxfront import kmeans
-from jaxfront.kmeans._pallas import target_of
-from jaxfront.pallas._assign import shortlist
+from jaxfront.kmeans._engines.pallas._ops import target_of
+from jaxfront.pallas.assign._kernel import shortlist
 
 
 @jax.jit

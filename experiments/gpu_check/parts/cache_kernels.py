@@ -7,9 +7,20 @@ import jax.numpy as jnp
 import numpy as np
 
 from experiments.gpu_check.report import Report, require, require_same_bits
-from jaxfront._cache_layout import DECAY, FEATURE, KEY_WORDS, LFU, LRU, ONE, PLANES, POLICIES, WAYS, Tick
-from jaxfront.embedding._device_cache import ops_of
-from jaxfront.embedding._op import check_kernels
+from jaxfront.embedding._cache._device import ops_of
+from jaxfront.embedding._cache._op import check_kernels
+from jaxfront.pallas.cache._layout import (
+    DECAY,
+    FEATURE,
+    KEY_WORDS,
+    LFU,
+    LRU,
+    ONE,
+    PLANES,
+    POLICIES,
+    WAYS,
+    Tick,
+)
 
 
 def distinct_keys(count: int) -> np.ndarray:

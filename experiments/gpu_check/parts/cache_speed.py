@@ -10,8 +10,8 @@ from experiments.gpu_check import workloads
 from experiments.gpu_check.benchmarks import OURS
 from experiments.gpu_check.jax_timing import time_call
 from experiments.gpu_check.report import Report, require
-from jaxfront._cache_layout import LRU, PLANES, WAYS, Tick
-from jaxfront.embedding._device_cache import ops_of
+from jaxfront.embedding._cache._device import ops_of
+from jaxfront.pallas.cache._layout import LRU, PLANES, WAYS, Tick
 
 
 class _Directory:

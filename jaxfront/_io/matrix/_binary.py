@@ -11,7 +11,7 @@ from typing import BinaryIO
 import ml_dtypes
 import numpy as np
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 from jaxfront._io._npy import NPY_MARK, read_npy_header
 from jaxfront._io._scratch import seekable
 from jaxfront._io._stream import codec_of, open_stream, suffix_of

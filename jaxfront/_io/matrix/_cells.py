@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
+from jaxfront._core._spelling import spell
 from jaxfront._io.tabular._columns import shown
-from jaxfront._spelling import spell
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
+from jaxfront._core._spelling import spell
 from jaxfront._io.matrix._cells import is_number, is_text
 from jaxfront._io.matrix._rows import Reading
 from jaxfront._io.matrix._vectors import VECTOR, VectorColumn, is_vector
 from jaxfront._io.tabular._columns import INDEX_NAME, Tabular, matching, name_key
-from jaxfront._spelling import spell
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -6,7 +6,8 @@ import re
 import stat
 from collections.abc import Callable, Iterator
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
+from jaxfront._core._spelling import spell
 from jaxfront._io._shard_checks import DoubtfulShardsError
 from jaxfront._io._shards import TABULAR_SUFFIXES, find_shards
 from jaxfront._io.matrix._binary import OPENERS, open_binary
@@ -14,7 +15,6 @@ from jaxfront._io.matrix._rows import Reading, Stacked, StoredMatrix
 from jaxfront._io.matrix._table import open_table
 from jaxfront._io.matrix._tabular import decoded_tables
 from jaxfront._io.store._checkpoint import MANIFEST
-from jaxfront._spelling import spell
 
 _OTHER_ARRAYS = (
     (rb"(?s)PK\x03\x04.{26}[^\0]*\.npy", "a .npz archive; unzip it, and give one of its .npy files"),

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 from jaxfront._io.matrix._rows import check_matrix
 
 

@@ -6,11 +6,11 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
+from jaxfront._core._spelling import spelling
 from jaxfront._io.matrix._files import open_stored
 from jaxfront._io.matrix._in_memory import in_memory_matrix
 from jaxfront._io.matrix._rows import Reading
-from jaxfront._spelling import spelling
 
 
 class Matrix(Protocol):

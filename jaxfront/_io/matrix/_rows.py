@@ -11,9 +11,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from jaxfront._errors import InputError
-from jaxfront._memory import require_memory
-from jaxfront._spelling import spell
+from jaxfront._core._errors import InputError
+from jaxfront._core._memory import require_memory
+from jaxfront._core._spelling import spell
 
 PIECE_NBYTES = 1 << 20
 """Rows that need converting pass through a buffer of this size, which stays in the CPU's cache."""

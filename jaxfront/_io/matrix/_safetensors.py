@@ -11,10 +11,10 @@ from typing import Any, BinaryIO, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
+from jaxfront._core._spelling import spell
 from jaxfront._io.matrix._rows import DataFile, Reading, RowMajor, check_matrix
 from jaxfront._io.tabular._columns import listed
-from jaxfront._spelling import spell
 
 _DTYPES: dict[str, Any] = {
     **{f"F{bits}": f"<f{bits // 8}" for bits in (16, 32, 64)},

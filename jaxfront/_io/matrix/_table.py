@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
+from jaxfront._core._spelling import spell
 from jaxfront._io._scratch import Scratch, open_scratch
 from jaxfront._io.matrix._rows import DataFile, Reading, RowMajor
 from jaxfront._io.store._table_file import ROWS, TableFile
 from jaxfront._io.tabular._columns import listed
-from jaxfront._spelling import spell
 
 _BUCKET_NBYTES = 1 << 25
 _ROW = np.dtype("<f4")

@@ -14,7 +14,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
+from jaxfront._core._memory import require_memory
+from jaxfront._core._spelling import spell
 from jaxfront._io._scratch import open_scratch
 from jaxfront._io._signatures import is_parquet
 from jaxfront._io._stream import open_stream
@@ -28,8 +30,6 @@ from jaxfront._io.matrix._words import open_words
 from jaxfront._io.tabular._columns import Block, Expected, Tabular, TextFormat, matching
 from jaxfront._io.tabular._numbers import NumberParser
 from jaxfront._io.tabular._open import tabular_in
-from jaxfront._memory import require_memory
-from jaxfront._spelling import spell
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 from jaxfront._io.matrix._cells import is_number, is_text, other_columns, typed
 from jaxfront._io.tabular._columns import shown
 from jaxfront._io.tabular._numbers import NumberParser

@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
+from jaxfront._core._spelling import spell
 from jaxfront._io._text import text_chunks
 from jaxfront._io.matrix._rows import Reading
 from jaxfront._io.tabular._columns import Block, Tabular
-from jaxfront._spelling import spell
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -14,11 +14,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
+from jaxfront._core._mesh import Processes
 from jaxfront._io.store._atomic import sync_folder, writing_to
 from jaxfront._io.store._document import Format, read_document, write_document
 from jaxfront._io.store._lock import sole_writer
-from jaxfront._mesh import Processes
 
 MANIFEST = "checkpoint.json"
 _ALONE = Processes()

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 from jaxfront._io.store._atomic import atomic_write
 
 if TYPE_CHECKING:

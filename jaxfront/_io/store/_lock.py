@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 from jaxfront._io.store._atomic import FULL, UNSUPPORTED, writing_to
 
 _LEASE_SECONDS, _TOUCH_SECONDS = 30.0, 0.5

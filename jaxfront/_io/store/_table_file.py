@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
+from jaxfront._core._splitmix import GOLDEN, finalise
 from jaxfront._io.store._checkpoint import Checkpoint
 from jaxfront._io.store._document import Format
-from jaxfront._splitmix import GOLDEN, finalise
 
 FORMAT = Format("jaxfront.table", 2)
 

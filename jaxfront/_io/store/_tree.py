@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 
 
 def _encode_key(key: Any, name: str) -> Any:

@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from jaxfront._errors import InputError
-from jaxfront._spelling import spell
+from jaxfront._core._errors import InputError
+from jaxfront._core._spelling import spell
 
 if TYPE_CHECKING:
     import numpy as np

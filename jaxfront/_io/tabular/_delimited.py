@@ -14,12 +14,12 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
+from jaxfront._core._spelling import spell
 from jaxfront._io._text import count_lines
 from jaxfront._io.tabular._columns import Block, Expected, Tabular, TextFormat, shown
 from jaxfront._io.tabular._dialect import LONGEST_ROW, QUOTED, Dialect, Row, choose_dialect, usual_width
 from jaxfront._io.tabular._header import find_top
-from jaxfront._spelling import spell
 
 if TYPE_CHECKING:
     import pyarrow as pa

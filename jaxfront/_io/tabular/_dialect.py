@@ -10,10 +10,10 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
+from jaxfront._core._spelling import spell
 from jaxfront._io.tabular._columns import Expected, name_key
 from jaxfront._io.tabular._numbers import is_value
-from jaxfront._spelling import spell
 
 LONGEST_ROW = 1 << 24
 TITLE_ROWS = 20

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, BinaryIO
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 from jaxfront._io.tabular._columns import Block, Tabular
 
 if TYPE_CHECKING:

@@ -11,7 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
+from jaxfront._core._memory import memory_nbytes
+from jaxfront._core._spelling import spell
 from jaxfront._io._npy import NPY_MARK
 from jaxfront._io._shards import TABULAR_SUFFIXES, Shard, find_shards
 from jaxfront._io._signatures import is_parquet, refuse_other_formats
@@ -21,8 +23,6 @@ from jaxfront._io.tabular._dataset import open_dataset
 from jaxfront._io.tabular._open import tabular_in
 from jaxfront._jobs.replay._trace_binary import read_npy, read_raw
 from jaxfront._jobs.replay._trace_table import known_names, read_column
-from jaxfront._memory import memory_nbytes
-from jaxfront._spelling import spell
 
 # What reading and replaying a request take at their peak, apart from the caches.
 _REQUEST_NBYTES = 32

@@ -4,8 +4,8 @@ import functools
 
 import numpy as np
 
-from jaxfront._errors import InputError
-from jaxfront._spelling import spell
+from jaxfront._core._errors import InputError
+from jaxfront._core._spelling import spell
 
 SAMPLE_NBYTES = 1 << 21
 _MOST_COMPARED = 1 << 17

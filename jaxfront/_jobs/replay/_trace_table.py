@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
+from jaxfront._core._spelling import spell
 from jaxfront._io.tabular._columns import Tabular, matching, name_key, shown
 from jaxfront._io.tabular._vocabulary import Vocabulary
-from jaxfront._spelling import spell
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from jaxfront._errors import InputError, is_number, whole_number
+from jaxfront._core._errors import InputError, is_number, whole_number
+from jaxfront._core._spelling import spell
 from jaxfront._io.tabular._columns import name_key
-from jaxfront._spelling import spell
 
 OPS = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast", "reduce", "send_recv")
 OTHER_OPS = ("gather", "scatter", "hypercube", "alltoallv", "allgatherv", "barrier")

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
-from jaxfront._errors import InputError, is_number, whole_number
+from jaxfront._core._errors import InputError, is_number, whole_number
 from jaxfront.determinism.invariant import _attention_blocks as blocks
 from jaxfront.determinism.invariant._attention_blocks import Operands, Plan
 from jaxfront.determinism.invariant._devices import on_each_device, varying_like

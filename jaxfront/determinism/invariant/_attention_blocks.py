@@ -18,7 +18,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 from jaxfront.determinism.invariant._devices import varying_like
 from jaxfront.determinism.invariant._tiles import Arrays, loop, map_tiles, scan_tiles
 from jaxfront.determinism.invariant._types import accumulator, one_nan

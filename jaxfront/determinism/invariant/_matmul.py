@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxfront._errors import InputError, whole_number
+from jaxfront._core._errors import InputError, whole_number
 from jaxfront.determinism.invariant._devices import on_each_device, varying_like
 from jaxfront.determinism.invariant._tiles import Arrays, map_tiles, vmap_as_rows
 from jaxfront.determinism.invariant._types import accumulator, float_type, floats

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
-from jaxfront._errors import InputError, is_number, whole_number
+from jaxfront._core._errors import InputError, is_number, whole_number
 from jaxfront.determinism.invariant._devices import on_each_device
 from jaxfront.determinism.invariant._rowwise import TILE, map_rows
 from jaxfront.determinism.invariant._tiles import Arrays

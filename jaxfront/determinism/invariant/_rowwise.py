@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxfront._errors import InputError, whole_number
-from jaxfront.determinism._leaves import is_key
+from jaxfront._core._errors import InputError, whole_number
+from jaxfront.determinism._hash._leaves import is_key
 from jaxfront.determinism.invariant._devices import on_each_device
 from jaxfront.determinism.invariant._tiles import (
     Arrays,

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 
 _HALVES = (jnp.bfloat16, jnp.float16)
 

@@ -61,7 +61,7 @@ def test_a_query_is_accurate_and_keeps_its_bits():
 
 @pytest.mark.usefixtures("unoptimised")
 def test_a_query_of_halves_is_accurate_and_keeps_its_bits_in_chunks_under_vmap():
-    """tests/runs/test_batcher.py has the real kernels in this type."""
+    """tests/jobs/generate/test_batcher.py has the real kernels in this type."""
     check_attention(jnp.bfloat16, 0, ["vmap"])
 
 

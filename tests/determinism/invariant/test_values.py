@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from jax.sharding import Mesh, PartitionSpec
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
 from jaxfront.determinism import invariant
 from tests.determinism.invariant import cases
 from tests.determinism.invariant.cases import IMPLEMENTATIONS, assert_close, same_bits

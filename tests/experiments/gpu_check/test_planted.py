@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from experiments.gpu_check.report import Report
-from jaxfront.embedding._device_cache import DeviceCache
-from tests.unoptimised import unoptimised  # noqa: F401
+from jaxfront.embedding._cache._device import DeviceCache
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 

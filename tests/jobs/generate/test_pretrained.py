@@ -6,9 +6,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from jaxfront._errors import InputError
-from jaxfront._jobs.generate._pretrained import Pretrained, Tensors
-from jaxfront._jobs.generate._tokenizer import Tokenizer
+from jaxfront._core._errors import InputError
+from jaxfront._jobs.generate.model._pretrained import Pretrained, Tensors
+from jaxfront._jobs.generate.tokenizer._tokenizer import Tokenizer
 from tests.tiny_model import CONFIG, random_tensors, save
 
 

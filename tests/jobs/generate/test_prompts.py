@@ -6,11 +6,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from jaxfront._errors import InputError
-from jaxfront._jobs.generate._prompt_table import PromptFormat
-from jaxfront._jobs.generate._prompts import read_prompts
-from jaxfront._spelling import spelling
-from jaxfront.runs._flags import as_flag
+from jaxfront._core._errors import InputError
+from jaxfront._core._spelling import spelling
+from jaxfront._jobs.generate.prompts._read import read_prompts
+from jaxfront._jobs.generate.prompts._table import PromptFormat
+from jaxfront._run.options._flags import as_flag
 
 TEXTS = ["Où est-il?", '  "quoted", and spaced ', "form\x0cfeed\u2028and separator", "Où est-il?"]
 PLAIN = "\n".join(TEXTS)

@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from jaxfront._errors import InputError
-from jaxfront._jobs.generate._pretrained import Pretrained
-from jaxfront._jobs.generate._tokenizer import Tokenizer
+from jaxfront._core._errors import InputError
+from jaxfront._jobs.generate.model._pretrained import Pretrained
+from jaxfront._jobs.generate.tokenizer._tokenizer import Tokenizer
 from tests.tiny_model import BEGIN, END, TEMPLATE, save
 
 CHAT = [{"role": "user", "content": "hé"}]

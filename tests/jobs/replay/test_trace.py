@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from jaxfront._errors import InputError
+from jaxfront._core._errors import InputError
+from jaxfront._core._spelling import spelling
 from jaxfront._jobs.replay import _trace
 from jaxfront._jobs.replay._trace import TraceFormat, read_trace
-from jaxfront._spelling import spelling
-from jaxfront.runs._flags import as_flag
+from jaxfront._run.options._flags import as_flag
 
 RANKS = np.random.default_rng(0).zipf(1.1, 3000) % 900
 IDS = np.array([0, -1, 2**63 - 1, -(2**63), 2**53 + 1, *range(5, 900)])[RANKS]

@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxfront import _memory
-from jaxfront._errors import InputError
+from jaxfront._core import _memory
+from jaxfront._core._errors import InputError
+from jaxfront._core._spelling import spelling
 from jaxfront._io import _text as _decoding
 from jaxfront._io.tabular import _delimited, _parquet
-from jaxfront._jobs.train._interactions import read_interactions
-from jaxfront._spelling import spelling
-from jaxfront.runs._flags import as_flag
+from jaxfront._jobs.train.input._interactions import read_interactions
+from jaxfront._run.options._flags import as_flag
 
 
 @pytest.fixture(scope="module")

@@ -3,8 +3,8 @@ import sysconfig
 import numpy as np
 import pytest
 
-from jaxfront._errors import InputError
-from jaxfront._jobs.train._stdlib import stdlib_interactions
+from jaxfront._core._errors import InputError
+from jaxfront._jobs.train.input._stdlib import stdlib_interactions
 
 SOURCES = {
     "socket.py": """

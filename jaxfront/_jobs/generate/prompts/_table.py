@@ -1,0 +1,164 @@
+"""Prompts as a spreadsheet or a data frame exports them: a column of them, and perhaps ids and settings."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from jaxfront._core._errors import InputError
+from jaxfront._core._spelling import spell
+from jaxfront._io.tabular._columns import INDEX_NAME, Expected, Tabular, TextFormat, name_key, shown
+from jaxfront._io.tabular._delimited import open_delimited
+from jaxfront._io.tabular._vocabulary import Vocabulary
+from jaxfront._jobs.generate.prompts import _header as headers
+from jaxfront._jobs.generate.prompts._fields import TEXT_SETTINGS, setting_named
+from jaxfront._jobs.generate.prompts._header import ID_NAMES, NO_DELIMITER, OTHER_PROMPT_NAMES, PROMPT_NAMES
+
+_SEED = "seed"
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,19}")
+
+
+class PromptFormat(NamedTuple):
+    """How to read a file of prompts. Whatever is None is inferred."""
+
+    encoding: str | None = None
+    jsonl: bool | None = None
+    table: bool | None = None
+    prompt_column: str | None = None
+    id_column: str | None = None
+    delimiter: str | None = None
+    header: bool | None = None
+
+    def table_options(self) -> list[str]:
+        """Those that are given, and say that the file is a table."""
+        names = ("prompt_column", "id_column", "delimiter", "header")
+        given = [spell(name) for name in names if getattr(self, name) is not None]
+        return [spell("table", True), *given] if self.table else given
+
+
+def as_table(lines: list[str], form: PromptFormat, has_table_name: bool, notes: list[str]) -> Tabular | None:
+    """The table in `lines`, or None if they are plain text."""
+    names = PROMPT_NAMES | OTHER_PROMPT_NAMES | ID_NAMES
+    if form.prompt_column and not form.prompt_column.strip().isdigit():
+        names = frozenset({name_key(form.prompt_column)})
+    found = None if form.header is False else headers.find_header(lines, names)
+    if not form.table_options() and not _is_table(lines, found, has_table_name):
+        return None
+    if found:
+        if title := "\n".join(lines[: found.line]).strip():
+            notes.append(f"Skipped the title above line {found.line + 1}: {shown(title)}.")
+        lines = [""] * found.line + lines[found.line :]
+        delimiter: str | None = NO_DELIMITER if len(found.cells) == 1 else form.delimiter or found.delimiter
+        header: bool | None = True
+    else:
+        delimiter, header = _without_known_header(lines, form)
+    known = names | ID_NAMES | {_SEED} | set(found.cells if found else ())
+    text = "\n".join([*lines, ""])
+    return open_delimited([text], TextFormat(delimiter, header=header), Expected(known), notes)
+
+
+def _is_table(lines: list[str], found: headers.Header | None, has_table_name: bool) -> bool:
+    """Raises if the file does not show it."""
+    if found and headers.could_be_header(found):
+        if headers.is_surely_header(found, has_table_name):
+            return True
+        sign: str | None = f"line {found.line + 1} ({shown(lines[found.line])}) could be a header"
+    else:
+        sign = headers.sign_of_table(lines) if has_table_name else None
+    if sign:
+        raise InputError(
+            f"this could be a table or a prompt on each line, since {sign}; give {spell('table', True)}, or "
+            f"{spell('prompt_column')} and any {spell('id_column')}, for a table, or {spell('table', False)} "
+            "to read every line as it is."
+        )
+    return False
+
+
+def _without_known_header(lines: list[str], form: PromptFormat) -> tuple[str | None, bool | None]:
+    """The delimiter, and whether there is a header. What is None is left to the reader of tables."""
+    if form.delimiter is not None:
+        return form.delimiter, form.header
+    if splitting := headers.splitting_delimiters(lines):
+        return splitting[0] if len(splitting) == 1 else None, form.header
+    if form.header is None and (sign := headers.first_line_as_name(lines)):
+        raise InputError(
+            f"{sign} or a prompt; say which with {spell('header', True)} or {spell('header', False)}."
+        )
+    return NO_DELIMITER, bool(form.header)
+
+
+def table_requests(table: Tabular, form: PromptFormat) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yields each row's place and its fields, as a line of JSON would have them."""
+    columns, rows = _choose(table, form), 0
+    for block in table.blocks(list(columns.values())):
+        cells = dict(zip(columns, block.columns, strict=True))
+        fields = {"prompt": cells.pop("prompt").to_pylist()}
+        for row, prompt in enumerate(fields["prompt"]):
+            if not isinstance(prompt, str) or not prompt.strip():
+                raise InputError(
+                    f"{block.locate(row)} has no text in {table.label(columns['prompt'])}; fill in or remove "
+                    f"such rows, or choose another column with {spell('prompt_column')}."
+                )
+        if "id" in cells:
+            # Exact whatever their type in Parquet. Plain integers are integers, as in JSON, and 007 is not.
+            vocabulary = Vocabulary(table.label(columns["id"]), "id_column", "as_written")
+            vocabulary.add(cells.pop("id"), block.locate)
+            codes, ids = vocabulary.finish(table.notes)
+            fields["id"] = list(map(_integer_if_plain, ids.take(codes).to_pylist()))
+        for name, column in cells.items():
+            is_text = setting_named(name) in TEXT_SETTINGS
+            fields[name] = [cell if is_text else _value(cell) for cell in column.to_pylist()]
+        for values in zip(*fields.values(), strict=True):
+            rows += 1
+            yield f"row {rows}", dict(zip(fields, values, strict=True))
+
+
+def _integer_if_plain(text: str) -> str | int:
+    return int(text) if _INTEGER.fullmatch(text) else text
+
+
+def _value(cell: Any) -> Any:
+    """A number or a truth value. A data frame makes floats of integers in a column that has gaps."""
+    text = "" if cell is None else str(cell).strip()
+    if text.lower() in ("true", "false"):
+        return json.loads(text.lower())
+    if re.fullmatch(r"-?[0-9]{1,15}\.[0-9]*[1-9][0-9]*|0,[0-9]+", text):
+        return float(text.replace(",", "."))
+    return _integer_if_plain(re.sub(r"\A([0-9]{1,15})(\.0+|,00?)\Z", r"\1", text)) if text else None
+
+
+def _choose(table: Tabular, form: PromptFormat) -> dict[str, int]:
+    """The columns by field: as asked, else by a usual name. The prompts' may also be the only one left."""
+    keys = [name_key(name) for name in table.names] if table.names else ["?"] * table.width
+    asked = {"prompt": form.prompt_column, "id": form.id_column}
+    columns = {
+        field: table.find(name, f"{field}_column") for field, name in asked.items() if name is not None
+    }
+
+    def free(names: frozenset[str] | None = None) -> list[int]:
+        indices = (i for i in range(table.width) if i not in columns.values())
+        return [i for i in indices if (keys[i] in names if names else not INDEX_NAME.fullmatch(keys[i]))]
+
+    if seeds := free(frozenset({_SEED})):
+        columns[_SEED] = seeds[0]
+    if "id" not in columns and (ids := free(ID_NAMES)):
+        columns["id"] = _only(table, ids, "ids", "id_column")
+    if "prompt" not in columns:
+        candidates = free(PROMPT_NAMES) or free(OTHER_PROMPT_NAMES) or free()
+        columns["prompt"] = _only(table, candidates, "prompts", "prompt_column")
+    columns |= {table.names[i].strip(): i for i in free() if table.names and setting_named(keys[i])}
+    if unread := free():
+        table.notes.append(
+            f"Read the prompts from {table.label(columns['prompt'])}, and not these columns: "
+            f"{table.listing(unread)}."
+        )
+    return columns
+
+
+def _only(table: Tabular, candidates: list[int], what: str, option: str) -> int:
+    if len(candidates) != 1:
+        raise InputError(
+            f"the column of {what} is not clear; set {spell(option)} to one of these: "
+            f"{table.listing(range(table.width))}."
+        )
+    return candidates[0]

@@ -1,0 +1,192 @@
+"""Records fingerprints without making the step wait."""
+
+import collections
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from jaxfront._core._errors import InputError, whole_number
+from jaxfront.determinism._hash._summary import Summary
+from jaxfront.determinism._log._entry import Entry, SummaryRun
+from jaxfront.determinism._log._file import LogFile
+from jaxfront.determinism._log._format import log_name
+from jaxfront.determinism._log._hiding import Hider
+from jaxfront.determinism._log._secret import recording_key
+from jaxfront.determinism._log._slots import Slots
+from jaxfront.determinism._log._token_entry import TokenEntry
+
+# Bounds the memory held for a device that has fallen behind.
+_MAX_PENDING_CALLS = 1024
+# These hold whole tensors.
+_MAX_PENDING_MD5_CALLS = 2
+# A step leaves the processor's caches cold, so lines cost less in bursts than one call at a time.
+_BURST_RECORDS = 256
+
+
+class Recorder:
+    """Writes a log of digests for `diff`. Use it in a `with` block, from one thread.
+
+    Leaving the block finishes the log. If an exception leaves it, the records are kept but the log stays
+    unfinished, and so is identical to no other.
+
+    Args:
+        path: a new file, of which each process of a run needs its own. Or a folder (one that exists, or text
+            that ends with a slash), in which each process gets its own.
+        resume_at: continues the log at `path` from this step: earlier records stay and all else is dropped.
+            With 0 the log need not exist.
+        clear_tokens: logs the token ids of `record_batch`, each argmax and the figures of integers as they
+            are. Otherwise all that would spell the text is keyed with the user's secret.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], *, resume_at: int | None = None, clear_tokens: bool = False
+    ) -> None:
+        if resume_at is not None:
+            resume_at = _step_number("resume_at", resume_at)
+        self._step = resume_at or 0
+        self._hider = None if clear_tokens else Hider(recording_key())
+        self._pending: collections.deque[Entry | SummaryRun | TokenEntry] = collections.deque()
+        self._records_since_burst = 0
+        # The newest pending entry, if further summaries may join it.
+        self._open_run: SummaryRun | None = None
+        self.path = Path(path)
+        if self.path.is_dir() or os.fspath(path).endswith(("/", os.sep)):
+            self.path /= log_name(jax.process_index() if jax.process_count() > 1 else None)
+        self._file = LogFile(self.path, resume_at, self._hider.replay if self._hider else None)
+
+    def record(
+        self,
+        step: int,
+        pytree: Any,
+        *,
+        requests: Any = None,
+        positions: Any = None,
+        stage: str | Sequence[str | None] | None = None,
+        md5: bool = False,
+    ) -> None:
+        """Logs each array or `Fingerprint` in `pytree` under its path, without waiting for the device.
+
+        Args:
+            step: a whole number that never falls from one call to the next.
+            pytree: what to log, or its `summary`. Its arrays may be changed or donated once this returns.
+            requests: an id (text or an integer) for each index of the leading axis, or None for an idle
+                slot. Each request then gets its own records. A scalar is still logged whole.
+            positions: token positions of shape `(requests,)` or `(requests, tokens)`, negative for padding.
+                Each position then gets its own record.
+            stage: a label such as "prefill" or "decode", or a list with one for each request.
+            md5: also logs the MD5 of each array's float32 bytes, as FastDeploy does. That copies the whole
+                array to the host and hashes it there, so it is slow, and it takes no fingerprints. A
+                tensor whose digest the log hides gets none.
+        """
+        is_summary = type(pytree) is Summary and requests is None and positions is None and not md5
+        # A short step pays for every line of Python here, since it has pushed them all out of the caches.
+        if (
+            is_summary
+            and type(step) is int
+            and step >= self._step
+            and self._records_since_burst < _BURST_RECORDS
+        ):
+            run = self._open_run
+            if run is not None and run.extend(step, pytree, stage):
+                self._step = step
+                self._records_since_burst += run.most_records or 1
+                return
+        step = self._checked_step(step)
+        if is_summary and (stage is None or isinstance(stage, str)):
+            run = SummaryRun(step, pytree, stage)
+            self._add(run)
+            self._open_run = run
+        else:
+            self._add(Entry(step, pytree, Slots(requests, positions, stage), md5=md5), is_large=md5)
+
+    def record_batch(
+        self, step: int, tokens: Any, *, requests: Any, positions: Any, stage: str | Sequence[str | None]
+    ) -> None:
+        """Logs what one forward pass was fed, without waiting for the device.
+
+        The line counts the requests in prefill and in decode, and gives each one's range of positions with a
+        digest of its tokens. `diff` compares those whatever the chunks in which the prompts were fed.
+
+        Args:
+            step: as for `record`.
+            tokens: integer ids, in the shape of `positions`.
+            requests: as for `record`.
+            positions: as for `record`.
+            stage: "prefill" or "decode", or a list with one for each request.
+        """
+        step = self._checked_step(step)
+        self._add(TokenEntry(step, tokens, Slots(requests, positions, stage)))
+
+    def flush(self) -> None:
+        """Waits for all that was recorded and makes it durable. Call it before each checkpoint."""
+        self._require_open()
+        while self._pending:
+            self._write_oldest()
+        self._file.sync()
+
+    def __enter__(self) -> Self:
+        self._require_open()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if self._file.closed:
+            return
+        try:
+            self.flush()
+            if error is None:
+                self._file.append_end_record()
+                self._file.sync()
+        except Exception as failure:
+            if error is None:
+                raise
+            error.add_note(f"The last fingerprints could not be written either: {failure}")
+        finally:
+            self._file.close()
+
+    def _checked_step(self, step: int) -> int:
+        self._require_open()
+        step = _step_number("step", step)
+        if step < self._step:
+            raise InputError(f"step is {step}, but the log has reached step {self._step}; record in order.")
+        return step
+
+    def _add(self, entry: Entry | SummaryRun | TokenEntry, *, is_large: bool = False) -> None:
+        pending = self._pending
+        pending.append(entry)
+        self._step, self._open_run = entry.step, None
+        self._records_since_burst += max(entry.most_records, 1)
+        if self._records_since_burst < _BURST_RECORDS and not is_large:
+            return
+        self._records_since_burst = 0
+        most = _MAX_PENDING_MD5_CALLS if is_large else _MAX_PENDING_CALLS
+        # The newest entry is left for a later call, by when its transfer has had a whole step to finish.
+        while len(pending) > 1 and (len(pending) > most or pending[0].is_ready()):
+            self._write_oldest()
+
+    def _write_oldest(self) -> None:
+        self._open_run = None
+        try:
+            self._file.append(*self._pending.popleft().lines(self._hider))
+        except BaseException:
+            # The log now lacks records, so nothing more may be written, least of all an end record.
+            self._file.close()
+            raise
+
+    def _require_open(self) -> None:
+        if self._file.closed:
+            raise InputError("This Recorder is closed; continue its log with Recorder(path, resume_at=STEP).")
+
+
+def _step_number(name: str, value: object) -> int:
+    if type(value) is int and value >= 0:
+        return value
+    if isinstance(value, np.ndarray | jax.Array) and not isinstance(value, jax.core.Tracer):
+        value = value.item() if value.ndim == 0 else value
+    return whole_number(name, value, minimum=0)

@@ -1,3 +1,0 @@
-"""Figures for a paper, drawn from workdirs alone. Nothing here is public."""
-
-__all__: list[str] = []

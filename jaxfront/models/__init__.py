@@ -1,3 +1,0 @@
-"""Flax models. Nothing here is public."""
-
-__all__: list[str] = []

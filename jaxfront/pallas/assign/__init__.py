@@ -1,0 +1,3 @@
+"""KMeans's assignment kernel."""
+
+__all__: list[str] = []

@@ -1,0 +1,96 @@
+"""The cache's `evict` as a kernel. `jaxfront.pallas.cache._layout` defines it.
+
+A stable sort first gathers each bucket's keys into a queue. A bucket then has one owner, which serves its
+queue in order, so there are no locks or atomics, and the result never depends on timing.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxfront._core._scatter import set_distinct
+from jaxfront.pallas.cache import _lanes as lanes
+from jaxfront.pallas.cache._arithmetic import bucket_of, priorities
+from jaxfront.pallas.cache._lanes import Ref, across_ways
+from jaxfront.pallas.cache._launch import check_arguments, launch
+from jaxfront.pallas.cache._layout import FEATURE, IN_USE_PRIORITY, KEY_WORDS, PLANES, STAMP, WAYS, Tick
+
+
+class _Queues(NamedTuple):
+    """Queue `q` is the keys `order[starts[q] : starts[q + 1]]`. Empty queues come last."""
+
+    starts: jax.Array
+    order: jax.Array
+    homes: jax.Array
+    """The buckets of `keys[order]`."""
+
+
+def _queues(keys: jax.Array, buckets: int) -> _Queues:
+    is_key = keys[:, FEATURE] != 0
+    position = jnp.arange(len(keys), dtype=jnp.int32)
+    homes, order = lax.sort_key_val(jnp.where(is_key, bucket_of(keys.T, buckets), buckets), position)
+    is_first = (homes < buckets) & ((homes != jnp.roll(homes, 1)) | (position == 0))
+    starts = jnp.full(min(len(keys), buckets) + 1, is_key.sum(), jnp.int32)
+    queue = jnp.where(is_first, is_first.cumsum(dtype=jnp.int32) - 1, -1)
+    return _Queues(set_distinct(starts, (queue,), position), order, homes)
+
+
+def _serve(
+    memory: lanes.Device,
+    tick: Tick,
+    keys: Ref,
+    scores: Ref,
+    starts: Ref,
+    order: Ref,
+    homes: Ref,
+    directory: Ref,
+    slots: Ref,
+    victims: Ref,
+) -> None:
+    """One block serves `lanes.KEYS` queues, a key of each in a turn.
+
+    A team reads its bucket's priorities once and keeps them in registers. Nothing races: no other team
+    touches the bucket or its keys' results, a slot is taken at most once, and a store waits for the team's
+    loads.
+    """
+    queue = lanes.positions()
+    exists = queue < starts.shape[0] - 1
+    (start,), (stop,) = (memory.read(starts, (queue + offset,), exists) for offset in (0, 1))
+    (bucket,) = memory.read(homes, (start,), start < stop)
+    length = jnp.minimum(stop - start, WAYS)
+    is_open = across_ways(length) > 0
+    features, held_scores, stamps = memory.load_ways(directory, range(FEATURE, PLANES), bucket, is_open)
+
+    def take_turn(turn: jax.Array, priority: jax.Array) -> jax.Array:
+        (position,) = memory.read(order, (start + turn,), turn < length)
+        least = priority.min(axis=1)
+        way = jnp.where(priority == across_ways(least), lanes.ways(), WAYS).min(axis=1)
+        fits = (turn < length) & (least != IN_USE_PRIORITY)
+
+        key = memory.read(keys, (position, range(KEY_WORDS)), fits)
+        (score,) = memory.read(scores, (position,), fits)
+        victim = memory.load(directory, (range(STAMP), bucket, way), fits)
+        arrival = [*key, score, jnp.full_like(score, tick.stamp)]
+        memory.store(directory, (range(PLANES), bucket, way), arrival, fits)
+        memory.store(victims, (position, range(STAMP)), victim, fits)
+        memory.store(slots, (position,), [bucket * WAYS + way], fits)
+        return jnp.where(lanes.ways() == across_ways(way), IN_USE_PRIORITY, priority)
+
+    lax.fori_loop(0, length.max(), take_turn, priorities(features, held_scores, stamps, tick))
+
+
+def evict(
+    directory: jax.Array, keys: jax.Array, scores: jax.Array, tick: Tick, *, interpret: bool
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Returns the directory, updated in place if it was donated, the keys' slots, and the victims."""
+    check_arguments(directory, keys, scores)
+    updated = jax.new_ref(directory)
+    slots = jax.new_ref(jnp.full(len(keys), -1, jnp.int32))
+    victims = jax.new_ref(jnp.zeros((len(keys), STAMP), jnp.uint32))
+    if len(keys):
+        queues = _queues(keys, directory.shape[1])
+        operands = keys, scores, *queues, updated, slots, victims
+        launch(_serve, tick, *operands, name="cache_evict", teams=len(queues.starts) - 1, interpret=interpret)
+    return jax.freeze(updated), jax.freeze(slots), jax.freeze(victims)

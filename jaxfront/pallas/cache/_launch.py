@@ -1,0 +1,56 @@
+"""Starts the cache's kernels."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxfront._core._errors import InputError
+from jaxfront.pallas._mosaic import interpret_params, pl, plgpu
+from jaxfront.pallas.cache import _lanes as lanes
+from jaxfront.pallas.cache._layout import KEY_WORDS, PLANES, WAYS, Tick
+
+_MOST_BUCKETS = 2**31 // WAYS
+
+
+def check_arguments(directory: jax.Array, keys: jax.Array, words: jax.Array) -> None:
+    """A kernel would read past the end of an array of any other shape or type."""
+    arrays = directory, keys, words
+    shapes = (PLANES, *directory.shape[1:2], WAYS), (*words.shape, KEY_WORDS), (words.size,)
+    if any(
+        array.shape != shape or array.dtype != jnp.uint32 for array, shape in zip(arrays, shapes, strict=True)
+    ):
+        given = ", ".join(f"{array.dtype}{list(array.shape)}" for array in arrays)
+        raise InputError(
+            f"The cache's kernels take uint32 arrays of [{PLANES}, buckets, {WAYS}], [n, {KEY_WORDS}] and "
+            f"[n], not {given}."
+        )
+    if not 0 < directory.shape[1] <= _MOST_BUCKETS:
+        raise InputError(
+            f"Slots are int32, so a cache has 1 to {_MOST_BUCKETS:,} buckets, not {directory.shape[1]:,}."
+        )
+
+
+def launch(
+    body: Callable[..., None],
+    tick: Tick,
+    *operands: Any,
+    name: str,
+    teams: int,
+    out_type: Any = (),
+    interpret: bool,
+) -> Any:
+    """Runs `body(memory, tick, *operands, *outputs)` on enough blocks for `teams` teams of lanes."""
+
+    def kernel(stamp: lanes.Ref, now: lanes.Ref, *refs: lanes.Ref) -> None:
+        body(lanes.Interpreted() if interpret else lanes.Device(), Tick(stamp[0], now[0]), *refs)
+
+    return plgpu.kernel(
+        kernel,
+        out_type=out_type,
+        grid=(pl.cdiv(teams, lanes.KEYS),),
+        grid_names=("block",),
+        kernel_name=name,
+        interpret=interpret_params(interpret),
+    )(*(jnp.asarray(word, jnp.uint32).reshape(1) for word in tick), *operands)

@@ -1,1 +1,0 @@
-from tests.unoptimised import unoptimised  # noqa: F401
