@@ -38,6 +38,9 @@ def checked_op(name: object) -> str:
     raise InputError(f"op is {name!r}, which is not a collective; give one of {', '.join(OPS)}.")
 
 
+op_name = checked_op
+
+
 def unknown_nodes(cause: str) -> InputError:
     return InputError(f"{cause}; say how many of a group share a node with {spell('devices_per_node')}.")
 

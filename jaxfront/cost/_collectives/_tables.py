@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Sequence
 
 from jaxfront._core._errors import InputError
 from jaxfront._io.tabular._columns import TextFormat
@@ -44,6 +45,36 @@ def open_profile(
         measurements = [dataclasses.replace(one, dtype=None) for one in measurements]
     return fit_profile(
         selected(measurements, stated, path) if select else measurements, pool=pool or as_written
+    )
+
+
+def read_profile(
+    paths: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+    *,
+    op: str | None = None,
+    devices: int | None = None,
+    devices_per_node: int | None = None,
+    select: bool = False,
+    pool: bool = False,
+    as_written: bool = False,
+    delimiter: str | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    header: bool | None = None,
+    columns: str | None = None,
+) -> Profile:
+    """Loads a saved profile, or fits one to files of timings and saved profiles."""
+    joined = paths if isinstance(paths, str | os.PathLike) else ",".join(map(os.fspath, paths))
+    return open_profile(
+        joined,
+        op=op,
+        devices=devices,
+        devices_per_node=devices_per_node,
+        select=select,
+        pool=pool,
+        as_written=as_written,
+        form=TextFormat(delimiter, encoding, decimal, header),
+        columns=columns,
     )
 
 

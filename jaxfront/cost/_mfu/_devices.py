@@ -56,3 +56,5 @@ _ROWS = (
     Row("TPU7x;TPU7", 96, 3700, 1, (0, 0, 0, 0, 1153.5, 2307, 0, 0)),  # Half a chip is one device.
 )
 BY_KIND = {kind: row for row in _ROWS for kind in row.kinds.split(";")}
+DEVICE_KINDS = tuple(BY_KIND)
+PEAK_TYPES = TYPES

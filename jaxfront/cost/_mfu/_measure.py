@@ -58,6 +58,29 @@ def device_bandwidth(device: jax.Device) -> Bandwidth:
     return Bandwidth(2 * _STREAM_NBYTES / seconds, "measured")
 
 
+@dataclasses.dataclass(frozen=True)
+class Roofline:
+    """The two limits of one device, and whether each is "published" or "measured".
+
+    Attributes:
+        peak_flops: Its dense FLOP/s.
+        peak_source: Where that figure comes from.
+        memory_bytes_per_second: What its memory moves in a second, reads and writes together.
+        memory_source: Where that figure comes from.
+    """
+
+    peak_flops: float
+    peak_source: Literal["published", "measured"]
+    memory_bytes_per_second: float
+    memory_source: Literal["published", "measured"]
+
+
+def device_roofline(device: jax.Device, dtype: jax.typing.DTypeLike = "float32") -> Roofline:
+    """Returns a device's published limits, and measures those that are not published."""
+    peak, memory = device_peak(device, dtype), device_bandwidth(device)
+    return Roofline(peak.flops, peak.source, memory.bytes_per_second, memory.source)
+
+
 def measure_peak(dtype: jax.typing.DTypeLike = "float32", *, device: jax.Device | None = None) -> float:
     """Returns the best FLOP/s that large matrix products reach on one device, after timing them for a second.
 
