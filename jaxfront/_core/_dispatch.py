@@ -1,5 +1,6 @@
 """The one place that decides which implementation an op gets."""
 
+import dataclasses
 import functools
 import warnings
 from collections.abc import Callable
@@ -32,6 +33,22 @@ class Op(NamedTuple):
 class Choice(NamedTuple):
     implementation: Implementation
     reason: str
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ImplementationChoice:
+    """Which implementation a library uses on JAX's default device, and why.
+
+    Attributes:
+        implementation: "cpu", "xla", "pallas" or "pallas_interpreter".
+        reason: Why, as a clause that can follow "since".
+        failed_check: Whether the Pallas kernels should run on this device but failed their self-check, so
+            that XLA runs instead.
+    """
+
+    implementation: Implementation
+    reason: str
+    failed_check: bool = False
 
 
 def default_device() -> jax.Device:
@@ -95,10 +112,31 @@ def has_failed_check(op: Op) -> bool:
     return _obstacle(op, device) is None and _fault(op, device) is not None
 
 
+def explain_choice(op: Op, requested: str | None) -> ImplementationChoice:
+    """`requested` if it can run `op` here, or the fastest implementation if it is None. Never warns."""
+    if requested is not None:
+        return ImplementationChoice(implementation=_usable(op, requested), reason="it was requested")
+    device = default_device()
+    if device.platform == "cpu":
+        return ImplementationChoice(implementation="cpu", reason="JAX's default device is a CPU")
+    if obstacle := _obstacle(op, device):
+        return ImplementationChoice(implementation="xla", reason=obstacle)
+    if fault := _fault(op, device):
+        return ImplementationChoice(implementation="xla", reason=fault, failed_check=True)
+    reason = f"its Pallas kernels agree with the reference on {device.device_kind}"
+    return ImplementationChoice(implementation="pallas", reason=reason)
+
+
 def choose(op: Op, requested: str | None) -> Implementation:
-    """Returns `requested` if it can run `op` here, or the fastest implementation if it is None."""
-    if requested is None:
-        return fastest(op).implementation
+    """The implementation to run `op` with. Warns if it is XLA because the kernels failed their check."""
+    choice = explain_choice(op, requested)
+    if choice.failed_check:
+        warnings.warn(f"{op.name} uses XLA, since {choice.reason}.", stacklevel=3)
+    return choice.implementation
+
+
+def _usable(op: Op, requested: str) -> Implementation:
+    """Refuses an implementation that cannot run `op` here."""
     cause = None
     if requested not in get_args(Implementation):
         cause = "there is no such implementation"

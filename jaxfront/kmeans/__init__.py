@@ -2,6 +2,7 @@
 
 from jaxfront._io.matrix._open import open_matrix
 from jaxfront.kmeans._assign import assign
+from jaxfront.kmeans._engines._op import choose_implementation
 from jaxfront.kmeans._fit import fit
 from jaxfront.kmeans._predict import predict
 from jaxfront.kmeans._residual import fit_residual, predict_residual
@@ -14,6 +15,7 @@ __all__ = [
     "Step",
     "Timings",
     "assign",
+    "choose_implementation",
     "fit",
     "fit_residual",
     "open_matrix",

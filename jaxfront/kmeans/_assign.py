@@ -14,7 +14,7 @@ from jaxfront.kmeans._engines._op import ASSIGNMENT
 from jaxfront.kmeans._engines.xla import _ops as _xla
 from jaxfront.kmeans._nearest_rows import nearest_rows
 from jaxfront.kmeans._points._metric import metric_of
-from jaxfront.kmeans._points._space import Metric, as_array, check_centroid_shape, is_cosine, working_dtype
+from jaxfront.kmeans._points._rows import Metric, as_array, check_centroid_shape, is_cosine, working_dtype
 
 _MOST_ROWS = 2**31 - _xla.TILE  # Rows in doubt are listed in int32.
 

@@ -18,13 +18,13 @@ from jaxfront.kmeans._lloyd._iteration import column_ranges
 from jaxfront.kmeans._lloyd._random import Draw, priority_sample
 from jaxfront.kmeans._lloyd._starts import Plan, Starts
 from jaxfront.kmeans._points._metric import marked, metric_of_fit
-from jaxfront.kmeans._points._space import Metric, check_rows, given_centroids, is_cosine
+from jaxfront.kmeans._points._rows import Metric, check_rows, given_centroids, is_cosine
+from jaxfront.kmeans._points._source import Source
 from jaxfront.kmeans._points._weights import Weights
 from jaxfront.kmeans._predict import label_rows
 from jaxfront.kmeans._results import Result, Step
 from jaxfront.kmeans._stream._lanes import Lanes, open_lanes, processes_of
 from jaxfront.kmeans._stream._pipeline import Budget
-from jaxfront.kmeans._stream._source import Source
 
 
 def fit(

@@ -12,7 +12,7 @@ from jaxfront._core._mesh import checked_shards
 from jaxfront._io.matrix._open import MatrixLike
 from jaxfront.kmeans._lloyd._checkpoint import digest
 from jaxfront.kmeans._points._metric import metric_of, refuse_if_perhaps_cosine
-from jaxfront.kmeans._points._space import Metric, check_scale, given_centroids, is_cosine
+from jaxfront.kmeans._points._rows import Metric, check_scale, given_centroids, is_cosine
 from jaxfront.kmeans._stream._lanes import Lanes, open_lanes, processes_of
 from jaxfront.kmeans._stream._pipeline import Budget
 

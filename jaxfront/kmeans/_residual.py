@@ -17,11 +17,11 @@ from jaxfront._io.matrix._open import Matrix, MatrixLike, open_matrix
 from jaxfront.kmeans._fit import fit
 from jaxfront.kmeans._lloyd._checkpoint import checked_folder, digest
 from jaxfront.kmeans._points._metric import metric_of, refuse_if_perhaps_cosine
-from jaxfront.kmeans._points._space import Metric, given_centroids, is_cosine, unit_rows
+from jaxfront.kmeans._points._rows import Metric, given_centroids, is_cosine, unit_rows
+from jaxfront.kmeans._points._source import Source
 from jaxfront.kmeans._predict import checked_out, predict
 from jaxfront.kmeans._results import ResidualResult, Result, Step
 from jaxfront.kmeans._stream._lanes import own_rows, processes_of
-from jaxfront.kmeans._stream._source import Source
 
 _BLOCK_VALUES = 1 << 16
 

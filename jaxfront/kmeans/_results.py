@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from jaxfront.kmeans._points._space import Metric
+from jaxfront.kmeans._points._rows import Metric
 from jaxfront.kmeans._stream._timeline import Event, Timings
 
 

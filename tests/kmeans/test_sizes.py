@@ -6,10 +6,10 @@ import pytest
 
 from jaxfront import kmeans
 from jaxfront._numba._aligned import aligned_zeros
-from jaxfront.kmeans._engines._engine import Moves
+from jaxfront.kmeans._engines._interface import Moves
 from jaxfront.kmeans._engines._open import open_engine
 from jaxfront.kmeans._points._fixed_point import FixedPoint
-from jaxfront.kmeans._stream._source import Source, read_only
+from jaxfront.kmeans._points._source import Source, read_only
 
 COLUMNS = 4096
 ROWS = 2**31 // COLUMNS + 2

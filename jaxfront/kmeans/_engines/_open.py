@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from jaxfront._core._dispatch import choose
-from jaxfront.kmeans._engines._engine import Engine
+from jaxfront.kmeans._engines._interface import Engine
 from jaxfront.kmeans._engines._op import ASSIGNMENT
 
 

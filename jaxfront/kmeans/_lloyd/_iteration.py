@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxfront.kmeans._engines._engine import Hints, Moves
+from jaxfront.kmeans._engines._interface import Hints, Moves
 from jaxfront.kmeans._lloyd._random import largest
 from jaxfront.kmeans._points._fixed_point import FixedPoint, exact_sum
-from jaxfront.kmeans._points._space import LARGEST, unit_rows
+from jaxfront.kmeans._points._rows import LARGEST, unit_rows
 from jaxfront.kmeans._points._weights import Weights
 from jaxfront.kmeans._stream._lanes import Lanes
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxfront._core._mesh import Processes
-from jaxfront.kmeans._engines._engine import Engine
+from jaxfront.kmeans._engines._interface import Engine
 from jaxfront.kmeans._lloyd._random import Draw, largest, leaders, priority_sample, uniform
 from jaxfront.kmeans._points._fixed_point import exact_sum
-from jaxfront.kmeans._points._space import unit_rows
+from jaxfront.kmeans._points._rows import unit_rows
 from jaxfront.kmeans._points._weights import Weights
 from jaxfront.kmeans._stream._lanes import Lanes
 from jaxfront.kmeans._stream._timeline import Timeline

@@ -12,11 +12,11 @@ from jaxfront.kmeans._lloyd._iteration import Lloyd, column_ranges
 from jaxfront.kmeans._lloyd._random import start_seed
 from jaxfront.kmeans._points._fixed_point import FixedPoint
 from jaxfront.kmeans._points._metric import marked
-from jaxfront.kmeans._points._space import check_scale, unit_rows
+from jaxfront.kmeans._points._rows import check_scale, unit_rows
+from jaxfront.kmeans._points._source import read_only
 from jaxfront.kmeans._points._weights import Weights
 from jaxfront.kmeans._results import Step
 from jaxfront.kmeans._stream._lanes import Lanes
-from jaxfront.kmeans._stream._source import read_only
 
 
 @dataclasses.dataclass

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from jaxfront._core._errors import InputError
-from jaxfront.kmeans._points._space import Metric
-from jaxfront.kmeans._stream._source import Source
+from jaxfront.kmeans._points._rows import Metric
+from jaxfront.kmeans._points._source import Source
 
 _CENTROID_TOLERANCE = 5e-3  # They may have been stored as bfloat16, or as short decimals.
 _ROW_TOLERANCE = 1e-5

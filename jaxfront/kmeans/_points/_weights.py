@@ -8,7 +8,7 @@ import numpy as np
 from jaxfront._core._errors import InputError
 from jaxfront._core._mesh import Processes
 from jaxfront.kmeans._points._fixed_point import FixedPoint, exact_sum
-from jaxfront.kmeans._points._space import as_array
+from jaxfront.kmeans._points._rows import as_array
 
 _NEGLIGIBLE = 2.0**-100
 

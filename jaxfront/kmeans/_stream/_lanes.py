@@ -18,10 +18,10 @@ from jax.sharding import PartitionSpec as P
 
 from jaxfront._core._mesh import Processes, Shards, call_alike
 from jaxfront._io.matrix._open import MatrixLike, open_matrix
-from jaxfront.kmeans._engines._engine import Engine, Search, Sums
+from jaxfront.kmeans._engines._interface import Engine, Search, Sums
 from jaxfront.kmeans._engines._open import open_engine
+from jaxfront.kmeans._points._source import Source, read_only
 from jaxfront.kmeans._stream._pipeline import Budget, Pipeline, Share
-from jaxfront.kmeans._stream._source import Source, read_only
 from jaxfront.kmeans._stream._timeline import Timeline
 
 _Found = TypeVar("_Found")

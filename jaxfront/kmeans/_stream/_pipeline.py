@@ -18,9 +18,9 @@ import numpy as np
 from jaxfront._core._errors import InputError, whole_number
 from jaxfront._core._memory import require_memory
 from jaxfront._numba._aligned import aligned_zeros
-from jaxfront.kmeans._engines._engine import Engine
-from jaxfront.kmeans._points._space import check_rows
-from jaxfront.kmeans._stream._source import Source, read_only
+from jaxfront.kmeans._engines._interface import Engine
+from jaxfront.kmeans._points._rows import check_rows
+from jaxfront.kmeans._points._source import Source, read_only
 from jaxfront.kmeans._stream._timeline import Timeline
 
 _IN_FLIGHT = 3

@@ -22,7 +22,7 @@ from jaxfront._core._scatter import set_distinct
 from jaxfront.kmeans._engines.pallas._screen import FAR_BOUND, FLOAT64_BLUR, HalfScreen
 from jaxfront.kmeans._engines.xla import _ops as _xla
 from jaxfront.kmeans._engines.xla._ops import Chunk, Screen
-from jaxfront.kmeans._points._space import working_dtype
+from jaxfront.kmeans._points._rows import working_dtype
 from jaxfront.pallas.assign._kernel import ROWS, Target
 
 _SLAB_ENTRIES, _SLAB_ROWS = 1 << 27, 1 << 18  # The float16 copy of the rows takes 256 MiB at most.

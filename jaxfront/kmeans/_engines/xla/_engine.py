@@ -10,12 +10,12 @@ import numpy as np
 
 from jaxfront._core._dispatch import Implementation, default_device
 from jaxfront._numba._aligned import aligned_zeros
-from jaxfront.kmeans._engines._engine import HOST_SPARE_NBYTES, Hints, Moves, Search
+from jaxfront.kmeans._engines._interface import HOST_SPARE_NBYTES, Hints, Moves, Search
 from jaxfront.kmeans._engines.xla import _ops as _xla
 from jaxfront.kmeans._engines.xla._ops import Chunk
 from jaxfront.kmeans._points._fixed_point import FixedPoint
-from jaxfront.kmeans._points._space import working_dtype
-from jaxfront.kmeans._stream._source import Source
+from jaxfront.kmeans._points._rows import working_dtype
+from jaxfront.kmeans._points._source import Source
 
 _Share = TypeVar("_Share")
 

@@ -15,7 +15,7 @@ import numpy as np
 from jax import lax
 
 from jaxfront._core._scatter import set_distinct
-from jaxfront.kmeans._points._space import working_dtype
+from jaxfront.kmeans._points._rows import working_dtype
 
 TILE = 256
 _GROUP, _PARTS = 32, 16
