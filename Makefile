@@ -3,6 +3,7 @@ VENV ?= .venv
 PYTHON ?=
 WORKDIR ?= runs/train
 FLAGS ?=
+PART ?=
 JAX ?= newest
 DATA ?= $(or $(JAXFRONT_TEST_DATA),data)
 
@@ -15,7 +16,7 @@ PYTEST := $(FOR_TESTS) $(BIN)/python -m pytest --numprocesses=auto --maxprocesse
 KERNELS_VENV := $(VENV)-kernels-$(JAX)
 HAS_GPU = $(shell nvidia-smi -L 2>/dev/null | grep '^GPU')
 
-.PHONY: run figures test test-slow test-install test-kernels test-gpu-check gpu-check test-gpu lint bench bench-embedding clean
+.PHONY: run figures test test-slow test-install test-kernels test-gpu-check gpu-check test-gpu lint docs bench bench-embedding clean
 
 run: $(VENV)/.run
 	$(BIN)/jaxfront train --workdir="$(WORKDIR)" $(FLAGS)
@@ -25,10 +26,10 @@ figures: $(VENV)/.figures
 	$(BIN)/python -m experiments.figures --data="$(DATA)" $(FLAGS)
 
 test: $(VENV)/.test
-	$(PYTEST) $(FLAGS)
+	$(PYTEST) $(addprefix tests/,$(PART)) $(FLAGS)
 
 test-slow: $(VENV)/.test
-	$(PYTEST) -m "slow and not large and not kernels" $(FLAGS)
+	$(PYTEST) -m "slow and not large and not kernels" $(addprefix tests/,$(PART)) $(FLAGS)
 
 test-install: $(VENV)/.test
 	$(BIN)/python scripts/check_install.py $(FLAGS)
@@ -50,6 +51,9 @@ lint: $(VENV)/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
+
+docs: $(VENV)/.test
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --fresh-env --conf-dir=docs . build/docs
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m experiments.kmeans_speed $(FLAGS)
@@ -92,7 +96,9 @@ $(VENV)/.figures: $(VENV)/.run
 	-$(INSTALL) --editable ".[bench]"
 	@touch $@
 
+# uv installs in a sixth of pip's time.
 $(VENV)/.test $(VENV)/.bench: $(VENV)/.%: setup.cfg constraints.txt $(VENV)/.created
-	@echo "Installing into $(VENV), which takes a minute or two"
-	$(INSTALL) --editable ".[$*]"
+	@echo "Installing into $(VENV)"
+	$(INSTALL) uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable ".[$*]"
 	@touch $@

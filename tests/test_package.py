@@ -14,7 +14,6 @@ import pytest
 from jaxfront import __version__
 
 ROOT = Path(__file__).parents[1]
-LIBRARIES = {"cost", "determinism", "embedding", "kmeans"}
 # Not in setup.cfg, since JAX requires it and chooses its version.
 COME_WITH_JAX = {"ml_dtypes"}
 
@@ -83,14 +82,24 @@ def test_every_module_is_private_and_lies_in_a_package(modules):
 
 
 def test_a_package_lists_its_public_names_and_holds_nothing_else(modules):
-    for name in (name for name in modules if name.endswith(".__init__")):
+    for name in (name for name in modules if name.endswith(".__init__") and name != "jaxfront.__init__"):
         _docstring, *statements, listing = modules[name].body
         assert ast.get_docstring(modules[name]), name
         assert ast.unparse(listing).startswith("__all__"), name
         assert all(isinstance(statement, ast.ImportFrom) for statement in statements), name
         bound = {alias.asname or alias.name for statement in statements for alias in statement.names}
-        expected = LIBRARIES if name == "jaxfront.__init__" else bound
-        assert set(ast.literal_eval(listing.value)) == expected, name
+        assert set(ast.literal_eval(listing.value)) == bound, name
+
+
+def test_a_library_is_imported_on_first_use():
+    program = """
+import sys, jaxfront
+assert issubclass(jaxfront.InputError, ValueError) and "kmeans" in dir(jaxfront)
+assert not hasattr(jaxfront, "k_means") and not {"jax", "numba", "numpy"} & sys.modules.keys()
+assert callable(jaxfront.kmeans.fit) and "jaxfront.embedding" not in sys.modules
+"""
+    outcome = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert outcome.returncode == 0, outcome.stderr
 
 
 def test_the_citation_is_of_this_version():
