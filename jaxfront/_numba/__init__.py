@@ -1,3 +1,11 @@
-"""Numba plumbing: vector intrinsics, threads and the compile cache. The kernels live with their libraries."""
+"""Numba plumbing. The kernels themselves live with their libraries.
+
+- `_jit`: the decorators that compile a kernel. `_kernel_cache` keeps the machine code on disk.
+- `_threads`: a pool for calls to kernels, which run free of the GIL.
+- `_target`: what the CPU can do.
+- `_simd`, `_prefetch`: intrinsics for kernels. `_llvm` has the pieces that intrinsics are written with.
+- `_internals`: all use of Numba's private interfaces.
+- `_aligned`: arrays that start on a cache line. It alone imports no Numba.
+"""
 
 __all__: list[str] = []

@@ -6,6 +6,9 @@ disk or a cut file.
 
 Here each compiled kernel is one file: a SHA-256, and then Numba's pickle. The hash covers the pickle and all
 that the code was compiled from, so a stale file and a damaged one are both compiled again and replaced.
+
+A file is named `module.function-VARIANT-INSTALLATION`. Each installation writes only its own, so two versions
+never evict each other. It reads any whose hash holds, so a copy of the same sources compiles nothing.
 """
 
 import ast
@@ -14,110 +17,110 @@ import functools
 import hashlib
 import importlib.util
 import os
-import pickle
 import sys
 import uuid
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import llvmlite
 import numba
 import numpy as np
-from numba.core.caching import NullCache
-from numba.core.compiler import CompileResult
-from numba.core.serialize import dumps
 
 _PACKAGE_CACHE = Path(__file__).with_name("__pycache__")
 _HASH_NBYTES = hashlib.sha256().digest_size
 
 
-class KernelCache(NullCache):
-    """What Numba asks for `function` before it compiles, and tells afterwards."""
+class KernelCache:
+    """The `CodeStore` of one function."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[..., object]) -> None:
+        self._module = function.__module__
+        self._name = function.__name__
+        file = function.__code__.co_filename
+        self._installation = _short_hash(file)
         try:  # Now, since by the first call an upgrade may have replaced the files that were imported.
-            self._sources: bytes | None = _hash_of_sources(function.__module__, function.__code__.co_filename)
+            self._sources: bytes | None = _hash_of_sources(self._module, file)
         except (OSError, IndexError):  # It came from a zip file, from bytecode alone, or from a prompt.
             self._sources = None
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
-        name = self._file_name(signature, context.codegen())
+    def load(self, variant: str) -> bytes | None:
+        prefix = self._prefix(variant)
         for folder in _folders():
-            try:
-                stored = _read(folder, name)
-            except OSError:
-                continue
-            pickled = stored[_HASH_NBYTES:]
-            if stored[:_HASH_NBYTES] == self._hash(name, pickled):
-                return CompileResult._rebuild(context, *pickle.loads(pickled))
+            for stored in _read_all(folder, prefix):
+                code = stored[_HASH_NBYTES:]
+                if stored[:_HASH_NBYTES] == self._hash(prefix, code):
+                    return code
         return None
 
-    def save_overload(self, signature: Any, compiled: Any) -> None:
+    def save(self, variant: str, code: bytes) -> None:
         if self._sources is None:
             _warn_once("the package's source files cannot be read. Install it from a wheel")
             return
-        if compiled.library.has_dynamic_globals:  # It holds addresses in this process.
-            return
-        name, pickled = self._file_name(signature, compiled.codegen), dumps(compiled._reduce())
+        prefix = self._prefix(variant)
         causes = []
         for folder in _folders():
             try:
-                return _write(folder, name, self._hash(name, pickled) + pickled)
+                return _write(folder, prefix + self._installation, self._hash(prefix, code) + code)
             except OSError as error:
                 causes.append(f"{folder} ({error.strerror})")
         _warn_once(f"they cannot be kept in {' or '.join(causes)}. Set NUMBA_CACHE_DIR to a folder of yours")
 
-    def _file_name(self, signature: Any, codegen: Any) -> str:
-        """Differs between the variants that are kept side by side, such as those of two installations."""
-        function, config = self._function, numba.config
-        variant = signature, codegen.magic_tuple(), config.OPT, config.BOUNDSCHECK, sys.hexversion
-        key = hashlib.sha256(ascii((variant, function.__code__.co_filename)).encode()).hexdigest()
-        return f"{function.__module__.rpartition('.')[2]}.{function.__name__}-{key[:24]}"
+    def _prefix(self, variant: str) -> str:
+        """The file's name up to the installation."""
+        settings = numba.config.OPT, numba.config.BOUNDSCHECK, sys.hexversion
+        key = _short_hash((self._module, variant, settings))
+        return f"{self._module.rpartition('.')[2]}.{self._name}-{key}-"
 
-    def _hash(self, name: str, pickled: bytes) -> bytes:
-        origin = name, self._sources, numba.__version__, llvmlite.__version__, np.__version__
-        return hashlib.sha256(ascii(origin).encode() + pickled).digest()
+    def _hash(self, prefix: str, code: bytes) -> bytes:
+        origin = prefix, self._sources, numba.__version__, llvmlite.__version__, np.__version__
+        return hashlib.sha256(ascii(origin).encode() + code).digest()
+
+
+def _short_hash(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:24]
 
 
 @functools.cache
 def _hash_of_sources(module: str, file: str) -> bytes:
     """Covers the module and every module of its package that it imports, directly or not."""
     root = Path(file).parents[module.count(".")]
-    hashes: dict[str, bytes] = {}
-    waiting = [(module, Path(file))]
+    hashes: dict[Path, bytes] = {}
+    waiting = [Path(file)]
     while waiting:
-        name, path = waiting.pop()
-        if name not in hashes:
-            hashes[name], imported = _read_module(name, path)
-            paths = ((other, root.joinpath(*other.split(".")).with_suffix(".py")) for other in imported)
-            waiting += [(other, path) for other, path in paths if path.is_file()]
-    return hashlib.sha256(ascii(sorted(hashes.items())).encode()).digest()
+        path = waiting.pop()
+        if path not in hashes:
+            hashes[path], imported = _read_module(root, path)
+            waiting += imported
+    named = sorted((path.relative_to(root).as_posix(), digest) for path, digest in hashes.items())
+    return hashlib.sha256(ascii(named).encode()).digest()
 
 
 @functools.cache
-def _read_module(module: str, path: Path) -> tuple[bytes, set[str]]:
-    """The hash of a module's source, and the names within its package that it imports."""
+def _read_module(root: Path, path: Path) -> tuple[bytes, list[Path]]:
+    """The hash of a module's source, and the files of its own top package that it imports from."""
     source = path.read_bytes()
-    names: set[str] = set()
+    package = path.relative_to(root).parts[:-1]
+    files = []
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
-            names.update(alias.name for alias in node.names)
+            files += [_file_of(root, alias.name) for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
-            base = importlib.util.resolve_name(
-                "." * node.level + (node.module or ""), module.rpartition(".")[0]
-            )
-            names.update([base, *(f"{base}.{alias.name}" for alias in node.names)])
-    prefix = f"{module.partition('.')[0]}."
-    return hashlib.sha256(source).digest(), {name for name in names if name.startswith(prefix)}
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), ".".join(package))
+            files += [_file_of(root, f"{base}.{alias.name}") or _file_of(root, base) for alias in node.names]
+    ours = [file for file in files if file and file.relative_to(root).parts[:1] == package[:1]]
+    return hashlib.sha256(source).digest(), ours
+
+
+def _file_of(root: Path, module: str) -> Path | None:
+    stem = root.joinpath(*module.split("."))
+    return next((file for file in (stem / "__init__.py", stem.with_suffix(".py")) if file.is_file()), None)
 
 
 def _folders() -> list[Path]:
     """Where kernels are kept, best first."""
-    home, chosen = os.path.expanduser("~"), os.environ.get("XDG_CACHE_HOME", "")
+    home = os.path.expanduser("~")
+    chosen = os.environ.get("XDG_CACHE_HOME", "")
     if numba.config.CACHE_DIR:
         parents = [Path(numba.config.CACHE_DIR)]
     elif os.path.isabs(chosen):
@@ -145,9 +148,12 @@ def _private(folder: Path) -> Iterator[int]:
         os.close(descriptor)
 
 
-def _read(folder: Path, name: str) -> bytes:
-    with _private(folder) as inside, open(os.open(name, os.O_RDONLY, dir_fd=inside), "rb") as file:
-        return file.read()
+def _read_all(folder: Path, prefix: str) -> Iterator[bytes]:
+    """The contents of those files in `folder` that start with `prefix` and can be read."""
+    with contextlib.suppress(OSError), _private(folder) as inside:
+        for name in sorted(name for name in os.listdir(inside) if name.startswith(prefix)):
+            with contextlib.suppress(OSError), open(os.open(name, os.O_RDONLY, dir_fd=inside), "rb") as file:
+                yield file.read()
 
 
 def _write(folder: Path, name: str, content: bytes) -> None:

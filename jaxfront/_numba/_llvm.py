@@ -1,37 +1,46 @@
 """Pieces of LLVM IR that several emitters need. Each takes llvmlite's builder as `b`."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from llvmlite import ir
-from numba.core import cgutils
+
+from jaxfront._numba._internals import Context, Signature
 
 I32 = ir.IntType(32)
+BYTE_POINTER = ir.IntType(8).as_pointer()
+FALSE = ir.IntType(1)(0)
+
+Arguments = Sequence[ir.Value]
+
+Lowering = tuple[Signature, Callable[[Context, ir.IRBuilder, Signature, Arguments], ir.Value | None]]
+"""What a function under `numba.extending.intrinsic` returns: its signature, and what emits its code."""
 
 
-def call(b: Any, name: str, result: Any, args: Sequence[Any]) -> Any:
+def call(b: ir.IRBuilder, name: str, result: ir.Type, args: Arguments) -> ir.Value:
     """Calls the function `name`, and declares it if need be."""
-    signature = ir.FunctionType(result, [arg.type for arg in args])
-    return b.call(cgutils.get_or_insert_function(b.module, signature, name), args)
+    if name not in b.module.globals:
+        ir.Function(b.module, ir.FunctionType(result, [arg.type for arg in args]), name)
+    return b.call(b.module.globals[name], args)
 
 
-def float_intrinsic(b: Any, name: str, *args: Any) -> Any:
+def float_intrinsic(b: ir.IRBuilder, name: str, *args: ir.Value) -> ir.Value:
     """Calls LLVM's intrinsic `name` on float vectors of one type."""
     kind = args[0].type
     return call(b, f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}", kind, args)
 
 
-def pick(b: Any, first: Any, second: Any, lanes: Sequence[int]) -> Any:
+def pick(b: ir.IRBuilder, first: ir.Value, second: ir.Value, lanes: Sequence[int]) -> ir.Value:
     """A vector of some `lanes` of two, whose numbers run on from the first into the second."""
     return b.shuffle_vector(first, second, ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes)))
 
 
-def broadcast(b: Any, value: Any, lanes: int) -> Any:
+def broadcast(b: ir.IRBuilder, value: ir.Value, lanes: int) -> ir.Value:
+    """A vector with `value` in each lane."""
     first = b.insert_element(ir.Constant(ir.VectorType(value.type, lanes), None), value, I32(0))
     return pick(b, first, first, [0] * lanes)
 
 
-def concatenate(b: Any, parts: list[Any]) -> Any:
+def concatenate(b: ir.IRBuilder, parts: Arguments) -> ir.Value:
     """Joins a power of two of vectors of one type."""
     while len(parts) > 1:
         pairs = zip(parts[::2], parts[1::2], strict=True)
@@ -39,8 +48,9 @@ def concatenate(b: Any, parts: list[Any]) -> Any:
     return parts[0]
 
 
-def prefetch(b: Any, address: Any, *, level: int = 1, to_write: bool = False) -> None:
+def prefetch(b: ir.IRBuilder, address: ir.Value, *, level: int = 1, to_write: bool = False) -> None:
     """Asks for the line at `address` to be brought into the data cache of this `level`."""
-    locality, data_cache = I32(4 - level), I32(1)
-    arguments = [b.bitcast(address, cgutils.voidptr_t), I32(int(to_write)), locality, data_cache]
+    locality = I32(4 - level)
+    data_cache = I32(1)
+    arguments = [b.bitcast(address, BYTE_POINTER), I32(int(to_write)), locality, data_cache]
     call(b, "llvm.prefetch.p0", ir.VoidType(), arguments)

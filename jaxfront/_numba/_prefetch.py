@@ -1,24 +1,23 @@
 """A software prefetch for Numba kernels, whose time on scattered rows is otherwise spent on cache misses."""
 
-from typing import Any
-
+from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from jaxfront._numba import _llvm
+from jaxfront._numba._internals import Context, Signature, array_fields
+from jaxfront._numba._llvm import Arguments, Lowering
 
 
 @intrinsic
-def prefetch(_: Any, array: Any, element: Any) -> Any:
+def prefetch(_: object, array: types.Array, element: types.Integer) -> Lowering:
     """Starts loading element number `element` of a contiguous array. Any number is safe."""
 
-    def generate(context: Any, b: Any, signature: Any, args: Any) -> Any:
-        values = context.make_array(array)(context, b, args[0])
-        first = b.bitcast(b.gep(values.data, [args[1]]), cgutils.voidptr_t)
+    def generate(context: Context, b: ir.IRBuilder, signature: Signature, args: Arguments) -> None:
+        fields = array_fields(context, b, array, args[0])
+        first = b.bitcast(b.gep(fields.data, [args[1]]), _llvm.BYTE_POINTER)
         _llvm.prefetch(b, first)
         if isinstance(array.dtype, types.Record):  # It may straddle two cache lines.
-            _llvm.prefetch(b, b.gep(first, [b.sub(values.itemsize, values.itemsize.type(1))]))
-        return context.get_dummy_value()
+            _llvm.prefetch(b, b.gep(first, [b.sub(fields.itemsize, fields.itemsize.type(1))]))
 
     return types.void(array, types.int64), generate

@@ -10,31 +10,16 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import numba
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from jaxfront._numba import _llvm
-from jaxfront._numba._jit import kernel
+from jaxfront._numba._internals import alloca_once, array_fields
+from jaxfront._numba._jit import inline as part  # noqa: F401
+from jaxfront._numba._jit import lean_kernel  # noqa: F401
 from jaxfront._numba._llvm import I32, pick
 from jaxfront._numba._target import REGISTER_LANES
-
-# These kernels allocate nothing, and each option saves time in compiling.
-_LEAN = {"_nrt": False, "no_cfunc_wrapper": True}
-
-
-def lean_kernel(function: Callable[..., Any]) -> Any:
-    """A `kernel` that works on pointers and vectors."""
-    dispatcher = kernel(function)
-    dispatcher.targetoptions.update(_LEAN)
-    return dispatcher
-
-
-def part(function: Callable[..., Any]) -> Any:
-    """Compiles `function` only into the kernels that call it, with no entry from Python."""
-    return numba.njit(error_model="numpy", no_cpython_wrapper=True, forceinline=True, **_LEAN)(function)
 
 
 class _Vector(types.Type):
@@ -139,7 +124,7 @@ def address(_: Any, array: Any) -> Any:
     """A pointer to the first element of a C-contiguous array, which the caller keeps alive."""
 
     def generate(context: Any, b: Any, signature: Any, args: Any) -> Any:
-        return context.make_array(array)(context, b, args[0]).data
+        return array_fields(context, b, array, args[0]).data
 
     return (types.CPointer(array.dtype)(array), generate) if array.layout == "C" else None
 
@@ -175,7 +160,7 @@ def _load_until(pointer: Any, result: _Vector) -> Any:
     def generate(context: Any, b: Any, signature: Any, args: Any) -> Any:
         kind, wide = context.get_value_type(_Vector(pointer.dtype, count)), context.get_value_type(result)
         source, left = b.gep(args[0], [args[1]]), b.sub(args[2], args[1])
-        values = cgutils.alloca_once(b, wide)
+        values = alloca_once(b, wide)
         with b.if_else(b.icmp_signed(">=", left, left.type(count)), likely=True) as (whole, ragged):
             with whole:
                 b.store(b.fpext(b.load(b.bitcast(source, kind.as_pointer()), align=1), wide), values)
@@ -308,7 +293,7 @@ def bits_of(_: Any, x: Any) -> Any:
 @intrinsic
 def lowest_bit(_: Any, bits: Any) -> Any:
     """The position of the lowest set bit."""
-    return bits(bits), lambda _, b, __, args: b.cttz(args[0], cgutils.false_bit)
+    return bits(bits), lambda _, b, __, args: b.cttz(args[0], _llvm.FALSE)
 
 
 @intrinsic

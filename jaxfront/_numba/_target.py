@@ -1,12 +1,13 @@
 """What the CPU that Numba compiles for can do."""
 
 from llvmlite import binding
-from numba.core.registry import cpu_target
+
+from jaxfront._numba._internals import target_features
 
 
 def _has(*names: str) -> bool:
     """Asks Numba's target, not the hardware, so that NUMBA_CPU_FEATURES is obeyed."""
-    features = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+    features = target_features()
     return all(f"+{name}" in features and f"-{name}" not in features for name in names)
 
 

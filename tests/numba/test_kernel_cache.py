@@ -1,6 +1,7 @@
 import errno
 import importlib
 import os
+import shutil
 import sys
 import warnings
 
@@ -64,6 +65,26 @@ def test_a_kernel_is_compiled_again_only_when_something_that_it_imports_changes(
     (package / "_constants.py").write_text("FACTOR = 3")
     assert [call(), call()] == [(30, True), (30, False)]
     assert len(kept(package.parent / "beside")) == 2
+
+
+def test_a_constant_is_followed_through_the_package_that_exports_it(package):
+    (package / "inner").mkdir()
+    (package / "inner/__init__.py").write_text("from .._constants import FACTOR")
+    (package / "_callee.py").write_text("from .inner import FACTOR\nSCALE = FACTOR * 10")
+    assert call() == (20, True)
+    (package / "_constants.py").write_text("FACTOR = 3")
+    assert call() == (30, True)
+
+
+def test_a_copy_elsewhere_shares_the_kernels_until_it_differs_and_then_evicts_none(package, monkeypatch):
+    assert call() == (20, True)
+    copy = shutil.copytree(package, package.parent / "elsewhere" / package.name)
+    with monkeypatch.context() as patch:
+        patch.syspath_prepend(copy.parent)
+        assert call() == (20, False)
+        (copy / "_constants.py").write_text("FACTOR = 3")
+        assert [call(), call()] == [(30, True), (30, False)]
+    assert call() == (20, False)
 
 
 def test_a_cut_file_and_another_numbas_are_replaced(package, monkeypatch):

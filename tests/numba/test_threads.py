@@ -4,38 +4,38 @@ import threading
 import numba
 import pytest
 
-from jaxfront._numba._threads import Team
+from jaxfront._numba._threads import ThreadPool
 
 
 @pytest.fixture
-def team(monkeypatch):
+def pool(monkeypatch):
     monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 3)
-    with contextlib.closing(Team()) as team:
-        yield team
+    with contextlib.closing(ThreadPool()) as pool:
+        yield pool
 
 
-def test_all_members_work_at_once_and_each_task_runs_once(team):
+def test_all_threads_work_at_once_and_each_task_runs_once(pool):
     together, done = threading.Barrier(3, timeout=60), []
 
-    def work(member, task):
+    def work(thread, task):
         together.wait()
-        done.append((member, task))
+        done.append((thread, task))
 
-    team.run(work, range(9))
+    pool.run(work, range(9))
     assert sorted(task for _, task in done) == list(range(9))
-    assert sorted(member for member, _ in done) == [0, 0, 0, 1, 1, 1, 2, 2, 2]
+    assert sorted(thread for thread, _ in done) == [0, 0, 0, 1, 1, 1, 2, 2, 2]
 
 
 @pytest.mark.parametrize("failing", [0, 2])
-def test_an_error_reaches_the_caller_after_the_others_finish(team, failing):
+def test_an_error_reaches_the_caller_after_the_others_finish(pool, failing):
     together, finished = threading.Barrier(3, timeout=60), []
 
-    def work(member, task):
+    def work(thread, task):
         together.wait()
-        if member == failing:
+        if thread == failing:
             raise KeyError(task)
-        finished.append(member)
+        finished.append(thread)
 
     with pytest.raises(KeyError):
-        team.run(work, range(3))
+        pool.run(work, range(3))
     assert len(finished) == 2

@@ -1,0 +1,87 @@
+"""The only module that uses Numba's private interfaces.
+
+Everything else keeps to `numba`, `numba.types`, `numba.extending` and llvmlite. Before the ceiling on Numba's
+version in `setup.cfg` is raised, this is the file to check against the new release.
+"""
+
+import pickle
+from typing import NamedTuple, Protocol
+
+from llvmlite import ir
+from numba import types
+from numba.core.base import BaseContext as Context
+from numba.core.caching import NullCache
+from numba.core.cgutils import alloca_once, alloca_once_value, for_range, raw_memcpy
+from numba.core.compiler import CompileResult
+from numba.core.dispatcher import Dispatcher
+from numba.core.registry import cpu_target
+from numba.core.serialize import dumps
+from numba.core.typing import Signature
+from numba.cpython.unsafe.numbers import leading_zeros
+
+__all__ = [
+    "NO_REFERENCE_COUNTS",
+    "ArrayFields",
+    "CodeStore",
+    "Context",
+    "Signature",
+    "alloca_once",
+    "alloca_once_value",
+    "array_fields",
+    "for_range",
+    "leading_zeros",
+    "raw_memcpy",
+    "set_cache",
+    "target_features",
+]
+
+NO_REFERENCE_COUNTS = {"_nrt": False}
+"""The option of `numba.njit` that leaves out its runtime, and with it all counting and allocating."""
+
+
+def target_features() -> list[str]:
+    """The features of the CPU that Numba compiles for, such as `+avx2` and `-avx512f`."""
+    _, _, features = cpu_target.target_context.codegen().magic_tuple()
+    return str(features).split(",")
+
+
+class ArrayFields(NamedTuple):
+    """An array as an intrinsic sees it."""
+
+    data: ir.Value
+    shape: ir.Value
+    itemsize: ir.Value
+
+
+def array_fields(context: Context, builder: ir.IRBuilder, kind: types.Array, array: ir.Value) -> ArrayFields:
+    """Unpacks an intrinsic's argument `array`, whose Numba type is `kind`."""
+    fields = context.make_array(kind)(context, builder, array)
+    return ArrayFields(fields.data, fields.shape, fields.itemsize)
+
+
+class CodeStore(Protocol):
+    """Keeps a function's machine code. A `variant` names the arguments' types and the CPU."""
+
+    def load(self, variant: str) -> bytes | None:
+        """What was saved for `variant`, if it still holds. It is unpickled, so it must be trusted."""
+
+    def save(self, variant: str, code: bytes) -> None: ...
+
+
+def set_cache(dispatcher: Dispatcher, store: CodeStore) -> None:
+    """Makes a function of `numba.njit` ask `store` before it compiles, and tell it afterwards."""
+    dispatcher._cache = _Cache(store)
+
+
+class _Cache(NullCache):
+    def __init__(self, store: CodeStore) -> None:
+        self._store = store
+
+    def load_overload(self, signature: Signature, context: Context) -> CompileResult | None:
+        context.refresh()
+        code = self._store.load(ascii((signature, context.codegen().magic_tuple())))
+        return None if code is None else CompileResult._rebuild(context, *pickle.loads(code))
+
+    def save_overload(self, signature: Signature, compiled: CompileResult) -> None:
+        if not compiled.library.has_dynamic_globals:  # Those are addresses in this process.
+            self._store.save(ascii((signature, compiled.codegen.magic_tuple())), dumps(compiled._reduce()))
