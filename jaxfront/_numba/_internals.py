@@ -5,6 +5,7 @@ version in `setup.cfg` is raised, this is the file to check against the new rele
 """
 
 import pickle
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from llvmlite import ir
@@ -13,7 +14,6 @@ from numba.core.base import BaseContext as Context
 from numba.core.caching import NullCache
 from numba.core.cgutils import alloca_once, alloca_once_value, for_range, raw_memcpy
 from numba.core.compiler import CompileResult
-from numba.core.dispatcher import Dispatcher
 from numba.core.registry import cpu_target
 from numba.core.serialize import dumps
 from numba.core.typing import Signature
@@ -68,9 +68,9 @@ class CodeStore(Protocol):
     def save(self, variant: str, code: bytes) -> None: ...
 
 
-def set_cache(dispatcher: Dispatcher, store: CodeStore) -> None:
+def set_cache(dispatcher: Callable[..., object], store: CodeStore) -> None:
     """Makes a function of `numba.njit` ask `store` before it compiles, and tell it afterwards."""
-    dispatcher._cache = _Cache(store)
+    vars(dispatcher)["_cache"] = _Cache(store)
 
 
 class _Cache(NullCache):

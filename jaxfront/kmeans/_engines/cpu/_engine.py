@@ -11,8 +11,8 @@ import numpy as np
 from jaxfront._core._dispatch import Implementation
 from jaxfront._numba._aligned import aligned_zeros
 from jaxfront._numba._target import HAS_INT8, HAS_VNNI
-from jaxfront._numba._threads import Team
-from jaxfront.kmeans._engines._engine import HOST_SPARE_NBYTES, Hints, Moves
+from jaxfront._numba._threads import ThreadPool
+from jaxfront.kmeans._engines._interface import HOST_SPARE_NBYTES, Hints, Moves
 from jaxfront.kmeans._engines.cpu import _cluster_sums
 from jaxfront.kmeans._engines.cpu._floors import Ranking
 from jaxfront.kmeans._engines.cpu._nearest import UNSETTLED, Scratch
@@ -20,8 +20,8 @@ from jaxfront.kmeans._engines.cpu._points import LANES, blank_points
 from jaxfront.kmeans._engines.cpu._screen import BLOCK, MOST_INT8_COLUMNS, SLAB, Screen
 from jaxfront.kmeans._engines.cpu._sieve import Sieve, SieveScratch
 from jaxfront.kmeans._points._fixed_point import FixedPoint
-from jaxfront.kmeans._points._space import unit_rows
-from jaxfront.kmeans._stream._source import Source, read_only
+from jaxfront.kmeans._points._rows import unit_rows
+from jaxfront.kmeans._points._source import Source, read_only
 
 _FEW_ROWS = 16  # Measuring every centroid for so few takes less time than building another screen.
 _MOST_GROUPS, _GROUP_SEPARATION = 16, 8  # Sixteen centroids are always within a search's patience.
@@ -43,7 +43,7 @@ class CpuEngine:
         self.needed_floats = False
         # The bits of the sieves' products. A sieve that leaves too many rows is not tried again.
         self.sieves = [16, 32] if HAS_INT8 and columns >= 8 else [32]
-        self.team = Team()
+        self.team = ThreadPool()
         self.every_entry = functools.lru_cache(2)(np.arange)
         self.scratch = functools.cache(lambda member: Scratch(columns))
         self.sieve_scratch = functools.cache(lambda member: SieveScratch(columns))
@@ -82,7 +82,7 @@ class CpuEngine:
         )
         return np.min(found, axis=0)[0, : self.columns], np.max(found, axis=0)[1, : self.columns]
 
-    def searcher(self, centroids: np.ndarray, *, moves: np.ndarray | None = None, room: int = 0) -> "_Search":
+    def searcher(self, centroids: np.ndarray, moves: np.ndarray | None = None, room: int = 0) -> "_Search":
         return _Search(self, centroids, moves)
 
     def sums(self, k: int, number_format: FixedPoint) -> "_Sums":
