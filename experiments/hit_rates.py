@@ -15,10 +15,9 @@ from typing import NamedTuple
 import numpy as np
 from absl import app, flags
 
+from jaxfront import embedding
 from jaxfront._jobs.replay._trace import Trace, TraceFormat, read_trace
-from jaxfront.embedding._cache._replay import replay
 
-POLICIES = ("lru", "lfu", "decay")
 TOLERANCE, LEAST_GAIN, MOST_LOSS = 0.003, 0.02, 0.01
 
 
@@ -68,7 +67,9 @@ MOVING: dict[str, Callable[[np.random.Generator, int, int], np.ndarray]] = {
 
 
 def hit_rates(trace: Trace, cache_rows: int, batch_size: int) -> dict[str, float]:
-    results = replay(trace, [cache_rows], POLICIES, batch_size)
+    results = embedding.replay(
+        trace.requests, vocabulary=trace.ids, cache_rows=cache_rows, batch_size=batch_size
+    )
     return {**{one.policy: one.hit_rate for one in results}, "optimum": results[0].optimal_hit_rate}
 
 
@@ -114,7 +115,9 @@ def _rows(real: dict[str, Trace]) -> Iterator[Row]:
 
 def _seconds(trace: Trace, batch_size: int) -> float:
     start = time.perf_counter()
-    replay(trace, [8192], ["decay"], batch_size)
+    embedding.replay(
+        trace.requests, vocabulary=trace.ids, cache_rows=8192, policy="decay", batch_size=batch_size
+    )
     return time.perf_counter() - start
 
 
@@ -122,7 +125,10 @@ def main(_: list[str]) -> int:
     real = {name: read_real(flags.FLAGS.traces, name) for name in REAL} if flags.FLAGS.traces else {}
     if not real:
         print("Skipped the real traces: give their folder with --traces.")
-    print(f"{'':26}{'rows (C)':>9}{'batch':>8}" + "".join(f"{name:>9}" for name in (*POLICIES, "optimum")))
+    print(
+        f"{'':26}{'rows (C)':>9}{'batch':>8}"
+        + "".join(f"{name:>9}" for name in (*embedding.POLICIES, "optimum"))
+    )
     faults = 0
     for row in _rows(real):
         rates = "".join(f"{rate:9.4f}" for rate in row.rates.values())

@@ -387,7 +387,7 @@ class Table:
                     _bulk.expire(tiers, self._step - age, norm)
             return before - len(self)
 
-    def export_arrays(self, ids: Any = None) -> _arrays.Arrays:
+    def export_arrays(self, ids: Any = None) -> _arrays.ExportedArrays:
         """Returns `(keys, values, frequencies, versions)` of `ids`, or of `self.ids()`, with their structure.
 
         An id that the table has not seen gives its initial row, a frequency of 0, and `step` as its version.
@@ -429,7 +429,7 @@ class Table:
             self._step = step
             self._write(request, meeting, rows, **columns)
 
-    def _entries(self) -> Iterator[np.ndarray]:
+    def scan(self) -> Iterator[np.ndarray]:
         """Every local row with its key, frequency, version and state, in a checkpoint's blocks."""
         for tiers in self._store.tiers:
             blocks = _checkpoint.elements(tiers, ROWS)
@@ -440,9 +440,11 @@ class Table:
                     break
                 yield block
 
+    _entries = scan
+
     def save(
         self, path: _Folder, *, extra: Any = None, incremental: bool = False, overwrite: bool = False
-    ) -> _checkpoint.Saved:
+    ) -> _checkpoint.SaveResult:
         """Writes a checkpoint into the folder `path`. An earlier one there stays whole until this one is.
 
         Args:

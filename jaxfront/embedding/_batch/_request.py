@@ -50,7 +50,8 @@ def _host_array(value: Any, name: str) -> np.ndarray:
         ) from error
 
 
-def _int64_ids(value: Any, name: str) -> np.ndarray:
+def integer_ids(value: Any, name: str) -> np.ndarray:
+    """`value` as an array whose elements int64 can hold."""
     ids = _host_array(value, name)
     if ids.size and ids.dtype.kind not in "iu":
         raise InputError(
@@ -59,7 +60,7 @@ def _int64_ids(value: Any, name: str) -> np.ndarray:
         )
     if ids.size and ids.dtype.kind == "u" and int(ids.max()) >= 2**63:
         raise InputError(f"{name} holds {ids.max()}, past int64. To use all 64 bits, pass ids.view('int64').")
-    return ids.astype(np.int64, copy=False)
+    return ids
 
 
 def _refuse_truncated(given: jax.Array, ids: np.ndarray, name: str, has_wide_ids: bool) -> None:
@@ -123,7 +124,10 @@ class Request:
     ) -> Self:
         given = by_feature(ids)
         tags = {name: features.tag(name) for name in given}
-        arrays = {name: _int64_ids(given[name], label("ids", name)) for name in sorted(given)}
+        arrays = {
+            name: integer_ids(given[name], label("ids", name)).astype(np.int64, copy=False)
+            for name in sorted(given)
+        }
         masks = {
             name: _checked(value, label("mask", name), "bool", arrays[name].shape).astype(bool, copy=False)
             for name, value in for_features("mask", mask, given).items()

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfront._core._dispatch import Op
+from jaxfront._core._dispatch import ImplementationChoice, Op, explain_choice
 from jaxfront.embedding._cache import _xla as reference
 from jaxfront.pallas.cache._arithmetic import bucket_of
 from jaxfront.pallas.cache._layout import FEATURE, KEY_WORDS, ONE, PLANES, POLICIES, SCORE, STAMP, WAYS, Tick
@@ -65,3 +65,23 @@ def check_kernels(*, interpret: bool = False) -> None:
 
 
 CACHE = Op("The embedding cache", check_kernels)
+
+
+def choose_implementation(requested: str | None = None) -> ImplementationChoice:
+    """Says which implementation a `Table` uses for its cache on JAX's default device, and why.
+
+    On an NVIDIA GPU, the first call compiles the Pallas kernels and checks them against XLA. A failed check
+    is reported in the result, with no warning.
+
+    Args:
+        requested: "cpu", "xla", "pallas", "pallas_interpreter", or None for the fastest that works here.
+
+    Raises:
+        InputError: `requested` is unknown, or cannot run here.
+
+    Example:
+        >>> from jaxfront import embedding
+        >>> embedding.choose_implementation("xla").implementation
+        'xla'
+    """
+    return explain_choice(CACHE, requested)

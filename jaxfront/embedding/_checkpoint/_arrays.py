@@ -14,7 +14,7 @@ _COUNTERS = ("frequencies", "versions")
 _EXPORTED = weakref.WeakValueDictionary[tuple[str, int], np.ndarray]()
 
 
-class Arrays(NamedTuple):
+class ExportedArrays(NamedTuple):
     """Each has the structure of the ids. DeepRec's own order has the versions before the frequencies."""
 
     keys: Any
@@ -23,10 +23,10 @@ class Arrays(NamedTuple):
     versions: Any
 
 
-def exported(keys: Any, values: Any, *counters: Any) -> Arrays:
+def exported(keys: Any, values: Any, *counters: Any) -> ExportedArrays:
     for name, counter in zip(_COUNTERS, counters, strict=True):
         _EXPORTED.update({(name, id(array)): array for array in by_feature(counter).values()})
-    return Arrays(keys, values, *counters)
+    return ExportedArrays(keys, values, *counters)
 
 
 def _is_missing(counter: Any) -> bool:

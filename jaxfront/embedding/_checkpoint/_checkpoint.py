@@ -42,7 +42,7 @@ _MOST_GROWTH, _MOST_PARTS_A_SHARD = 2, 100
 _MOST_PARTS = 512  # A restore has them all open.
 
 
-class Saved(NamedTuple):
+class SaveResult(NamedTuple):
     """What a save wrote."""
 
     incremental: bool
@@ -158,7 +158,7 @@ class Checkpoints:
 
     def save(
         self, path: Any, content: dict[str, Any], extra: Any, incremental: bool, overwrite: bool
-    ) -> Saved:
+    ) -> SaveResult:
         """Commits the shards with the first process's `content` and `extra`."""
         store, is_first = self._store, self._store.processes.index == 0
         with store.together("save") as start:
@@ -209,7 +209,7 @@ class Checkpoints:
             processes=store.processes,
         )
         self._count_from(written.stamp)
-        return Saved(is_incremental, sum(each[ROWS] for each in lengths), written.nbytes)
+        return SaveResult(is_incremental, sum(each[ROWS] for each in lengths), written.nbytes)
 
     def _count_from(self, checkpoint_stamp: Any) -> None:
         self._last = None  # If the marking is interrupted, the next save is whole.

@@ -1,0 +1,3 @@
+"""Eviction policy."""
+
+__all__: list[str] = []
