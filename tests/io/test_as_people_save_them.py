@@ -18,10 +18,10 @@ from jaxfront import cost
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spelling
 from jaxfront._io.matrix._files import open_stored
-from jaxfront._io.matrix._rows import Reading
+from jaxfront._io.matrix._options import Reading
+from jaxfront._jobs.generate.prompts._prompt import PromptFormat
 from jaxfront._jobs.generate.prompts._read import read_prompts
-from jaxfront._jobs.generate.prompts._table import PromptFormat
-from jaxfront._jobs.replay._trace import TraceFormat, read_trace
+from jaxfront._jobs.replay.trace._read import TraceFormat, read_trace
 from jaxfront._jobs.train.input._interactions import read_interactions
 from jaxfront._run.options._flags import as_flag, parse
 from jaxfront.cli._main import _COMMANDS

@@ -17,7 +17,7 @@ from jaxfront import kmeans
 from jaxfront._core import _memory
 from jaxfront._core._errors import InputError
 from jaxfront._io.matrix import _rows as _matrix_rows
-from jaxfront._io.matrix._binary import load_npy
+from jaxfront._io.matrix._files import load_npy
 from jaxfront.kmeans import open_matrix
 
 X = np.random.default_rng(0).integers(100, size=(20, 3)).astype(np.float32)

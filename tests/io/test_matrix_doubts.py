@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from jaxfront._core._errors import InputError
-from jaxfront._io import _text
-from jaxfront._io.matrix import _tabular
+from jaxfront._io.files import _text
 from jaxfront._io.matrix._open import open_matrix
+from jaxfront._io.matrix.decoded import _decode as _tabular
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.standard_normal((40, 3)).round(3)

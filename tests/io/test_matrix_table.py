@@ -4,7 +4,7 @@ import pytest
 
 from jaxfront import embedding
 from jaxfront._core._errors import InputError
-from jaxfront._io.matrix import _table as _matrix_table
+from jaxfront._io.matrix import _saved_table as _matrix_table
 from jaxfront._io.matrix._open import open_matrix
 from jaxfront._io.store import _table_file
 

@@ -15,11 +15,12 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from jaxfront._core._errors import InputError
-from jaxfront._io import _text as _decoding
+from jaxfront._io.files import _text as _decoding
 from jaxfront._io.matrix._open import open_matrix
-from jaxfront._io.tabular import _delimited, _parquet
+from jaxfront._io.tabular import _parquet
 from jaxfront._io.tabular._columns import Expected, TextFormat
 from jaxfront._io.tabular._open import open_tabular
+from jaxfront._io.tabular.delimited import _open as _delimited
 
 X = np.array([[1.5, -2.25, 1234.5], [0.125, 3.0, 7.5], [-4.0, 0.5, 0.001], [8.0, 9.5, 2.0]])
 ROWS = [",".join(map(str, row)) for row in X]

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from jaxfront._core._errors import InputError
-from jaxfront._io._shards import Shard, find_shards
+from jaxfront._io.shards._find import Shard, find_shards
 from jaxfront._io.tabular._dataset import _partition
 
 

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spelling
-from jaxfront._io import _text as _decoding
-from jaxfront._io.tabular import _delimited
+from jaxfront._io.files import _text as _decoding
 from jaxfront._io.tabular._columns import Expected, TextFormat
 from jaxfront._io.tabular._open import open_tabular
+from jaxfront._io.tabular.delimited import _open as _delimited
 from jaxfront._run.options._flags import as_flag
 
 NAMES = ["key", "label", "score"]

@@ -2,25 +2,26 @@
 
 import contextlib
 import os
-import re
 import stat
 from collections.abc import Callable, Iterator
+from typing import BinaryIO
+
+import numpy as np
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spell
-from jaxfront._io._shard_checks import DoubtfulShardsError
-from jaxfront._io._shards import TABULAR_SUFFIXES, find_shards
-from jaxfront._io.matrix._binary import OPENERS, open_binary
-from jaxfront._io.matrix._rows import Reading, Stacked, StoredMatrix
-from jaxfront._io.matrix._table import open_table
-from jaxfront._io.matrix._tabular import decoded_tables
+from jaxfront._io.files._scratch import seekable
+from jaxfront._io.files._stream import codec_of, open_stream
+from jaxfront._io.matrix import _formats
+from jaxfront._io.matrix._options import Reading
+from jaxfront._io.matrix._rows import Stacked, StoredMatrix
+from jaxfront._io.matrix._saved_table import open_table
+from jaxfront._io.matrix.binary._ann import CROPPED
+from jaxfront._io.matrix.binary._npy import read_array
+from jaxfront._io.matrix.decoded._decode import decoded_tables
+from jaxfront._io.shards._checks import DoubtfulShardsError
+from jaxfront._io.shards._find import find_shards
 from jaxfront._io.store._checkpoint import MANIFEST
-
-_OTHER_ARRAYS = (
-    (rb"(?s)PK\x03\x04.{26}[^\0]*\.npy", "a .npz archive; unzip it, and give one of its .npy files"),
-    (rb"(?s)PK\x03\x04.{26}[^\0]*data\.pkl|\x80[\x02-\x05]", "a pickle; save it as .npy or safetensors"),
-    (rb"\x89HDF", "HDF5; save it as .npy or, from Python, give an h5py dataset as the data"),
-)
 
 
 @contextlib.contextmanager
@@ -61,11 +62,11 @@ def _open_shards(
     for path in paths:
         if not stat.S_ISREG(os.stat(path).st_mode):
             continue  # Looking into a pipe would use up its start.
-        file, opener = stack.enter_context(open_binary(path))
+        file, opener = stack.enter_context(_open_binary(path))
         if opener:
             shards[path] = opener(file, reading, notes)
         else:
-            _refuse_other_arrays(path, file.read(512))
+            _formats.refuse_other_arrays(path, file.read(512))
         if len(paths) > 1 and os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
             file.close()  # Unlike an unpacked copy, it can be opened again.
     if tabular := [path for path in paths if path not in shards]:
@@ -73,15 +74,32 @@ def _open_shards(
     return {path: shards[path] for path in paths if path in shards}
 
 
-def _refuse_other_arrays(name: str, start: bytes) -> None:
-    for signature, problem in _OTHER_ARRAYS:
-        if re.match(signature, start):
-            raise InputError(f"{name} is {problem}.")
+@contextlib.contextmanager
+def _open_binary(path: str) -> Iterator[tuple[BinaryIO, _formats.Opener | None]]:
+    """Gives a regular file and, if its format is binary, its opener. Only such a file is unpacked."""
+    with contextlib.ExitStack() as stack:
+        file: BinaryIO = stack.enter_context(open(path, "rb"))
+        head = os.pread(file.fileno(), 16, 0)
+        # A count of rows may look like the mark of a compression.
+        has_binary_name = CROPPED.sub("", path.lower()).endswith(tuple(_formats.BINARY))
+        if codec_of(head) and not has_binary_name:
+            with open_stream(path) as (stream, _):
+                head = stream.peek()
+                if _formats.binary_opener(path, head):
+                    file = stack.enter_context(seekable(stream, path))
+        yield file, _formats.binary_opener(path, head)
+
+
+def load_npy(path: str) -> np.ndarray:
+    """The whole array in a .npy file, which may be compressed and have any shape."""
+    with _open_binary(path) as (file, _):
+        return read_array(file)
 
 
 def shard_paths(name: str, reading: Reading, notes: list[str]) -> list[str]:
+    """The files behind `name`, in the order of their rows."""
     try:
-        shards = find_shards(name, (*OPENERS, *TABULAR_SUFFIXES), checked=reading.strict, notes=notes)
+        shards = find_shards(name, _formats.SHARD_SUFFIXES, checked=reading.strict, notes=notes)
     except DoubtfulShardsError as error:
         raise InputError(f"{error} {spell('strict', False)} takes the shards unchecked.") from None
     return [shard.path for shard in shards]

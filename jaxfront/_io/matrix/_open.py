@@ -10,7 +10,7 @@ from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spelling
 from jaxfront._io.matrix._files import open_stored
 from jaxfront._io.matrix._in_memory import in_memory_matrix
-from jaxfront._io.matrix._rows import Reading
+from jaxfront._io.matrix._options import Reading
 
 
 class Matrix(Protocol):

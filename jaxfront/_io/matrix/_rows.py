@@ -1,67 +1,24 @@
-"""Rows of numbers at known places in files. `pread`, unlike a memory map, leaves nothing resident."""
+"""Matrices whose rows lie at known places in files. Every format ends as one of these."""
 
 import abc
 import bisect
 import contextlib
-import dataclasses
 import itertools
-import os
 from collections.abc import Iterator, Sequence
-from typing import Any, BinaryIO
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._memory import require_memory
-from jaxfront._core._spelling import spell
+from jaxfront._io.files._data_file import DataFile
+from jaxfront._io.matrix._options import Reading, SharedReading  # noqa: F401
 
 PIECE_NBYTES = 1 << 20
 """Rows that need converting pass through a buffer of this size, which stays in the CPU's cache."""
-_LONGEST_READ_NBYTES = 1 << 30
-_FOR_TABLES = ("delimiter", "encoding", "header", "decimal", "footer")
 
 
-@dataclasses.dataclass(frozen=True)
-class Reading:
-    """How to read a file. The fields are `open_matrix`'s keywords, and flags of the command."""
-
-    select: str | Sequence[str] | None = None
-    delimiter: str | None = None
-    encoding: str | None = None
-    header: bool | None = None
-    decimal: str | None = None
-    footer: int | None = None
-    strict: bool = True
-
-    def __post_init__(self) -> None:
-        if self.footer is not None and (type(self.footer) is not int or self.footer < 0):
-            raise InputError(f"{spell('footer', self.footer)} is no number of rows; give 0 or more.")
-
-    def selected(self, names: Sequence[str]) -> list[str]:
-        """The parts of `select`. One of `names` is not split at its commas."""
-        if isinstance(self.select, str):
-            return [self.select] if self.select in names else self.select.split(",")
-        if not isinstance(self.select, Sequence) or not self.select:
-            raise InputError(
-                f"The value of {spell('select')} is {self.select!r}; give a name or a list of names."
-            )
-        return [str(part) for part in self.select]
-
-    def refuse_all_but(self, *used: str, what: str) -> None:
-        """Refuses the options that mean nothing for `what`."""
-        for name in ("select", *_FOR_TABLES):
-            if getattr(self, name) is not None and name not in used:
-                raise InputError(f"{what}, so {spell(name)} means nothing; leave it out.")
-
-
-class SharedReading(Reading):
-    """Options that are given for several files at once, of which only some need be text."""
-
-    def refuse_all_but(self, *used: str, what: str) -> None:
-        super().refuse_all_but(*used, *_FOR_TABLES, what=what)
-
-
-def real_dtype(name: str, dtype: Any) -> np.dtype:
+def real_dtype(name: str, dtype: DTypeLike) -> np.dtype:
     """`dtype` as NumPy's, if it holds real numbers that float64 can stand for."""
     with contextlib.suppress(TypeError):
         if np.can_cast(np.dtype(dtype), np.float64):
@@ -69,58 +26,29 @@ def real_dtype(name: str, dtype: Any) -> np.dtype:
     raise InputError(f"{name} has dtype {dtype}; give NumPy floats or integers of at most 64 bits.")
 
 
-def check_matrix(name: str, shape: Sequence[int], dtype: Any) -> None:
+def check_matrix(name: str, shape: Sequence[int], dtype: DTypeLike) -> None:
     """Refuses all but a matrix of real numbers with at least one column."""
     if len(shape) != 2 or shape[0] < 0 or shape[1] < 1:
         raise InputError(f"{name} has shape {tuple(shape)}; give [rows, columns], with a column or more.")
     real_dtype(name, dtype)
 
 
-class DataFile:
-    """A file that any thread may read, and that must not change meanwhile.
-
-    Once `file` is closed, each read opens it again, so that a folder may have more shards than a process
-    may have open files.
-    """
-
-    def __init__(self, file: BinaryIO, name: str) -> None:
-        self._file = file
-        self._path = os.path.abspath(name)
-        self._stamp = _stamp(file)
-        self.name = name
-        self.nbytes = self._stamp[0]
-
-    def read_into(self, offset: int, out: np.ndarray) -> None:
-        """Fills the C-contiguous `out` with the bytes from `offset` on."""
-        rest = out.reshape(-1).view(np.uint8).data
-        try:
-            with (
-                open(self._path, "rb", 0) if self._file.closed else contextlib.nullcontext(self._file) as file
-            ):
-                while rest and (nbytes := os.preadv(file.fileno(), [rest[:_LONGEST_READ_NBYTES]], offset)):
-                    rest, offset = rest[nbytes:], offset + nbytes
-                stamp = _stamp(file)
-        except OSError as error:
-            raise InputError(f"Cannot read {self.name}: {error.strerror}. Check the file.") from error
-        if rest or stamp != self._stamp:
-            change = "truncated" if stamp[0] < self.nbytes else "changed"
-            raise InputError(f"{self.name} was {change} while it was being read. Start again.")
-
-
-def _stamp(file: Any) -> tuple[int, int]:
-    status = os.fstat(file.fileno())
-    return status.st_size, status.st_mtime_ns
-
-
 class StoredMatrix(abc.ABC):
-    """A matrix in files. Several threads may read it at once."""
+    """A matrix in files. Several threads may read it at once.
+
+    Attributes:
+        name: The path that the user gave, for errors about rows.
+        paths: Its shards.
+        column_names: The names of its dimensions, if its files have any.
+        key_names: The columns of its files that are no dimensions.
+    """
 
     shape: tuple[int, int]
     dtype: np.dtype
-    name: str  # The path that the user gave, for errors about rows.
-    paths: Sequence[str] = ()  # Its shards.
+    name: str
+    paths: Sequence[str] = ()
     column_names: Sequence[str] | None = None
-    key_names: Sequence[str] = ()  # The columns of its files that are no dimensions.
+    key_names: Sequence[str] = ()
 
     @abc.abstractmethod
     def read_into(self, start: int, out: np.ndarray) -> None:
@@ -130,11 +58,10 @@ class StoredMatrix(abc.ABC):
         if not isinstance(rows, slice) or rows.step not in (None, 1):
             raise InputError(f"A stored matrix cannot be indexed with {rows!r}; give [start:stop].")
         start, stop, _ = rows.indices(self.shape[0])
-        count, columns = max(stop - start, 0), self.shape[1]
-        require_memory(
-            count * columns * self.dtype.itemsize, f"{count * columns:,} values", "give fewer rows"
-        )
-        out = np.empty((count, columns), self.dtype)
+        shape = (max(stop - start, 0), self.shape[1])
+        values = shape[0] * shape[1]
+        require_memory(values * self.dtype.itemsize, f"{values:,} values", "give fewer rows")
+        out = np.empty(shape, self.dtype)
         self.read_into(start, out)
         return out
 
@@ -146,10 +73,29 @@ class RowMajor(StoredMatrix):
 
     def __init__(self, file: DataFile, offset: int, shape: Sequence[int], dtype: np.dtype) -> None:
         check_matrix(file.name, shape, dtype)
-        self.shape, self.dtype = (shape[0], shape[1]), dtype
-        self._file, self._offset = file, offset
+        self.shape = (shape[0], shape[1])
+        self.dtype = dtype
+        self._file = file
+        self._offset = offset
         self._stride = self.prefix_nbytes + shape[1] * dtype.itemsize
-        self.end = offset + shape[0] * self._stride
+
+    def require_whole_file(self) -> None:
+        """Refuses a file that does not end where the matrix does."""
+        name, nbytes = self._file.name, self._file.nbytes
+        end = self._offset + self.shape[0] * self._stride
+        values = (
+            f"the {self.shape[0]:,} x {self.shape[1]:,} {self.dtype.name} values that its header promises"
+        )
+        if nbytes < end:
+            raise InputError(
+                f"{name} is truncated: it has {nbytes:,} bytes, and needs {end:,} for {values}. "
+                "Copy or write it again."
+            )
+        if nbytes > end:
+            raise InputError(
+                f"{name} has {nbytes - end:,} bytes after {values}, so it holds more than one array or is in "
+                "another format. Write it again."
+            )
 
     def read_into(self, start: int, out: np.ndarray) -> None:
         if out.dtype == self.dtype and out.flags.c_contiguous and not self.prefix_nbytes:
@@ -207,7 +153,8 @@ class Stacked(StoredMatrix):
                     "give shards of one matrix, picked with a pattern such as 'part-*.npy'."
                 )
         self._shards = list(shards.values())
-        self.column_names, self.key_names = first.column_names, first.key_names
+        self.column_names = first.column_names
+        self.key_names = first.key_names
         self._starts = [0, *itertools.accumulate(shard.shape[0] for shard in self._shards)]
         self.shape = (self._starts[-1], first.shape[1])
         self.dtype = common_dtype([shard.dtype for shard in self._shards])
@@ -224,7 +171,8 @@ class Stacked(StoredMatrix):
             index = bisect.bisect_right(self._starts, start) - 1
             count = self._starts[index + 1] - start
             yield self._shards[index], start - self._starts[index], out[:count]
-            start, out = start + count, out[count:]
+            start += count
+            out = out[count:]
 
 
 def common_dtype(dtypes: Sequence[np.dtype]) -> np.dtype:

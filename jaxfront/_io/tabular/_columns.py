@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spell
+from jaxfront._io._messages import listed, shown
 
 if TYPE_CHECKING:
     import numpy as np
@@ -16,8 +17,6 @@ if TYPE_CHECKING:
 
 INDEX_NAME = re.compile(r"|index|rownames|unnamed\d+|indexlevel\d+")
 """The `name_key` of the row labels that pandas, R and spreadsheets add."""
-_MOST_LISTED = 20
-_SHOWN_CHARACTERS = 40
 
 
 class TextFormat(NamedTuple):
@@ -142,17 +141,6 @@ def matching(cells: pa.Array, pattern: str) -> np.ndarray:
     return pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False)
 
 
-def listed(items: Sequence[str]) -> str:
-    """Returns the first of `items`, and how many more there are, for a message."""
-    rest = f" and {len(items) - _MOST_LISTED} more" if len(items) > _MOST_LISTED else ""
-    return ", ".join(items[:_MOST_LISTED]) + rest
-
-
 def name_key(name: str) -> str:
     """Returns what `user_id`, `userId` and ` User ID ` have in common."""
     return "".join(filter(str.isalnum, name.casefold()))
-
-
-def shown(text: str) -> str:
-    """Returns a user's text as it can stand in a one-line message."""
-    return repr(text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "...")

@@ -7,7 +7,7 @@ import urllib.parse
 from collections.abc import Collection, Iterator, Sequence
 
 from jaxfront._core._errors import InputError
-from jaxfront._io._shards import Shard
+from jaxfront._io.shards._find import Shard
 from jaxfront._io.tabular._columns import Block, Expected, Tabular, TextFormat
 from jaxfront._io.tabular._open import open_tabular
 

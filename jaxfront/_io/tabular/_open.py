@@ -5,13 +5,13 @@ import io
 import os
 from collections.abc import Iterator
 
-from jaxfront._io._scratch import seekable
-from jaxfront._io._signatures import is_parquet, refuse_other_formats
-from jaxfront._io._stream import open_stream
-from jaxfront._io._text import text_chunks
+from jaxfront._io.files._scratch import seekable
+from jaxfront._io.files._signatures import is_parquet, refuse_other_formats
+from jaxfront._io.files._stream import open_stream
+from jaxfront._io.files._text import text_chunks
 from jaxfront._io.tabular._columns import Expected, Tabular, TextFormat
-from jaxfront._io.tabular._delimited import open_delimited
 from jaxfront._io.tabular._parquet import open_parquet
+from jaxfront._io.tabular.delimited._open import open_delimited
 
 
 @contextlib.contextmanager

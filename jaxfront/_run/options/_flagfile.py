@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from jaxfront._core._errors import InputError
-from jaxfront._io._signatures import refuse_other_formats
-from jaxfront._io._stream import open_stream
-from jaxfront._io._text import split_lines, text_chunks, whole_text
-from jaxfront._io.tabular._columns import shown
+from jaxfront._io._messages import shown
+from jaxfront._io.files._signatures import refuse_other_formats
+from jaxfront._io.files._stream import open_stream
+from jaxfront._io.files._text import split_lines, text_chunks, whole_text
 
 # The name and the start of the flagfile in a workdir, whose values are never put in quotes.
 _STORED_NAME, STORED_TITLE = "flags.txt", "# jaxfront "

@@ -8,8 +8,8 @@ import pytest
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spelling
+from jaxfront._jobs.generate.prompts._prompt import PromptFormat
 from jaxfront._jobs.generate.prompts._read import read_prompts
-from jaxfront._jobs.generate.prompts._table import PromptFormat
 from jaxfront._run.options._flags import as_flag
 
 TEXTS = ["Où est-il?", '  "quoted", and spaced ', "form\x0cfeed\u2028and separator", "Où est-il?"]

@@ -12,8 +12,8 @@ import pytest
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spelling
-from jaxfront._jobs.replay import _trace
-from jaxfront._jobs.replay._trace import TraceFormat, read_trace
+from jaxfront._jobs.replay.trace import _read as _trace
+from jaxfront._jobs.replay.trace._read import TraceFormat, read_trace
 from jaxfront._run.options._flags import as_flag
 
 RANKS = np.random.default_rng(0).zipf(1.1, 3000) % 900

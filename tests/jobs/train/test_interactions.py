@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from jaxfront._core import _memory
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spelling
-from jaxfront._io import _text as _decoding
-from jaxfront._io.tabular import _delimited, _parquet
+from jaxfront._io.files import _text as _decoding
+from jaxfront._io.tabular import _parquet
+from jaxfront._io.tabular.delimited import _open as _delimited
 from jaxfront._jobs.train.input._interactions import read_interactions
 from jaxfront._run.options._flags import as_flag
 

@@ -8,8 +8,9 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
-from jaxfront._io.tabular._columns import INDEX_NAME, name_key, shown
-from jaxfront._io.tabular._dialect import DELIMITERS, Dialect
+from jaxfront._io._messages import shown
+from jaxfront._io.tabular._columns import INDEX_NAME, name_key
+from jaxfront._io.tabular.delimited._dialect import DELIMITERS, Dialect
 
 PROMPT_NAMES = frozenset({"prompt", "prompts"})
 OTHER_PROMPT_NAMES = frozenset({"text", "question", "instruction", "query"})

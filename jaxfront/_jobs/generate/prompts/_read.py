@@ -1,20 +1,20 @@
 """Reads prompts: one to a line as they are, one to a line as JSON objects, or a column of a table."""
 
-import collections
-import hashlib
 import json
 import re
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
-from jaxfront._core._errors import InputError, whole_number
+from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spell
-from jaxfront._io._stream import open_stream, suffix_of
-from jaxfront._io._text import split_lines, whole_text
-from jaxfront._io.tabular._columns import Tabular, TextFormat, shown
+from jaxfront._io._messages import shown
+from jaxfront._io.files._stream import open_stream, suffix_of
+from jaxfront._io.files._text import split_lines, whole_text
+from jaxfront._io.tabular._columns import Tabular, TextFormat
 from jaxfront._io.tabular._open import open_content
 from jaxfront._jobs.generate.prompts._fields import setting_named
-from jaxfront._jobs.generate.prompts._table import PromptFormat, as_table, table_requests
+from jaxfront._jobs.generate.prompts._prompt import Prompt, PromptFormat, named_prompts
+from jaxfront._jobs.generate.prompts._table import as_table, table_requests
 
 _JSON_NAME = re.compile(r"\.(jsonl?|ndjson)(\.\w+)?\Z", re.IGNORECASE)
 _TABLE_SUFFIXES = (".csv", ".tsv")
@@ -23,19 +23,6 @@ _MARKUP = re.compile(r"(```+|~~~+)\s?[\w+-]*|[|: ]*---[-|: ]*|===+|\{\\rtf.*|<!d
 _FIELDS = {"prompt", "messages", "id", "seed"}
 # Many templates drop a message of any other role without a word.
 _ROLES = ("system", "user", "assistant", "tool")
-
-
-class Prompt(NamedTuple):
-    """`content` is text, or a conversation's messages. `seed` is None unless the file gives one.
-
-    `settings` are its other fields that would change the answer.
-    """
-
-    id: str | int
-    place: str
-    content: str | list[dict[str, Any]]
-    seed: int | None
-    settings: dict[str, Any]
 
 
 def read_prompts(path: str, form: PromptFormat, notes: list[str]) -> tuple[list[Prompt], bool]:
@@ -102,25 +89,6 @@ def _refuse_markup(lines: Iterable[tuple[int, str]]) -> None:
                 f"JSON Lines (for prompts of several lines), or give {spell('table', False)} to read every "
                 "line as it is."
             )
-
-
-def named_prompts(requests: Iterable[tuple[str, dict[str, Any]]]) -> list[Prompt]:
-    """Takes places and their fields. A default id follows from the content, so no order changes it."""
-    repeats: collections.Counter[str] = collections.Counter()
-    prompts: dict[str | int, Prompt] = {}
-    for place, fields in requests:
-        content, seed, id = fields.get("messages") or fields["prompt"], fields.get("seed"), fields.get("id")
-        if seed is not None:
-            whole_number(f'{place}: "seed"', seed, minimum=0)
-        if id is None:
-            named = content if seed is None else [content, seed]
-            id = hashlib.sha256(json.dumps(named, sort_keys=True).encode()).hexdigest()[:12]
-            repeats[id] += 1
-            id = f"{id}-{repeats[id]}" if repeats[id] > 1 else id
-        if id in prompts:
-            raise InputError(f"{prompts[id].place} and {place} both have the id {id!r}; change one.")
-        prompts[id] = Prompt(id, place, content, seed, {n: v for n, v in fields.items() if setting_named(n)})
-    return list(prompts.values())
 
 
 def _json_value(text: str) -> Any:

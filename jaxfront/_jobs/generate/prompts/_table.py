@@ -3,37 +3,21 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spell
-from jaxfront._io.tabular._columns import INDEX_NAME, Expected, Tabular, TextFormat, name_key, shown
-from jaxfront._io.tabular._delimited import open_delimited
-from jaxfront._io.tabular._vocabulary import Vocabulary
+from jaxfront._io._messages import shown
+from jaxfront._io.tabular._columns import INDEX_NAME, Expected, Tabular, TextFormat, name_key
+from jaxfront._io.tabular.delimited._open import open_delimited
+from jaxfront._io.tabular.ids._vocabulary import Vocabulary
 from jaxfront._jobs.generate.prompts import _header as headers
 from jaxfront._jobs.generate.prompts._fields import TEXT_SETTINGS, setting_named
 from jaxfront._jobs.generate.prompts._header import ID_NAMES, NO_DELIMITER, OTHER_PROMPT_NAMES, PROMPT_NAMES
+from jaxfront._jobs.generate.prompts._prompt import PromptFormat
 
 _SEED = "seed"
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,19}")
-
-
-class PromptFormat(NamedTuple):
-    """How to read a file of prompts. Whatever is None is inferred."""
-
-    encoding: str | None = None
-    jsonl: bool | None = None
-    table: bool | None = None
-    prompt_column: str | None = None
-    id_column: str | None = None
-    delimiter: str | None = None
-    header: bool | None = None
-
-    def table_options(self) -> list[str]:
-        """Those that are given, and say that the file is a table."""
-        names = ("prompt_column", "id_column", "delimiter", "header")
-        given = [spell(name) for name in names if getattr(self, name) is not None]
-        return [spell("table", True), *given] if self.table else given
 
 
 def as_table(lines: list[str], form: PromptFormat, has_table_name: bool, notes: list[str]) -> Tabular | None:

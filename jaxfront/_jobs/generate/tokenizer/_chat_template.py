@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spell
-from jaxfront._io._stream import open_stream
+from jaxfront._io.files._stream import open_stream
 from jaxfront._jobs.generate.model import _pretrained
 from jaxfront._jobs.generate.model._pretrained import Pretrained, llm_package
 

@@ -14,10 +14,10 @@ import numpy as np
 from jaxfront._core._errors import InputError
 from jaxfront._core._memory import require_memory
 from jaxfront._core._spelling import spell
-from jaxfront._io._shards import TABULAR_SUFFIXES, find_shards
+from jaxfront._io.shards._find import TABULAR_SUFFIXES, find_shards
 from jaxfront._io.tabular._columns import Block, Expected, Tabular, TextFormat, name_key
 from jaxfront._io.tabular._dataset import open_dataset
-from jaxfront._io.tabular._vocabulary import Vocabulary, string_buffers
+from jaxfront._io.tabular.ids._vocabulary import Vocabulary, string_buffers
 from jaxfront._jobs.train.input import _labels
 
 if TYPE_CHECKING:

@@ -11,7 +11,8 @@ import numpy as np
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spell
-from jaxfront._io.tabular._columns import Tabular, name_key, shown
+from jaxfront._io._messages import shown
+from jaxfront._io.tabular._columns import Tabular, name_key
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -16,8 +16,8 @@ import numpy as np
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spell
-from jaxfront._io._text import text_chunks
-from jaxfront._io.matrix._rows import Reading
+from jaxfront._io.files._text import text_chunks
+from jaxfront._io.matrix._options import Reading
 from jaxfront._io.tabular._columns import Block, Tabular
 
 if TYPE_CHECKING:

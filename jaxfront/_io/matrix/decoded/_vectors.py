@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxfront._core._errors import InputError
-from jaxfront._io.matrix._cells import is_number, is_text, other_columns, typed
-from jaxfront._io.tabular._columns import shown
+from jaxfront._io._messages import shown
+from jaxfront._io.matrix.decoded._cells import is_number, is_text, other_columns, typed
 from jaxfront._io.tabular._numbers import NumberParser
 
 if TYPE_CHECKING:

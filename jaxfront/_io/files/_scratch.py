@@ -1,4 +1,7 @@
-"""Room on disk for rows and files that cannot be read where they lie."""
+"""Room on disk for rows and files that cannot be read where they lie.
+
+The files have no names, and so cannot outlive the process. They lie in `TMPDIR`, or else in `/var/tmp`.
+"""
 
 import contextlib
 import io
@@ -10,23 +13,27 @@ from typing import BinaryIO
 import numpy as np
 
 from jaxfront._core._errors import InputError
-from jaxfront._io.matrix._rows import PIECE_NBYTES, DataFile
+from jaxfront._io.files._data_file import LONGEST_CALL_NBYTES, DataFile
 
 _FOLDER_ON_DISK = "/var/tmp"  # /tmp is often held in memory.
+_PIECE_NBYTES = 1 << 20
 
 
 class Scratch:
-    """A temporary file that has no name, and so cannot outlive the process."""
+    """A temporary `file` in `folder`, for a copy of `source`."""
 
     def __init__(self, file: BinaryIO, folder: str, source: str) -> None:
-        self._file, self._folder, self._source = file, folder, source
+        self._file = file
+        self._folder = folder
+        self._source = source
 
     def write(self, offset: int, rows: np.ndarray) -> None:
         rest = rows.reshape(-1).view(np.uint8).data
         try:
             while rest:
-                nbytes = os.pwrite(self._file.fileno(), rest[: 1 << 30], offset)
-                rest, offset = rest[nbytes:], offset + nbytes
+                nbytes = os.pwrite(self._file.fileno(), rest[:LONGEST_CALL_NBYTES], offset)
+                rest = rest[nbytes:]
+                offset += nbytes
         except OSError as error:
             raise OSError(
                 f"There is no room in {self._folder} for a copy of the rows of {self._source} "
@@ -52,8 +59,9 @@ def seekable(stream: io.BufferedReader, name: str = "the file") -> Iterator[Bina
         yield stream
         return
     with tempfile.TemporaryFile(dir=(folder := _folder()), buffering=0) as file:
-        copy, end = Scratch(file, folder, name), 0
-        while piece := stream.read(PIECE_NBYTES):
+        copy = Scratch(file, folder, name)
+        end = 0
+        while piece := stream.read(_PIECE_NBYTES):
             try:
                 copy.write(end, np.frombuffer(piece, np.uint8))
             except OSError as error:  # Or the stream would take it for its own.

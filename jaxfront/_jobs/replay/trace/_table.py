@@ -8,8 +8,9 @@ import numpy as np
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spell
-from jaxfront._io.tabular._columns import Tabular, matching, name_key, shown
-from jaxfront._io.tabular._vocabulary import Vocabulary
+from jaxfront._io._messages import shown
+from jaxfront._io.tabular._columns import Tabular, matching, name_key
+from jaxfront._io.tabular.ids._vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     import pyarrow as pa

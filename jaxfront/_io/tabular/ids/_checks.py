@@ -9,7 +9,8 @@ import numpy as np
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spell
-from jaxfront._io.tabular._columns import matching, shown
+from jaxfront._io._messages import shown
+from jaxfront._io.tabular._columns import matching
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jaxfront._core._errors import InputError
-from jaxfront._io._shard_checks import check_folder, whole_and_once
-from jaxfront._io._stream import suffix_of
-from jaxfront._io._table_logs import current_files
+from jaxfront._io.files._stream import suffix_of
+from jaxfront._io.shards._checks import check_folder, whole_and_once
+from jaxfront._io.shards._table_logs import current_files
 
 TABULAR_SUFFIXES = (".parquet", ".pq", ".csv", ".tsv")
 _NO_DATA = re.compile(

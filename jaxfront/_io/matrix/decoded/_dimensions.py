@@ -11,9 +11,9 @@ import numpy as np
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spell
-from jaxfront._io.matrix._cells import is_number, is_text
-from jaxfront._io.matrix._rows import Reading
-from jaxfront._io.matrix._vectors import VECTOR, VectorColumn, is_vector
+from jaxfront._io.matrix._options import Reading
+from jaxfront._io.matrix.decoded._cells import is_number, is_text
+from jaxfront._io.matrix.decoded._vectors import VECTOR, VectorColumn, is_vector
 from jaxfront._io.tabular._columns import INDEX_NAME, Tabular, matching, name_key
 
 if TYPE_CHECKING:

@@ -6,9 +6,10 @@ from collections.abc import Collection, Sequence
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spell
-from jaxfront._io.tabular._columns import Expected, name_key, shown
-from jaxfront._io.tabular._dialect import TITLE_ROWS, Row, named_row, usual_width
+from jaxfront._io._messages import shown
+from jaxfront._io.tabular._columns import Expected, name_key
 from jaxfront._io.tabular._numbers import is_value
+from jaxfront._io.tabular.delimited._dialect import TITLE_ROWS, Row, named_row, usual_width
 
 # How much of a cell is digits. A header's cell has less than the cells beneath it.
 _WORD, _MIXED, _NUMBER = range(3)

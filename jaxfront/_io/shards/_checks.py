@@ -6,7 +6,7 @@ import os
 import re
 
 from jaxfront._core._errors import InputError
-from jaxfront._io._stream import open_stream, suffix_of
+from jaxfront._io.files._stream import open_stream, suffix_of
 
 _ENDINGS = re.compile(
     r"(?i)(\.(gz|gzip|xz|bz2|bzip2|zstd?|snappy|parquet|pq|[ct]sv|txt|npy|safetensors|.vecs|\w+bin"

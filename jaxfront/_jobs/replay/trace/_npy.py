@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spell
-from jaxfront._io._npy import read_npy_header
-from jaxfront._jobs.replay._trace_raw import SAMPLE_NBYTES, raw_dtype
+from jaxfront._io.files._npy import read_npy_header
+from jaxfront._jobs.replay.trace._raw import SAMPLE_NBYTES, raw_dtype
 
 _CHUNK_NBYTES = 1 << 24
 _MOST_FIELDS, _FEWEST_RECORDS = 8, 20

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spell
-from jaxfront._io.tabular._columns import shown
+from jaxfront._io._messages import shown
 
 if TYPE_CHECKING:
     import pyarrow as pa

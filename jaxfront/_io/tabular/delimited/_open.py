@@ -16,10 +16,18 @@ from typing import TYPE_CHECKING
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spell
-from jaxfront._io._text import count_lines
-from jaxfront._io.tabular._columns import Block, Expected, Tabular, TextFormat, shown
-from jaxfront._io.tabular._dialect import LONGEST_ROW, QUOTED, Dialect, Row, choose_dialect, usual_width
-from jaxfront._io.tabular._header import find_top
+from jaxfront._io._messages import shown
+from jaxfront._io.files._text import count_lines
+from jaxfront._io.tabular._columns import Block, Expected, Tabular, TextFormat
+from jaxfront._io.tabular.delimited._dialect import (
+    LONGEST_ROW,
+    QUOTED,
+    Dialect,
+    Row,
+    choose_dialect,
+    usual_width,
+)
+from jaxfront._io.tabular.delimited._header import find_top
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -10,8 +10,8 @@ import numpy as np
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spell
-from jaxfront._io.tabular._columns import shown
-from jaxfront._io.tabular._ids import SPACES, refuse_damaged_ids
+from jaxfront._io._messages import shown
+from jaxfront._io.tabular.ids._checks import SPACES, refuse_damaged_ids
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -60,7 +60,7 @@ class Vocabulary:
         """Appends a block of ids. `locate` gives a row's place in the file, for errors."""
         import pyarrow as pa
 
-        from jaxfront._io.tabular._numbering import move_cells, number_strings
+        from jaxfront._io.tabular.ids._hash_table import move_cells, number_strings
 
         if not len(ids):
             return

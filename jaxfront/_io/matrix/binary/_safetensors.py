@@ -13,8 +13,10 @@ import numpy as np
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spell
-from jaxfront._io.matrix._rows import DataFile, Reading, RowMajor, check_matrix
-from jaxfront._io.tabular._columns import listed
+from jaxfront._io._messages import listed
+from jaxfront._io.files._data_file import DataFile
+from jaxfront._io.matrix._options import Reading
+from jaxfront._io.matrix._rows import RowMajor, check_matrix
 
 _DTYPES: dict[str, Any] = {
     **{f"F{bits}": f"<f{bits // 8}" for bits in (16, 32, 64)},

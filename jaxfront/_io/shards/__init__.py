@@ -1,0 +1,3 @@
+"""TODO: what this part does."""
+
+__all__: list[str] = []
