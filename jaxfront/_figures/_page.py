@@ -1,45 +1,33 @@
-"""A figure of an exact width: a legend, rows of panels, and notes. Lengths are in points.
+"""A figure of an exact width: a legend, a grid of panels, and notes. Lengths are in points.
 
-It is laid out here, since matplotlib's constraint solver cannot let the height follow from the content.
+matplotlib's constrained layout places them all. It takes the figure's size as given, so the page then changes
+the height until the panels are as tall as was asked.
 """
 
-import io
-import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from __future__ import annotations
 
-from jaxfront._figures._style import DPI, GREY, SMALL_POINTS, TEXT_POINTS
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Unpack
+
+from jaxfront._figures._axis import linear_axis
+from jaxfront._figures._style import DPI, GREY, SMALL_POINTS, TEXT_POINTS, AreaLook, LineLook
 from jaxfront._figures._text import fitted
 
 if TYPE_CHECKING:
+    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _INCH = 72
-_EDGE, _GAP = 1.5, 5.0
+_EDGE = 2.0  # Round the page, and round each panel.
 _HANDLE = 22.0  # A legend's sample, with the space after it.
-_MOST_KEYS = 24
+_MOST_KEYS, _MOST_LEGEND_COLUMNS = 24, 6
+_SPARE_INCHES = 20  # Room for any legend, titles and notes, before the height is known.
 _LEADING = 1.1
 
 
-class _Panel(NamedTuple):
-    axes: "Axes"
-    title: tuple[str, ...]
-    height: float
-    column: int
-    columns: int
-
-
-class _Margins(NamedTuple):
-    """How far a panel's labels reach beyond it."""
-
-    left: float
-    right: float
-    top: float
-    bottom: float
-
-
 class Page:
-    """Use it inside `styled()`. Its methods take anyone's text; text put on the axes must be `fitted`."""
+    """Use it inside `styled()`. Its methods take anyone's text, and fit it to the page."""
 
     def __init__(self, inches: float) -> None:
         from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -47,155 +35,109 @@ class Page:
 
         self.width = inches * _INCH
         self._figure = Figure((inches, 1))
-        self._renderer = FigureCanvasAgg(self._figure).get_renderer()
-        self._rows: list[list[_Panel]] = []
-        self._keys: dict[str, Any] = {}
-        self._notes: dict[str, None] = {}
+        FigureCanvasAgg(self._figure)
+        self._row_heights: Sequence[float] = []
+        self._titles: dict[Axes, list[str]] = {}
+        self._keys: dict[str, Artist] = {}
+        self._notes: list[str] = []
 
-    def panel(self, *title: str, height: float, columns: int = 1) -> "Axes":
-        """The next panel, in a grid of so many columns. Each part of its title starts a line."""
-        if not self._rows or len(self._rows[-1]) == self._rows[-1][0].columns:
-            self._rows.append([])
-        axes = self._figure.add_axes((0, 0, 1, 1))
-        self._rows[-1].append(_Panel(axes, tuple(filter(None, title)), height, len(self._rows[-1]), columns))
-        return axes
+    def panels(self, heights: Sequence[float], *, columns: int = 1) -> list[Axes]:
+        """Call it once: a panel of each height, row by row. A row is as tall as its first panel."""
+        self._row_heights = heights[::columns]
+        grid = self._figure.add_gridspec(len(self._row_heights), columns, height_ratios=self._row_heights)
+        panels = [self._figure.add_subplot(grid[index]) for index in range(len(heights))]
+        for axes in panels:
+            linear_axis(axes.xaxis)
+            linear_axis(axes.yaxis)
+        return panels
 
-    def line_key(self, label: str, **look: Any) -> None:
+    def title(self, axes: Axes, *parts: str) -> None:
+        """Each part that is not empty starts a line."""
+        self._titles[axes] = [part for part in parts if part]
+
+    def line_key(self, label: str, **look: Unpack[LineLook]) -> None:
+        """Adds a line to the legend, unless it has this label already."""
         from matplotlib.lines import Line2D
 
         self._keys.setdefault(label, Line2D([], [], **look))
 
-    def area_key(self, label: str, **look: Any) -> None:
+    def area_key(self, label: str, **look: Unpack[AreaLook]) -> None:
+        """Adds a patch to the legend, unless it has this label already."""
         from matplotlib.patches import Patch
 
         self._keys.setdefault(label, Patch(**look))
 
     def note(self, sentence: str) -> None:
         """Says under the panels what a reader must know, wherever the figure ends up."""
-        self._notes[sentence] = None
+        if sentence not in self._notes:
+            self._notes.append(sentence)
 
-    def laid_out(self) -> "Figure":
+    def laid_out(self) -> Figure:
         """Call it once, when all is drawn."""
-        spans = self._spans()
-        self._align_labels()
-        legend, depth = self._legend(), _EDGE
-        if legend:
-            depth += self._height(legend) + _GAP
-        texts = []
-        tops: dict[Axes, float] = {}
-        for row in self._rows:
-            titles = [self._title(panel, spans[panel.axes][0]) for panel in row if panel.title]
-            margins = [self._margins(panel.axes) for panel in row]
-            depth += max((self._height(title) + 2 for title in titles), default=0)
-            texts += [(title, depth - 2 - self._height(title)) for title in titles]
-            depth += max(margin.top for margin in margins)
-            tops |= {panel.axes: depth for panel in row}
-            depth += row[0].height + max(margin.bottom for margin in margins) + _GAP
+        from matplotlib.layout_engine import ConstrainedLayoutEngine
+
+        figure = self._figure
+        layout = ConstrainedLayoutEngine(w_pad=_EDGE / _INCH, h_pad=_EDGE / _INCH, wspace=0, hspace=0)
+        figure.set_figheight(sum(self._row_heights) / _INCH + _SPARE_INCHES)
+        self._add_legend()
+        self._add_notes()
+        figure.align_ylabels()
+        layout.execute(figure)
+        if any(self._titles.values()):
+            self._add_titles()  # They wrap at the panels' widths, which are known only now.
+            layout.execute(figure)
+        self._fit_height()
+        layout.execute(figure)
+        self._round_to_pixels()
+        return figure
+
+    def _add_legend(self) -> None:
+        """In as few rows as fit."""
+        if (omitted := len(self._keys) - _MOST_KEYS) > 0:
+            self.note(f"The legend omits {omitted:,} more; the CSV names all.")
+        room = self.width - 2 * _EDGE - _HANDLE
+        names: list[str] = []
+        for number, label in enumerate(list(self._keys)[:_MOST_KEYS], 1):
+            name = fitted(label, room, TEXT_POINTS, 2)
+            names.append(fitted(f"{label} [{number}]", room, TEXT_POINTS, 2) if name in names else name)
+        handles = list(self._keys.values())[:_MOST_KEYS]
+        choices = {min(-(-len(names) // rows), _MOST_LEGEND_COLUMNS) for rows in range(1, len(names) + 1)}
+        for columns in sorted(choices, reverse=True):
+            legend = self._figure.legend(handles, names, loc="outside upper center", ncols=columns)
+            if columns == 1 or legend.get_window_extent().width * _INCH / DPI <= self.width - 2 * _EDGE:
+                return
+            legend.remove()
+
+    def _add_notes(self) -> None:
         if self._notes:
             words = fitted(" ".join(self._notes), self.width - 2 * _EDGE, SMALL_POINTS, 8)
-            note = self._text(_EDGE, words, size=SMALL_POINTS, color=GREY)
-            texts.append((note, depth - 2))
-            depth += self._height(note) + _GAP - 2
-
-        pixel = _INCH / DPI
-        height = (math.ceil((depth - _GAP + _EDGE) / pixel) + 1e-6) * pixel
-        self._figure.set_figheight(height / _INCH)
-        for row in self._rows:
-            for panel in row:
-                self._place(panel, *spans[panel.axes], height - tops[panel.axes] - panel.height)
-        for text, top in texts:
-            text.set_y(1 - top / height)
-        if legend:
-            legend.set_bbox_to_anchor((0.5, 1 - _EDGE / height))
-        return self._figure
-
-    def _spans(self) -> dict["Axes", tuple[float, float]]:
-        """Each panel's left and right edge. Those of a column are aligned, and all columns equally wide."""
-        panels = [panel for row in self._rows for panel in row]
-        columns = panels[0].columns
-        edges = [(0.0, self.width / columns)] * columns
-        for _ in range(2):  # How far a tick's label juts out depends on the panel's width.
-            lefts, rights = [0.0] * columns, [0.0] * columns
-            for panel in panels:
-                self._place(panel, *edges[panel.column], 0)
-                margins = self._margins(panel.axes)
-                lefts[panel.column] = max(lefts[panel.column], margins.left)
-                rights[panel.column] = max(rights[panel.column], margins.right)
-            each = (self.width - 2 * _EDGE - (columns - 1) * _GAP - sum(lefts) - sum(rights)) / columns
-            edges, start = [], _EDGE
-            for left, right in zip(lefts, rights, strict=True):
-                edges.append((start + left, start + left + each))
-                start += left + each + right + _GAP
-        for panel in panels:
-            self._place(panel, *edges[panel.column], 0)
-        return {panel.axes: edges[panel.column] for panel in panels}
-
-    def _align_labels(self) -> None:
-        """Moves the labels of the first column's vertical axes as far out as the farthest."""
-        labelled = [row[0].axes for row in self._rows if row[0].axes.get_ylabel()]
-        for axes in labelled:
-            axes.yaxis.get_tightbbox(self._renderer)  # Puts its label in place.
-        farthest = min((axes.yaxis.label.get_position()[0] for axes in labelled), default=0)
-        for axes in labelled:
-            axes.yaxis.set_label_coords((farthest - axes.bbox.x0) / axes.bbox.width, 0.5)
-
-    def _place(self, panel: _Panel, left: float, right: float, bottom: float) -> None:
-        width, height = self.width, self._figure.get_figheight() * _INCH
-        panel.axes.set_position(
-            (left / width, bottom / height, (right - left) / width, panel.height / height)
-        )
-
-    def _margins(self, axes: "Axes") -> _Margins:
-        inner, outer = axes.get_window_extent(), axes.get_tightbbox(self._renderer)
-        assert outer is not None
-        reaches = inner.x0 - outer.x0, outer.x1 - inner.x1, outer.y1 - inner.y1, inner.y0 - outer.y0
-        return _Margins(*(round(max(reach, 0) * _INCH / DPI, 2) for reach in reaches))
-
-    def _height(self, artist: Any) -> float:
-        return round(artist.get_window_extent(self._renderer).height * _INCH / DPI, 2)
-
-    def _text(self, left: float, words: str, **look: Any) -> Any:
-        return self._figure.text(left / self.width, 0, words, va="top", linespacing=_LEADING, **look)
-
-    def _title(self, panel: _Panel, left: float) -> Any:
-        right = self.width - _EDGE
-        if panel.column < panel.columns - 1:
-            right = panel.axes.get_position().x1 * self.width + _GAP
-        return self._text(left, "\n".join(fitted(part, right - left, TEXT_POINTS, 3) for part in panel.title))
-
-    def _legend(self) -> Any:
-        """In as few rows as fit, to be read across."""
-        if not self._keys:
-            return None
-        if (extra := len(self._keys) - _MOST_KEYS) > 0:
-            self.note(f"The legend omits {extra:,} more; the CSV names all.")
-        handles = list(self._keys.values())
-        names: list[str] = []
-        for label in list(self._keys)[:_MOST_KEYS]:
-            name = fitted(label, self.width - 2 * _EDGE - _HANDLE, TEXT_POINTS, 2)
-            if name in names:
-                name = fitted(f"{label} [{len(names) + 1}]", self.width - 2 * _EDGE - _HANDLE, TEXT_POINTS, 2)
-            names.append(name)
-        for columns in sorted({min(-(-len(names) // rows), 6) for rows in range(1, len(names) + 1)})[::-1]:
-            order = sorted(range(len(names)), key=lambda index: index % columns)
-            legend = self._figure.legend(
-                [handles[i] for i in order], [names[i] for i in order], loc="upper center", ncols=columns
+            left = _EDGE / self.width
+            self._figure.supxlabel(
+                words, x=left, ha="left", size=SMALL_POINTS, color=GREY, linespacing=_LEADING
             )
-            if columns == 1 or legend.get_window_extent(self._renderer).width <= self._figure.bbox.width - 12:
-                break
-            legend.remove()
-        for text in legend.get_texts():
-            text.set_linespacing(_LEADING)
-        return legend
+
+    def _add_titles(self) -> None:
+        for axes, parts in self._titles.items():
+            width = axes.get_position().width * self.width
+            lines = "\n".join(fitted(part, width, TEXT_POINTS, 3) for part in parts)
+            axes.set_title(lines, loc="left", linespacing=_LEADING)
+
+    def _fit_height(self) -> None:
+        """Takes away what the panels have in excess. All are too tall by the same factor."""
+        factor = self._figure.axes[0].bbox.height * _INCH / DPI / self._row_heights[0]
+        excess_inches = (factor - 1) * sum(self._row_heights) / _INCH
+        pixels = _whole_pixels((self._figure.get_figheight() - excess_inches) * DPI)
+        self._figure.set_figheight((pixels + 1e-6) / DPI)  # The PNG's height is rounded down.
+
+    def _round_to_pixels(self) -> None:
+        """The solver's last digits differ between processes, and would reach the PDF's bytes."""
+        from matplotlib.transforms import Bbox
+
+        for axes in self._figure.axes:
+            corners = [_whole_pixels(edge) for edge in axes.bbox.extents]
+            axes.set_position(Bbox.from_extents(*corners).transformed(self._figure.transFigure.inverted()))
 
 
-def encoded(figure: "Figure", name: str) -> dict[str, bytes]:
-    """The files' contents by their suffixes. Neither holds a date."""
-    metadata: dict[str, Any] = {
-        "pdf": {"Title": name, "Creator": "jaxfront", "CreationDate": None},
-        "png": {"Software": "jaxfront"},
-    }
-    files = {suffix: io.BytesIO() for suffix in metadata}
-    for suffix, file in files.items():
-        figure.savefig(file, format=suffix, metadata=metadata[suffix])
-    return {suffix: file.getvalue() for suffix, file in files.items()}
+def _whole_pixels(length: float) -> int:
+    """Rounds twice, so that a length of a half goes the same way whatever its last digits."""
+    return round(round(length, 6))

@@ -17,7 +17,7 @@ def _drawable() -> frozenset[int]:
     return frozenset(code for font in fonts for code in font.get_charmap())
 
 
-def plain(text: str) -> str:
+def _escaped(text: str) -> str:
     """Escapes the characters that have no glyph, which would all be drawn as the same box."""
     return "".join(
         one if one.isprintable() and ord(one) in _drawable() else one.encode("unicode_escape").decode()
@@ -38,18 +38,23 @@ def fitted(text: str, width: float, size: float, most_lines: int = 1) -> str:
     """Wraps `text`. What is still too long loses the middle of its last line, as names differ at the ends."""
     if len(text) > _MOST_CHARACTERS:
         text = f"{text[: _MOST_CHARACTERS // 2]}…{text[-_MOST_CHARACTERS // 2 :]}"
-    rest = plain(text)
+    rest = _escaped(text)
     lines: list[str] = []
     while width_of(rest, size) > width:
         if len(lines) == most_lines - 1:
             rest = _elided(rest, width, size)
             break
-        stop = bisect.bisect(range(2, len(rest)), width, key=lambda n: width_of(rest[:n], size)) + 1
-        if (space := rest.rfind(" ", 0, stop + 1)) > stop // 2:
-            stop = space
+        stop = _line_end(rest, width, size)
         lines.append(rest[:stop])
         rest = rest[stop:].lstrip()
     return "\n".join([*lines, rest])
+
+
+def _line_end(text: str, width: float, size: float) -> int:
+    """The last space that fits, unless that leaves the line half empty. Then a word is broken."""
+    stop = bisect.bisect(range(2, len(text)), width, key=lambda length: width_of(text[:length], size)) + 1
+    space = text.rfind(" ", 0, stop + 1)
+    return space if space > stop // 2 else stop
 
 
 def _elided(text: str, width: float, size: float) -> str:

@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from jaxfront._run._runner import Run
-    from jaxfront._run.figures._kind import Kind
+    from jaxfront._run.figures._figure import Figure
     from jaxfront._run.launch._launch import Launch
     from jaxfront._run.workdir._workdir import Workdir
 
@@ -199,7 +199,7 @@ class Job(abc.ABC, Generic[Options, Data]):
     own_figures: tuple[str, ...] = ()
     """The names of those of its figures that it draws into its own workdir. A resume removes them."""
 
-    def figures(self) -> Sequence[Kind]:
+    def figures(self) -> Sequence[Figure[Any]]:
         """The kinds of figure that it adds to `jaxfront figures`. Any job with steps has their divergence."""
         return ()
 

@@ -14,6 +14,7 @@ from jaxfront._figures._folder import replace_figures
 from jaxfront._io.store._document import write_document
 from jaxfront._jobs.train._options import TrainOptions
 from jaxfront._run.figures import _draw
+from jaxfront._run.figures._interim import JOBS
 from jaxfront._run.workdir._workdir import SWEEP, Workdir
 from tests.figures import workdirs as made
 
@@ -38,7 +39,7 @@ def test_it_draws_what_it_can_and_says_how_to_get_the_rest(sweep):
     drawn, skipped = sweep.results["figures"], sweep.results["skipped"]
     assert list(drawn) == ["hit_rate", "divergence"]
     assert drawn["hit_rate"] == {kind: str(sweep.out / f"hit_rate.{kind}") for kind in ("pdf", "png", "csv")}
-    assert {*drawn, *skipped} == {kind.name for kind in _draw.KINDS}
+    assert {*drawn, *skipped} == {figure.name for figure in _draw.figures_of(JOBS)}
     assert all(len(lines) == 1 and re.search("jaxfront|python", lines[0]) for lines in skipped.values())
     assert "not valid JSON" in sweep.results["unreadable"][str(sweep.runs / "damaged")]
 

@@ -35,7 +35,7 @@ def test_a_file_in_the_way_stops_all_writing(tmp_path, make):
     assert (tmp_path / "a.pdf").read_bytes() == b"1"
 
 
-@pytest.mark.parametrize("renames", range(4))
+@pytest.mark.parametrize("renames", range(3))
 def test_an_interrupted_drawing_mixes_no_versions_and_can_be_redone(tmp_path, monkeypatch, renames):
     replace_figures(tmp_path, ["a"], {"a.pdf": b"1", "a.csv": b"1", "a_2.pdf": b"1"})
     allowed, replace = iter(range(renames)), os.replace

@@ -7,8 +7,8 @@ import numpy as np
 
 from jaxfront import cost, determinism
 from jaxfront._io.store._document import Format, write_document
-from jaxfront._run.figures._kind import Omissions
-from jaxfront._run.figures._run import Run
+from jaxfront._run.figures._find import read_run
+from jaxfront._run.figures._interim import JOBS
 
 CPU = {"backend": "cpu", "device_kinds": ["cpu"], "cpu_model": "Zen", "cpu_count": 2}
 GPU = CPU | {"backend": "gpu", "device_kinds": ["NVIDIA H200"]}
@@ -27,10 +27,8 @@ def workdir(path, command, results, flags, *, logs=None, sha256="0", environment
     return path
 
 
-def numbers(kind, *paths):
-    """Each figure's rows, and what was left out."""
-    omissions = Omissions()
-    return list(kind.numbers([Run.read(path) for path in paths], omissions)), omissions.lines
+def read(path):
+    return read_run(path, JOBS)
 
 
 TRAINED = {

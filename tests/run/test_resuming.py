@@ -9,8 +9,8 @@ import pytest
 
 from jaxfront._jobs.train import _train
 from jaxfront._jobs.train.figures import _roofline
-from jaxfront._run.figures._run import Run
-from tests.figures.workdirs import numbers
+from tests.figures.checks import numbers
+from tests.figures.workdirs import read
 
 
 @pytest.fixture
@@ -42,9 +42,9 @@ def test_the_speed_is_that_of_the_machine_that_it_is_reported_with(longer, tmp_p
         assert ("cpu_model" in outcome.err) == (steps == 170)
         assert (outcome.results["speed_from_step"], outcome.results["hit_rate_from_step"]) == (160, 0)
         assert outcome.results["samples_per_second"] == pytest.approx(rate_from(160, tmp_path / "run"))
-    ((point,),), _ = numbers(_roofline.KIND, tmp_path / "run")
+    ((point,),), _ = numbers(_roofline.FIGURE, tmp_path / "run")
     assert point.hardware.startswith("a CPU (Another")
-    assert ", and later a CPU (Another" in Run.read(tmp_path / "run").hardware
+    assert ", and later a CPU (Another" in read(tmp_path / "run").hardware
 
 
 def test_the_hit_rate_is_that_of_the_cache_that_it_is_reported_with(longer, finished):

@@ -1,35 +1,45 @@
 """Where two runs diverge: by request and position, or by tensor and step."""
 
+from __future__ import annotations
+
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
 from jaxfront._core._errors import InputError
-from jaxfront._figures import _style, _ticks
-from jaxfront._figures._page import Page
-from jaxfront._figures._text import fitted
-from jaxfront._run.figures._agreement import State, pairs, spans
-from jaxfront._run.figures._kind import Kind, Omissions, pages
-from jaxfront._run.figures._labels import differing, flag_labels, folders, grouped, labels
-from jaxfront._run.figures._run import Run, counted
+from jaxfront._figures import Page, category_axis, count_axis, style
+from jaxfront._run.figures._figure import Figure, Omissions, grouped, paginate
+from jaxfront._run.figures._labels import differing, flag_labels, folder_labels, labels
+from jaxfront._run.figures._pairs import pairs
+from jaxfront._run.figures._stored_run import StoredRun, counted
+from jaxfront.determinism import Agreement, Span, diff_spans
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+By = Literal["request", "tensor"]
 
 # The more they differ, the darker.
-_LOOKS: dict[State, tuple[str, dict[str, Any]]] = {
-    State.SAME: ("same bits", {"facecolor": "#C9E3F5"}),
-    State.NOT_COMPARED: ("tokens not compared", {"facecolor": "#DDDDDD"}),
-    State.BITS_DIFFER: ("bits differ", {"facecolor": _style.ORANGE}),
-    State.TOKENS_UNKNOWN: ("bits differ, tokens not compared", {"facecolor": "#B56400"}),
-    State.TOKENS_DIFFER: ("tokens differ", {"facecolor": "#7A2E00"}),
-    State.ONE_RUN: ("in one run only", {"facecolor": "white", "edgecolor": _style.GREY, "hatch": "////////"}),
+_LOOKS: dict[Agreement, tuple[str, style.AreaLook]] = {
+    Agreement.SAME: ("same bits", {"facecolor": "#C9E3F5"}),
+    Agreement.NOT_COMPARED: ("tokens not compared", {"facecolor": "#DDDDDD"}),
+    Agreement.BITS_DIFFER: ("bits differ", {"facecolor": style.ORANGE}),
+    Agreement.TOKENS_UNKNOWN: ("bits differ, tokens not compared", {"facecolor": "#B56400"}),
+    Agreement.TOKENS_DIFFER: ("tokens differ", {"facecolor": "#7A2E00"}),
+    Agreement.ONE_RUN: (
+        "in one run only",
+        {"facecolor": "white", "edgecolor": style.GREY, "hatch": style.HATCH},
+    ),
 }
 _MOST_COLUMNS, _MOST_ROWS, _MOST_NAMES = 150, 64, 16
-_NOTHING = -1
+_EMPTY = -1
 
 
 class Row(NamedTuple):
-    """`name` is a request's or a tensor's, and `first` and `last` are positions or steps."""
+    """The positions of a request, or the steps of a tensor, from `first` to `last`."""
 
     command: str
     first_run: str
@@ -42,122 +52,152 @@ class Row(NamedTuple):
     last: int
     state: str
 
+    @property
+    def agreement(self) -> Agreement:
+        return Agreement[self.state.upper()]
 
-def numbers(runs: Sequence[Run], omissions: Omissions) -> Iterator[list[Row]]:
-    panels = []
-    for pair in pairs(runs, omissions):
+
+class _Title(NamedTuple):
+    """What sets each run apart from its partner, and what sets both apart from the other pairs."""
+
+    command: str
+    first_run: str
+    second_run: str
+    shared_flags: str
+
+
+def tabulate(runs: Sequence[StoredRun], omissions: Omissions, by: By) -> Iterator[list[Row]]:
+    spans = {}
+    for pair in pairs(runs, omissions, across_sweeps=by == "request"):
         with omissions.reading(*pair):
-            if not (found := spans(*pair)):
-                raise InputError("their logs hold no record yet. Give their commands again.")
-            panels.append((pair, found))
-    shown = list(dict.fromkeys(run for pair, _ in panels for run in pair))
-    titles = [_names(pair, shown) for pair, _ in panels]
-    tables = []
-    for (pair, found), title in zip(panels, titles, strict=True):
-        command, first, second, context = title
-        if titles.count(title) > 1:
-            second += f" ({folders(shown)[pair[1]]})"
-        about = (
-            *(command, first, second, context),
-            " and ".join(dict.fromkeys(run.hardware for run in pair)),
-            all(run.results is not None for run in pair),
+            spans[pair] = _spans(*pair, by)
+    panels = []
+    for pair, title in _titles(list(spans)).items():
+        hardware = " and ".join(dict.fromkeys(run.hardware for run in pair))
+        row = functools.partial(Row, *title, hardware, all(run.results is not None for run in pair))
+        panels.append(
+            [row(span.name, span.first, span.last, span.state.name.lower()) for span in spans[pair]]
         )
-        tables.append([Row(*about, *span[:3], span.state.name.lower()) for span in found])
-    return pages(tables, 4)
+    return paginate(panels, 4)
 
 
-def _names(pair: tuple[Run, Run], shown: list[Run]) -> tuple[str, ...]:
-    """The command, what sets each run apart from its partner, and what sets both apart from the others."""
-    peers = [run for run in shown if run.command == pair[0].command]
-    return pair[0].command, *labels(pair).values(), flag_labels(peers, ignored=differing(pair))[pair[0]]
+def _spans(first: StoredRun, second: StoredRun, by: By) -> list[Span]:
+    unfinished = first.results is None, second.results is None
+    spans = diff_spans(first.path, second.path, by=by, allow_unfinished=unfinished)
+    if not spans:
+        raise InputError("their logs hold no record yet. Give their commands again.")
+    return spans
 
 
-def draw(page: Page, rows: list[Row]) -> None:
-    panels = grouped(rows, lambda row: row[:6])
-    by_request = rows[0].command == "generate"
-    states = {State[row.state.upper()] for row in rows}
-    for state, (words, look) in _LOOKS.items():
-        if state in states:
-            page.area_key(words, linewidth=0, **look)
-    for panel in panels:
-        names = list(dict.fromkeys(row.name for row in panel))
-        if by_request:
-            names = list(
-                dict.fromkeys(row.name for row in sorted(panel, key=lambda r: (r.first, _order(r.name))))
-            )
-        height = 8 * len(names) + 2 if len(names) <= _MOST_NAMES else 110
-        axes = page.panel(_title(panel), _verdict(panel), height=height)
-        if _draw_grid(axes, panel, names):
+def _titles(compared: list[tuple[StoredRun, StoredRun]]) -> dict[tuple[StoredRun, StoredRun], _Title]:
+    runs = list(dict.fromkeys(run for pair in compared for run in pair))
+    titles = {}
+    for pair in compared:
+        first, second = pair
+        peers = [run for run in runs if run.command == first.command]
+        names = labels(pair)
+        shared = flag_labels(peers, ignored=differing(pair))[first]
+        titles[pair] = _Title(first.command, names[first], names[second], shared)
+    folders = folder_labels(runs)
+    for alike in grouped(compared, titles.get):
+        if len(alike) > 1:
+            for pair in alike:
+                titles[pair] = titles[pair]._replace(
+                    second_run=f"{titles[pair].second_run} ({folders[pair[1]]})"
+                )
+    return titles
+
+
+def draw(page: Page, rows: list[Row], by: By) -> None:
+    panels = grouped(rows, lambda row: (row.command, row.first_run, row.second_run, row.shared_flags))
+    names_by_panel = [_names(panel, by) for panel in panels]
+    grid = page.panels([8 * len(names) + 2 if len(names) <= _MOST_NAMES else 110 for names in names_by_panel])
+    for axes, panel, names in zip(grid, panels, names_by_panel, strict=True):
+        page.title(axes, _heading(panel[0]), verdict(panel, by))
+        if _draw_cells(axes, panel, names):
             page.note("A cell shows the largest difference among its records.")
-        ticks = range(0, len(names), -(-len(names) // (_MOST_NAMES if len(names) <= _MOST_NAMES else 10)))
-        axes.set_yticks(ticks, [fitted(str(names[tick]), page.width / 3.5, 7.5) for tick in ticks])
-        axes.tick_params(left=len(names) > _MOST_NAMES)
+        every = 1 if len(names) <= _MOST_NAMES else -(-len(names) // 10)
+        category_axis(axes, [str(name) for name in names], width=page.width / 3.5, every=every)
+        count_axis(axes.xaxis)
         axes.grid(False)
-        axes.set_ylabel("Request" if by_request and len(names) > 3 else "")
-        _ticks.linear(axes.xaxis, _ticks.count if axes.get_xlim()[1] > 20_000 else None, most=7, whole=True)
-    axes.set_xlabel("Token position, counting the prompt" if by_request else "Step")
+        axes.set_ylabel("Request" if by == "request" and len(names) > 3 else "")
+    grid[-1].set_xlabel("Token position, counting the prompt" if by == "request" else "Step")
+    shown = {row.agreement for row in rows}
+    for agreement, (words, look) in _LOOKS.items():
+        if agreement in shown:
+            page.area_key(words, **look | {"linewidth": 0})
     page.note(f"Run on {'; '.join(dict.fromkeys(row.hardware for row in rows))}.")
 
 
-def _order(name: str | int) -> tuple[bool, str | int]:
-    return isinstance(name, str), name
+def _names(panel: list[Row], by: By) -> list[str | int]:
+    """From the top: tensors as they were logged, and requests by the length of their prompts."""
+    if by == "request":
+        panel = sorted(panel, key=lambda row: (row.first, isinstance(row.name, str), row.name))
+    return list(dict.fromkeys(row.name for row in panel))
 
 
-def _title(panel: list[Row]) -> str:
-    first = panel[0]
-    context = ", ".join(filter(None, [first.command, first.shared_flags]))
-    return f"{context}: {first.first_run} vs. {first.second_run}{'' if first.finished else ' (unfinished)'}"
+def _heading(row: Row) -> str:
+    context = ", ".join(filter(None, [row.command, row.shared_flags]))
+    return f"{context}: {row.first_run} vs. {row.second_run}{'' if row.finished else ' (unfinished)'}"
 
 
-def _verdict(panel: list[Row]) -> str:
-    if not (apart := [row for row in panel if State[row.state.upper()] >= State.BITS_DIFFER]):
-        if any(row.state == "not_compared" for row in panel):
+def verdict(panel: list[Row], by: By) -> str:
+    """What the rows of one pair of runs come to, in a line."""
+    found = {row.agreement for row in panel}
+    apart = [row for row in panel if row.agreement >= Agreement.BITS_DIFFER]
+    if not apart:
+        if Agreement.NOT_COMPARED in found:
             return "The same logits; tokens not compared"
-        is_whole = panel[0].finished and all(row.state == "same" for row in panel)
+        is_whole = panel[0].finished and found == {Agreement.SAME}
         return "Identical in every logged bit" if is_whole else "The same in all that both hold"
-    if panel[0].command != "generate":
+    if by == "tensor":
         earliest = min(apart, key=lambda row: row.first)
         return f"First difference: {earliest.name}, at step {earliest.first:,}"
-    forks = {row.name for row in apart if row.state == "tokens_differ"}
+    forked = {row.name for row in apart if row.agreement is Agreement.TOKENS_DIFFER}
+    is_unknown = found & {Agreement.TOKENS_UNKNOWN, Agreement.NOT_COMPARED}
+    tokens = "not compared" if is_unknown else f"in {len(forked) or 'none'}"
     requests = counted(len({row.name for row in panel}), "request")
-    is_unknown = any(row.state in ("tokens_unknown", "not_compared") for row in panel)
-    tokens = "not compared" if is_unknown else f"in {len(forks) or 'none'}"
     return f"Bits differ in {len({row.name for row in apart}):,} of {requests}, tokens {tokens}"
 
 
-def _draw_grid(axes: Any, panel: list[Row], names: list[Any]) -> bool:
-    """Returns whether cells are shared. No cell is too small to see, so one differing record shows."""
-    start, stop = min(row.first for row in panel), max(row.last for row in panel) + 1
-    wide, tall = -(-(stop - start) // _MOST_COLUMNS), -(-len(names) // _MOST_ROWS)
-    grid = np.full((-(-len(names) // tall), -(-(stop - start) // wide)), _NOTHING)
-    lanes = {name: index // tall for index, name in enumerate(names)}
+def _draw_cells(axes: Axes, panel: list[Row], names: list[str | int]) -> bool:
+    """Returns whether records share cells. No cell is too small to see, so one differing record shows."""
+    start = min(row.first for row in panel)
+    length = max(row.last for row in panel) + 1 - start
+    cell_width = -(-length // _MOST_COLUMNS)
+    cell_height = -(-len(names) // _MOST_ROWS)
+    cells = np.full((-(-len(names) // cell_height), -(-length // cell_width)), _EMPTY)
+    line_of = {name: index // cell_height for index, name in enumerate(names)}
     for row in panel:
-        cells = grid[lanes[row.name], (row.first - start) // wide : (row.last - start) // wide + 1]
-        np.maximum(cells, State[row.state.upper()], out=cells)
-    thickness = tall * (0.8 if len(names) <= 2 * _MOST_NAMES else 1)
-    for lane, cells in enumerate(grid):
-        left, bottom = start - 0.5, (lane + 0.5) * tall - 0.5 - thickness / 2
-        for state, alike in itertools.groupby(cells):
-            width = wide * len(list(alike))
-            if state != _NOTHING:
-                axes.broken_barh([(left, width)], (bottom, thickness), linewidth=0, **_LOOKS[state][1])
+        first, last = ((place - start) // cell_width for place in (row.first, row.last))
+        covered = cells[line_of[row.name], first : last + 1]
+        np.maximum(covered, row.agreement, out=covered)
+
+    thickness = cell_height * (0.8 if len(names) <= 2 * _MOST_NAMES else 1)
+    for number, line in enumerate(cells):
+        left = start - 0.5
+        bottom = (number + 0.5) * cell_height - 0.5 - thickness / 2
+        for agreement, alike in itertools.groupby(line):
+            width = cell_width * len(list(alike))
+            if agreement != _EMPTY:
+                axes.broken_barh(
+                    [(left, width)], (bottom, thickness), **_LOOKS[agreement][1] | {"linewidth": 0}
+                )
             left += width
-    margin = 0.01 * (stop - start)
-    axes.set(xlim=(start - 0.5 - margin, left + margin), ylim=(len(grid) * tall - 0.3, -0.55))
-    return wide > 1 or tall > 1
+    margin = 0.01 * length
+    axes.set(xlim=(start - 0.5 - margin, left + margin), ylim=(len(cells) * cell_height - 0.3, -0.55))
+    return cell_width > 1 or cell_height > 1
 
 
-REQUESTS = Kind(
+BY_REQUEST: Figure[Row] = Figure(
     "divergence",
-    ("generate",),
-    "Run twice, with two values of --batch_size and two workdirs: jaxfront generate --workdir=DIR",
-    numbers,
-    draw,
+    functools.partial(tabulate, by="request"),
+    functools.partial(draw, by="request"),
+    remedy="Run twice, with two values of --batch_size and two workdirs: {command} --workdir=DIR",
 )
-STEPS = Kind(
+BY_STEP: Figure[Row] = Figure(
     "divergence_by_step",
-    ("train", "cluster"),
-    "Run jaxfront train or jaxfront cluster twice on one input, with two workdirs",
-    numbers,
-    draw,
+    functools.partial(tabulate, by="tensor"),
+    functools.partial(draw, by="tensor"),
+    remedy="Run {command} twice on one input, with two workdirs",
 )

@@ -1,3 +1,3 @@
-"""TODO: what this part does."""
+"""The figures of KMeans: the timeline of a pass, and its speed beside the peers."""
 
 __all__: list[str] = []

@@ -1,3 +1,3 @@
-"""TODO: what this part does."""
+"""The figures of `train`: loss and throughput by step, and the roofline."""
 
 __all__: list[str] = []

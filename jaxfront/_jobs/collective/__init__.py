@@ -1,0 +1,3 @@
+"""The `collective` job."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""The `plan` job."""
+
+__all__: list[str] = []
