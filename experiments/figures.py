@@ -25,11 +25,13 @@ from jaxfront._io.store._atomic import atomic_write
 from jaxfront._jobs.generate._options import DEFAULT_MODEL
 from jaxfront._jobs.generate.model._pretrained import Pretrained, llm_package
 from jaxfront._jobs.train.input._stdlib import stdlib_interactions
-from jaxfront._run._command import BAD_INPUT, Command, Outcome, OutputFlags
+from jaxfront._run._outcome import BAD_INPUT, Outcome
 from jaxfront._run._progress import say
 from jaxfront._run.options._flags import Role, option
-from jaxfront.cli._figures import COMMAND as FIGURES
-from jaxfront.cli._main import run_alone
+from jaxfront._run.options._shared import OutputFlags
+from jaxfront.cli._command import Command
+from jaxfront.cli._figures import Flags as FigureFlags
+from jaxfront.cli._main import COMMANDS, run_alone
 
 _HERE = Path(__file__).parent
 _TRACES = ("traces/web12.trace.xz", "traces/scarab-recs.trace.xz")
@@ -182,7 +184,7 @@ def _run(flags: Flags) -> Outcome:
     lines = ["", *(f"{name:<23}{note}" for name, note in notes.items())]
     drawn = None
     if begun := [str(folder) for folder in folders if any(folder.rglob("environment.json"))]:
-        drawn = FIGURES.run(FIGURES.flags(out=flags.out, partial=True), *begun)
+        drawn = COMMANDS["figures"].run(FigureFlags(out=flags.out, partial=True), *begun)
         status = status or drawn.status or (BAD_INPUT if drawn.results["faults"] else 0)
         lines += ["", *drawn.summary]
     return Outcome({"experiments": notes, "figures": drawn and drawn.results}, lines, status)

@@ -15,9 +15,9 @@ import numpy as np
 from absl import app, flags
 
 from experiments.generate_transformers import ask
-from jaxfront._jobs.generate._generate import make_batcher
 from jaxfront._jobs.generate._input import BUILT_IN_PROMPTS, read_input
 from jaxfront._jobs.generate._options import DEFAULT_MODEL, GenerateOptions
+from jaxfront._jobs.generate._work import make_batcher
 
 _PEER_PYTHON = flags.DEFINE_string("peer_python", sys.executable, "A Python with torch and transformers.")
 _MODEL = flags.DEFINE_string("model", DEFAULT_MODEL, "A model that has a chat template.")

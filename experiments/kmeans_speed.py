@@ -10,24 +10,29 @@ a line on how to get it. Exits with status 1 if the inertias disagree.
 import contextlib
 import dataclasses
 import functools
+import itertools
 import math
 import os
 import sys
 import time
 from collections.abc import Collection
 from importlib import metadata, util
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from experiments.kmeans_data import DATA_SETS, inertia
 from experiments.kmeans_process import start_process
 from jaxfront._core._errors import InputError
-from jaxfront._run._calculation import Calculation, Findings, calculate, sha256_of
-from jaxfront._run._command import Command, Outcome, WorkdirFlags
+from jaxfront._run._job import Context, Input, Job
+from jaxfront._run._outcome import Outcome, Results
 from jaxfront._run._progress import say
 from jaxfront._run.options._flags import Role, option
-from jaxfront.cli._main import run_alone
+from jaxfront._run.options._shared import WorkdirFlags
+from jaxfront.cli._main import run_script
+
+if TYPE_CHECKING:  # The contenders' processes import this module, and need no JAX.
+    from jaxfront._run._runner import Run
 
 _OURS = ("cpu", "portable", "xla")
 _PEERS = {  # The module, and the package that has it.
@@ -133,7 +138,7 @@ def timed(contender: str, problem: Problem, iterations: int) -> tuple[float, Fit
     return time.perf_counter() - began, fit
 
 
-def race(problem: Problem, contenders: list[str], repeats: int) -> list[dict[str, Any]]:
+def race(problem: Problem, contenders: list[str], repeats: int) -> list[Results]:
     """Each contender's fastest fit. Ours must come first."""
     x, start = arrays.__wrapped__(problem)
     say(f"Timing {', '.join(contenders)} on {problem.data}")
@@ -161,13 +166,13 @@ def race(problem: Problem, contenders: list[str], repeats: int) -> list[dict[str
     ]
 
 
-def _gap(rows: list[dict[str, Any]]) -> float:
+def _gap(rows: list[Results]) -> float:
     """Between the inertias of the contenders that took the same path."""
     alike = [row["inertia"] for row in rows if row["same_path"]]
     return max(alike) / min(alike) - 1 if min(alike) else max(alike)
 
 
-def _table(rows: list[dict[str, Any]], repeats: int) -> list[str]:
+def _table(rows: list[Results], repeats: int) -> list[str]:
     lines = [
         "",
         "{data}: {rows:,} x {columns}, k = {k:,}, best of {repeats}".format(**rows[0], repeats=repeats),
@@ -201,47 +206,54 @@ def _absent(data: list[str], peers: list[str]) -> dict[str, str]:
     return absent
 
 
-def _run(flags: Flags) -> Outcome:
-    data, peers = flags.listed("data", DATA_SETS), flags.listed("peers", _PEERS)
-    ours, most_k = flags.listed("ours", _OURS), max(DATA_SETS[name].k for name in data)
-    if flags.max_rows and flags.max_rows < most_k:
-        raise InputError(f"--max_rows is {flags.max_rows}, for {most_k} clusters. Give more.")
-    absent = _absent(data, peers)
+class KMeansSpeed(Job[Flags, dict[str, str]]):
+    """Time a pass of KMeans beside its peers.
 
-    def raced() -> Findings:
-        contenders = [name for name in ours + peers if name not in absent]
-        problems = [Problem(name, flags.max_rows) for name in data if name not in absent]
-        races = [race(problem, contenders, flags.repeats) for problem in problems]
-        results = {
+    Its data is the remedy for each peer and data set that is absent. The flags decide the rows.
+    """
+
+    name = "kmeans_speed"
+    script = "python -m experiments.kmeans_speed"
+    options = Flags
+    example = "--data=gaussian,narrow --max_rows=50000 --workdir=runs/speed"
+    timing_conditions = ("jaxlib", "numba", "cpu_", "device_kinds", "xla_flags")
+
+    def check(self, options: Flags) -> None:
+        options.listed("ours", _OURS)
+        most_k = max(DATA_SETS[name].k for name in options.listed("data", DATA_SETS))
+        if options.max_rows and options.max_rows < most_k:
+            raise InputError(f"--max_rows is {options.max_rows}, for {most_k} clusters. Give more.")
+
+    def read(self, options: Flags, context: Context) -> Input[Flags, dict[str, str]]:
+        data = options.listed("data", DATA_SETS)
+        return Input(options, _absent(data, options.listed("peers", _PEERS)), ", ".join(data))
+
+    def run(self, run: "Run[Flags, dict[str, str]]") -> Results:
+        options, absent = run.options, run.data
+        contenders = [*options.listed("ours", _OURS), *options.listed("peers", _PEERS)]
+        contenders = [name for name in contenders if name not in absent]
+        data = [name for name in options.listed("data", DATA_SETS) if name not in absent]
+        races = [race(Problem(name, options.max_rows), contenders, options.repeats) for name in data]
+        return {
             "contenders": [row for rows in races for row in rows],
             "absent": [{"name": name, "remedy": remedy} for name, remedy in absent.items()],
             "agree": all(_gap(rows) <= _INERTIA_TOLERANCE for rows in races),
         }
-        lines = [f"{os.cpu_count()} cores", *(line for rows in races for line in _table(rows, flags.repeats))]
-        lines += [f"Left out {name}, which is absent. {remedy}" for name, remedy in absent.items()]
-        return Findings(results, lines)
 
-    calculation = Calculation(
-        command="kmeans_speed",
-        options=flags,
-        source=", ".join(data),
-        sha256=lambda: sha256_of(None),  # The flags decide the rows.
-        run=raced,
-        conditions=("jaxlib", "numba", "cpu_", "device_kinds", "xla_flags"),
-        is_complete=lambda results: all(one["name"] in absent for one in results["absent"]),
-    )
-    results, summary, _ = calculate(calculation, flags.workdir)
-    return Outcome(results, summary, 0 if results["agree"] else 1)
+    def is_complete(self, run: "Run[Flags, dict[str, str]]", results: Results) -> bool:
+        return all(one["name"] in run.data for one in results["absent"])
 
+    def summary(self, run: "Run[Flags, dict[str, str]]", results: Results) -> list[str]:
+        lines = [f"{os.cpu_count()} cores"]
+        for _, rows in itertools.groupby(results["contenders"], lambda row: row["data"]):
+            lines += _table(list(rows), run.options.repeats)
+        return lines + [
+            f"Left out {one['name']}, which is absent. {one['remedy']}" for one in results["absent"]
+        ]
 
-COMMAND = Command(
-    "kmeans_speed",
-    (),
-    "Time a pass of KMeans beside its peers.",
-    "python -m experiments.kmeans_speed --data=gaussian,narrow --max_rows=50000 --workdir=runs/speed",
-    Flags,
-    _run,
-)
+    def outcome(self, run: "Run[Flags, dict[str, str]]", results: Results) -> Outcome:
+        return Outcome(results, self.summary(run, results), 0 if results["agree"] else 1)
+
 
 if __name__ == "__main__":
-    sys.exit(run_alone(COMMAND, "python -m experiments.kmeans_speed"))
+    sys.exit(run_script(KMeansSpeed()))

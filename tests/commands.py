@@ -15,7 +15,7 @@ import pytest
 
 def run(*arguments):
     """Runs the command in this process. Measuring the peak, which takes a second, is left to one test."""
-    from jaxfront._jobs.train import _train
+    from jaxfront._jobs.train import _work as _train
     from jaxfront.cli._main import main
     from jaxfront.cost._mfu._measure import Bandwidth, Peak
 

@@ -115,7 +115,7 @@ class Job(abc.ABC, Generic[Options, Data]):
     def has_workdir(self) -> bool:
         return "workdir" in with_role(self.options, Role.INVOCATION)
 
-    def check(self, options: Options) -> None:  # noqa: B027
+    def check(self, options: Options) -> None:
         """Refuses, at once, flags that are wrong whatever the files hold. A sweep checks every point first.
 
         `verify` does not call it: a run that has finished is not judged by today's rules for typing flags.
@@ -144,8 +144,6 @@ class Job(abc.ABC, Generic[Options, Data]):
 
     has_steps: bool = False
     """Whether it logs fingerprints through `Run.steps`. If so, they decide whether two runs are the same."""
-    has_requests: bool = False
-    """Whether those fingerprints are of requests and positions, and not of whole steps."""
     logs: tuple[str, ...] = ()
     """The names of its own logs in the workdir, which a new run must not overwrite."""
 
@@ -198,14 +196,16 @@ class Job(abc.ABC, Generic[Options, Data]):
 
     own_figures: tuple[str, ...] = ()
     """The names of those of its figures that it draws into its own workdir. A resume removes them."""
+    incidental_flags: tuple[str, ...] = ()
+    """Those `Role.RESULT` flags that a user hopes change no bit. Runs that differ in them are compared."""
+    labels_show_input: bool = False
+    """Whether a figure's labels give the data's checksum, where a file changed between two runs."""
 
-    def figures(self) -> Sequence[Figure[Any]]:
-        """The kinds of figure that it adds to `jaxfront figures`. Any job with steps has their divergence."""
-        return ()
+    def figures(self) -> Sequence[Figure]:
+        """What `jaxfront figures` draws of its runs. Default: where runs with steps diverge."""
+        from jaxfront._run.figures._divergence import BY_STEP
 
-    def incidental_flags(self) -> Sequence[str]:
-        """The flags that a user hopes change no bit. Runs that differ in no others are compared."""
-        return with_role(self.options, Role.TUNING, Role.INPUT)
+        return (BY_STEP,) if self.has_steps else ()
 
 
 AnyJob = Job[Any, Any]

@@ -1,9 +1,12 @@
 """What a job says on standard error while it works."""
 
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, NoReturn
 
 from jaxfront._core._printable import printable
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 _is_quiet = False
 
@@ -29,8 +32,8 @@ def say(message: str, *, always: bool = False) -> None:
     sys.stderr.flush()
 
 
-def progress(what: str, **options: Any) -> Any:
-    """A tqdm bar, which redraws seldom when it goes to a file."""
+def progress(what: str, **options: str | float | None) -> "tqdm[NoReturn]":
+    """A bar with tqdm's `options`, which redraws seldom when it goes to a file."""
     from tqdm import tqdm
 
     interval = 0.2 if sys.stderr.isatty() else 5

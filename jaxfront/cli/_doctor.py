@@ -2,12 +2,18 @@
 
 import dataclasses
 import importlib.metadata
-import warnings
-from typing import Any
+from typing import TYPE_CHECKING
 
 from jaxfront._core._errors import InputError
-from jaxfront._run._command import Command, Outcome, OutputFlags
+from jaxfront._run._outcome import Outcome, Results
 from jaxfront._run.options._flags import Role, option
+from jaxfront._run.options._shared import OutputFlags
+from jaxfront.cli._command import Command
+
+if TYPE_CHECKING:
+    import jax
+
+    from jaxfront.determinism import Verdict
 
 _VERSIONS = ("jaxfront", "python", "jax", "jaxlib", "flax", "optax", "numpy", "numba")
 _CUDA_PLUGINS = ("jax-cuda12-plugin", "jax-cuda13-plugin")
@@ -43,7 +49,7 @@ def _plugin_versions() -> dict[str, str]:
     return {name: first.version for name, copies in found if (first := next(iter(copies), None))}
 
 
-def _describe_device(device: Any) -> dict[str, Any]:
+def _describe_device(device: "jax.Device") -> Results:
     from jaxfront._core._dispatch import compute_capability, default_device
 
     return {
@@ -56,20 +62,30 @@ def _describe_device(device: Any) -> dict[str, Any]:
     }
 
 
-def _choices() -> tuple[dict[str, dict[str, str]], list[str]]:
-    """Each op's implementation with the reason, and the ops whose kernels failed their check."""
-    from jaxfront._core._dispatch import fastest, has_failed_check
-    from jaxfront.embedding._cache._op import CACHE
-    from jaxfront.kmeans._engines._op import ASSIGNMENT
+def _survey(dtypes: list[str]) -> Results:
+    """Whether each op keeps its bits at any batch size. Plain ops need not."""
+    from jaxfront import determinism
 
-    ops = {"embedding": CACHE, "kmeans": ASSIGNMENT}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # A failed self-check is the reason that is reported.
-        choices = {name: fastest(op)._asdict() for name, op in ops.items()}
-    return choices, [name for name, op in ops.items() if has_failed_check(op)]
+    def described(verdict: "Verdict") -> Results:
+        return {"passed": verdict.passed, "batch_size": verdict.batch_size, "reason": verdict.reason}
+
+    check = determinism.check_device(dtypes)
+    by_dtype = {
+        dtype: {
+            name: {"plain": described(check.plain[dtype][name]), "invariant": described(verdict)}
+            for name, verdict in ops.items()
+        }
+        for dtype, ops in check.invariant.items()
+    }
+    return {
+        "passed": check.passed,
+        "batch_sizes": check.batch_sizes,
+        "ops_by_dtype": by_dtype,
+        "repeatable": described(check.repeatable),
+    }
 
 
-def _device_line(device: dict[str, Any]) -> str:
+def _device_line(device: Results) -> str:
     facts = [device["kind"]]
     if device["compute_capability"]:
         facts.append(f"compute capability {device['compute_capability']}")
@@ -80,11 +96,12 @@ def _device_line(device: dict[str, Any]) -> str:
     return f"  {device['platform']}:{device['id']:<6} {', '.join(facts)}"
 
 
-def _invariance_lines(survey: dict[str, Any]) -> list[str]:
-    def cell(found: dict[str, Any]) -> str:
+def _invariance_lines(survey: Results) -> list[str]:
+    def cell(found: Results) -> str:
         return "same bits" if found["passed"] else f"differs at batch size {found['batch_size']}"
 
-    sizes, repeatable = " and ".join(map(str, survey["batch_sizes"])), survey["repeatable"]
+    sizes = " and ".join(map(str, survey["batch_sizes"]))
+    repeatable = survey["repeatable"]
     lines, failed = [], []
     for dtype, ops in survey["ops_by_dtype"].items():
         lines += [
@@ -107,7 +124,7 @@ def _invariance_lines(survey: dict[str, Any]) -> list[str]:
     return lines
 
 
-def _summary(report: dict[str, Any]) -> list[str]:
+def _summary(report: Results) -> list[str]:
     system, model, cores = report["host"].values()
     lines = [
         "Versions",
@@ -134,8 +151,7 @@ def _summary(report: dict[str, Any]) -> list[str]:
 def _run(flags: _Flags) -> Outcome:
     import jax
 
-    from jaxfront.determinism._checks._self_check import check_this_hardware
-    from jaxfront.determinism._log._environment import describe_environment
+    from jaxfront import determinism, embedding, kmeans
 
     try:
         devices = jax.local_devices()
@@ -144,16 +160,20 @@ def _run(flags: _Flags) -> Outcome:
             f"JAX {jax.__version__} cannot start ({str(error) or 'it found no device'}). "
             "Check the driver, or unset JAX_PLATFORMS."
         ) from error
-    environment = describe_environment()
-    survey = check_this_hardware(flags.checked_dtypes) if flags.invariance else None
-    choices, failed_kernels = _choices()
+    environment = determinism.describe_environment()
+    survey = _survey(flags.checked_dtypes) if flags.invariance else None
+    choices = {"embedding": embedding.choose_implementation(), "kmeans": kmeans.choose_implementation()}
+    failed_kernels = [name for name, choice in choices.items() if choice.failed_check]
     passed = not failed_kernels and (survey is None or survey["passed"])
     report = {
         "passed": passed,
         "versions": {name: environment[name] for name in _VERSIONS} | _plugin_versions(),
         "host": {name: environment[name] for name in ("system", "cpu_model", "cpu_count")},
         "devices": [_describe_device(device) for device in devices],
-        "ops": choices,
+        "ops": {
+            name: {"implementation": choice.implementation, "reason": choice.reason}
+            for name, choice in choices.items()
+        },
         "failed_kernels": failed_kernels,
         "xla_flags": environment["xla_flags"],
         "invariance": survey,

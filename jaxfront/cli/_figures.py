@@ -1,15 +1,18 @@
-"""`jaxfront figures`, and the figures that a job leaves in its own workdir."""
+"""`jaxfront figures`."""
 
 import dataclasses
-import shlex
+import functools
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jaxfront._core._errors import InputError
 from jaxfront._figures._style import COLUMN_INCHES
-from jaxfront._run._command import BAD_INPUT, FAILURE, Command, Outcome, OutputFlags
+from jaxfront._run._job import Jobs
+from jaxfront._run._outcome import BAD_INPUT, Outcome
 from jaxfront._run._progress import say
 from jaxfront._run.options._flags import Role, option
+from jaxfront._run.options._shared import OutputFlags
+from jaxfront.cli._command import Command
 
 if TYPE_CHECKING:
     from jaxfront._run.figures._draw import Report
@@ -48,7 +51,7 @@ def _summary(report: "Report", out: str) -> list[str]:
     ]
 
 
-def _run(flags: Flags, *workdirs: str) -> Outcome:
+def _run(jobs: Jobs, flags: Flags, *workdirs: str) -> Outcome:
     if not flags.out:
         raise InputError("--out is empty. Give a folder.")
     if not _NARROWEST <= flags.width <= _WIDEST:
@@ -56,34 +59,21 @@ def _run(flags: Flags, *workdirs: str) -> Outcome:
 
     from jaxfront._run.figures._draw import draw_figures
 
-    report = draw_figures(workdirs, Path(flags.out), inches=flags.width, partial=flags.partial)
+    report = draw_figures(
+        workdirs, Path(flags.out), list(jobs.values()), inches=flags.width, partial=flags.partial
+    )
     if not report.figures:
         say("jaxfront: These workdirs allow no figure.")
     status = 0 if report.figures else BAD_INPUT
     return Outcome({"out": flags.out, **report._asdict()}, _summary(report, flags.out), status)
 
 
-def own_figures(workdir: str) -> tuple[list[str], int]:
-    """Draws a finished run's figures into its workdir. Returns the summary's lines, and the exit status."""
-    try:
-        from jaxfront._run.figures._draw import draw_figures
-        from jaxfront._run.workdir._workdir import Workdir
-
-        out = Workdir(workdir).figures
-        names = list(draw_figures([workdir], out).figures)
-    except Exception as error:  # Whatever it is, the run's results must still be shown.
-        cause = error if isinstance(error, InputError | OSError) else repr(error)
-        say(f"jaxfront: The run is finished and stored, but its figures are not drawn: {cause}")
-        say(f"Give --nofigures, and draw them with: jaxfront figures {shlex.quote(workdir)}")
-        return [], BAD_INPUT if isinstance(error, InputError | PermissionError) else FAILURE
-    return [f"Figures   {' and '.join(names)} in {out}, as PDF, PNG and CSV"], 0
-
-
-COMMAND = Command(
-    "figures",
-    ("WORKDIR...",),
-    "Draw every figure that some workdirs allow, as PDF and PNG, with its numbers as CSV.",
-    "jaxfront figures runs/train runs/sweep --out=paper/figures",
-    Flags,
-    _run,
-)
+def command(jobs: Jobs) -> Command:
+    return Command(
+        "figures",
+        ("WORKDIR...",),
+        "Draw every figure that some workdirs allow, as PDF and PNG, with its numbers as CSV.",
+        "jaxfront figures runs/train runs/sweep --out=paper/figures",
+        Flags,
+        functools.partial(_run, jobs),
+    )

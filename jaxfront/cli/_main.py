@@ -14,42 +14,32 @@ from jaxfront._core._errors import InputError
 from jaxfront._core._printable import printable
 from jaxfront._core._spelling import spelling
 from jaxfront._io.store._atomic import writing_to
-from jaxfront._jobs.cluster import _job as _cluster
-from jaxfront._jobs.cost import _collective, _plan
-from jaxfront._jobs.generate import _job as _generate
-from jaxfront._jobs.replay import _job as _replay
-from jaxfront._jobs.train import _job as _train
-from jaxfront._run._command import BAD_INPUT, FAILURE, INTERRUPTED, Command
+from jaxfront._jobs._registry import JOBS
+from jaxfront._run._job import AnyJob, Jobs
+from jaxfront._run._outcome import BAD_INPUT, FAILURE, INTERRUPTED
 from jaxfront._run._progress import is_quiet, say
 from jaxfront._run.options import _flags
-from jaxfront._run.workdir._migration import with_inherited_flags
 from jaxfront._version import __version__
-from jaxfront.cli import _diff, _doctor, _figures, _mfu, _sweep, _verify
+from jaxfront.cli import _diff, _doctor, _figures, _sweep, _verify
+from jaxfront.cli._command import Command, job_command
 from jaxfront.cli._xla_flags import ask_for_repeatable_gpu_ops
 
-_COMMANDS = {
-    command.name: command
-    for command in (
-        _train.COMMAND,
-        _cluster.COMMAND,
-        _replay.COMMAND,
-        *_collective.COMMANDS,
-        _mfu.COMMAND,
-        _plan.COMMAND,
-        _generate.COMMAND,
-        _sweep.COMMAND,
-        _verify.COMMAND,
-        _diff.COMMAND,
-        _figures.COMMAND,
-        _doctor.COMMAND,
-    )
-}
 _HELP_FLAGS = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
+
+
+def commands_for(jobs: Jobs) -> dict[str, Command]:
+    """By name: one for each job, and those that work on their runs."""
+    commands = [job_command(job, jobs) for job in jobs.values()]
+    commands += [module.command(jobs) for module in (_sweep, _verify, _diff, _figures)]
+    return {command.name: command for command in (*commands, _doctor.COMMAND)}
+
+
+COMMANDS = commands_for(JOBS)
 
 
 def _overview(names: Sequence[str]) -> str:
     width = max(map(len, names))
-    commands = "\n".join(f"  {name:<{width}}  {_COMMANDS[name].purpose}" for name in names)
+    commands = "\n".join(f"  {name:<{width}}  {COMMANDS[name].purpose}" for name in names)
     return (
         f"Usage: jaxfront COMMAND [FLAGS]\n\n{commands}\n\n"
         "See jaxfront COMMAND --help. jaxfront --version prints the version.\n"
@@ -79,8 +69,9 @@ def _run(arguments: Sequence[str]) -> int:
     if list(arguments) == ["--version"]:
         _show([f"jaxfront {__version__}"])
         return 0
-    family = [name for name in _COMMANDS if arguments and name.startswith(f"{arguments[0]} ")]
-    names, words = family or list(_COMMANDS), 2 if family else 1
+    family = [name for name in COMMANDS if arguments and name.startswith(f"{arguments[0]} ")]
+    names = family or list(COMMANDS)
+    words = 2 if family else 1  # In the command's name
     if len(arguments) < words or arguments[words - 1] in {*_HELP_FLAGS, "help"}:
         lines = _overview(names).splitlines()
         if len(arguments) >= words:
@@ -89,9 +80,9 @@ def _run(arguments: Sequence[str]) -> int:
         for line in lines:
             say(line)
         return BAD_INPUT
-    if (name := " ".join(arguments[:words])) not in _COMMANDS:
+    if (name := " ".join(arguments[:words])) not in COMMANDS:
         raise InputError(f"{name!r} is not a command. Start with one of {', '.join(names)}.")
-    return _execute(_COMMANDS[name], f"jaxfront {name}", arguments[words:])
+    return _execute(COMMANDS[name], f"jaxfront {name}", arguments[words:])
 
 
 def _execute(command: Command, program: str, arguments: Sequence[str]) -> int:
@@ -103,12 +94,13 @@ def _execute(command: Command, program: str, arguments: Sequence[str]) -> int:
         flags, positional = command.parse(arguments)
     else:
         flags, positional = _flags.parse(command.flags, arguments, has_positionals=bool(command.arguments))
-    surplus, takes_more = len(positional) - len(command.arguments), "..." in "".join(command.arguments)
+    surplus = len(positional) - len(command.arguments)
+    takes_more = any(argument.endswith("...") for argument in command.arguments)
     if surplus < 0 or (surplus and not takes_more):
         wanted = " and ".join(command.arguments) or "only flags"
         raise InputError(f"{command.name} takes {wanted}, and got {positional}. Usage: {usage}")
     ask_for_repeatable_gpu_ops()
-    outcome = command.run(with_inherited_flags(command.name, flags), *positional)
+    outcome = command.run(flags, *positional)
     if not is_quiet():
         _show([json.dumps(outcome.results, allow_nan=False)] if flags.json else outcome.summary)
     return outcome.status
@@ -124,6 +116,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def run_alone(command: Command, program: str) -> int:
     """The `main` of a script that behaves as a command does. `program` is how it is started."""
     return _status(lambda: _execute(command, program, sys.argv[1:]))
+
+
+def run_script(job: AnyJob) -> int:
+    """The `main` of a job outside the package, which has a `script`."""
+    return run_alone(job_command(job, JOBS), job.script or job.name)
 
 
 def _launch() -> ModuleType | None:

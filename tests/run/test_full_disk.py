@@ -13,8 +13,8 @@ import pytest
 from jax._src import profiler
 
 from jaxfront import cost, determinism, embedding
-from jaxfront._jobs.train._clusters import item_rows
-from jaxfront._run._metrics import metrics_file
+from jaxfront._jobs.train.analysis._clusters import item_rows
+from jaxfront._run.workdir._lines import metrics_file
 from jaxfront._run.workdir._workdir import Workdir
 from jaxfront.cli._main import main
 from tests.embedding.optimizers import SGD

@@ -7,7 +7,7 @@ import shutil
 import jax
 import pytest
 
-from jaxfront._jobs.train import _train
+from jaxfront._jobs.train import _work as _train
 from jaxfront._jobs.train.figures import _roofline
 from tests.figures.checks import numbers
 from tests.figures.workdirs import read

@@ -6,26 +6,31 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, NoReturn, cast
 
 import numpy as np
 
 from jaxfront._core._errors import InputError
+from jaxfront._core._memory import require_memory
 from jaxfront._core._spelling import spelling
-from jaxfront._io._stream import suffix_of
-from jaxfront._io.matrix._binary import load_npy
-from jaxfront._io.matrix._files import open_stored
-from jaxfront._io.matrix._rows import Reading, SharedReading, StoredMatrix
-from jaxfront._io.matrix._table import TableRows
+from jaxfront._io.files._stream import suffix_of
+from jaxfront._io.matrix._files import load_npy, open_stored
+from jaxfront._io.matrix._options import Reading, SharedReading
+from jaxfront._io.matrix._rows import StoredMatrix
+from jaxfront._io.matrix._saved_table import TableRows
+from jaxfront._jobs.cluster._files import CENTROIDS
 from jaxfront._jobs.cluster._matching import check_same_keys, column_order
 from jaxfront._jobs.cluster._options import ClusterOptions
 from jaxfront._jobs.cluster._sources import fitted_columns, run_behind
 from jaxfront._run._progress import progress, say
 from jaxfront._run.options._flags import as_flag
 from jaxfront._run.workdir._workdir import Workdir
-from jaxfront.kmeans._fit import require_room
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 _BLOCK_NBYTES = 1 << 22
+_CENTROID_VALUE_NBYTES = 12  # What `kmeans.fit` needs at least
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -45,6 +50,11 @@ class ClusterInput:
     column_names: Sequence[str] | None
     trained: Workdir | None
 
+    @property
+    def is_table(self) -> bool:
+        """Whether the rows are those of an embedding table."""
+        return isinstance(self.rows, TableRows)
+
 
 class _Beside(NamedTuple):
     """A file that is read whole. Unless it is a .npy file, `matrix` describes it, and is closed."""
@@ -57,12 +67,14 @@ class _Beside(NamedTuple):
 @contextlib.contextmanager
 def open_input(options: ClusterOptions) -> Iterator[ClusterInput]:
     options = options.checked()
-    data, given = cast(str, options.data), options.centroids or options.init_path
+    data = cast(str, options.data)
+    given = options.centroids or options.init_path
     flag = "--centroids" if options.centroids else "--init"
-    maker = run_behind(given, flag, strict=options.strict) if given else None
-    codebooks, fitted = _read_codebooks(given, maker, flag, options) if given else ([], None)
-    options = _settled(options, maker, codebooks)
-    run, notes = run_behind(data, "--data", strict=options.strict), list[str]()
+    fitter = run_behind(given, flag, strict=options.strict) if given else None
+    codebooks, fitted = _read_codebooks(given, fitter, flag, options) if given else ([], None)
+    options = _settled(options, fitter, codebooks)
+    run = run_behind(data, "--data", strict=options.strict)
+    notes: list[str] = []
     with contextlib.ExitStack() as stack:
         with _bar("Decoding") as bar, spelling(as_flag):
             rows = stack.enter_context(open_stored(_path_of(data, run), options.reading, notes, bar.update))
@@ -79,7 +91,7 @@ def open_input(options: ClusterOptions) -> Iterator[ClusterInput]:
         yield ClusterInput(options, rows, weights, codebooks, source, sha256, names, trained)
 
 
-def _bar(what: str, rows: int | None = None) -> Any:
+def _bar(what: str, rows: int | None = None) -> "tqdm[NoReturn]":
     """Shows only if the work takes a while."""
     return progress(what, total=rows, unit=" rows", unit_scale=True, delay=2)
 
@@ -167,15 +179,15 @@ def pack_codebooks(codebooks: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _read_codebooks(
-    path: str, maker: Workdir | None, flag: str, options: ClusterOptions
+    path: str, fitter: Workdir | None, flag: str, options: ClusterOptions
 ) -> tuple[list[np.ndarray], Sequence[str] | None]:
     """Each level's centroids, and the names of their columns."""
-    if maker and maker.path.samefile(path):
-        if maker.description()["command"] != "cluster":
+    if fitter and fitter.path.samefile(path):
+        if fitter.description()["command"] != "cluster":
             raise InputError(f"{flag} is a workdir, {path}, that has no centroids. Give one of cluster.")
-        path = str(maker.centroids)
+        path = str(fitter.path / CENTROIDS)
     array, matrix, _ = _read_beside_data(path, flag, options.reading)
-    names = fitted_columns(maker) if maker else matrix.column_names if matrix else None
+    names = fitted_columns(fitter) if fitter else matrix.column_names if matrix else None
     if array.ndim not in (2, 3) or not array.size:
         raise InputError(f"{flag} has shape {array.shape}. Give [k, columns], or [levels, k, columns].")
     names = names if names and len(names) == array.shape[-1] else None
@@ -185,9 +197,9 @@ def _read_codebooks(
     return [level[: len(level) - np.isnan(level[::-1]).all(axis=1).argmin()] for level in array], names
 
 
-def _metric(options: ClusterOptions, maker: Workdir | None, codebooks: list[np.ndarray]) -> str:
+def _metric(options: ClusterOptions, fitter: Workdir | None, codebooks: list[np.ndarray]) -> str:
     """Centroids label rightly only by the metric that they were fitted with."""
-    fitted = maker.description()["flags"].get("metric") if maker else None
+    fitted = fitter.description()["flags"].get("metric") if fitter else None
     if options.centroids and options.strict:
         if fitted and options.metric not in (None, fitted):
             raise InputError(
@@ -204,7 +216,7 @@ def _metric(options: ClusterOptions, maker: Workdir | None, codebooks: list[np.n
     return options.metric or fitted or "euclidean"
 
 
-def _settled(options: ClusterOptions, maker: Workdir | None, codebooks: list[np.ndarray]) -> ClusterOptions:
+def _settled(options: ClusterOptions, fitter: Workdir | None, codebooks: list[np.ndarray]) -> ClusterOptions:
     k = options.k
     if options.init_path:
         ks = tuple(map(len, codebooks))
@@ -213,16 +225,18 @@ def _settled(options: ClusterOptions, maker: Workdir | None, codebooks: list[np.
                 f"--init has {' + '.join(map(str, ks))} centroids. Give one level's, and as many as --k."
             )
         k = str(ks[0])
-    return dataclasses.replace(options, k=k, metric=_metric(options, maker, codebooks))
+    return dataclasses.replace(options, k=k, metric=_metric(options, fitter, codebooks))
 
 
 def _check_shapes(options: ClusterOptions, rows: StoredMatrix, codebooks: list[np.ndarray]) -> None:
     count, columns = rows.shape
     if not count:
         raise InputError(f"{options.data} has no rows. Give a file that has some.")
-    if max(options.ks, default=0) > count:
+    if (k := max(options.ks, default=0)) > count:
         raise InputError(f"--k is {options.k}, but --data has only {count:,} rows. Give fewer clusters.")
-    require_room(max(options.ks, default=0), columns)
+    require_memory(
+        _CENTROID_VALUE_NBYTES * k * columns, f"{k:,} centroids of {columns:,} columns", "give a smaller k"
+    )
     if codebooks and codebooks[0].shape[1] != columns:
         raise InputError(
             f"The centroids have {codebooks[0].shape[1]} columns, and --data has {columns}. Make them agree."

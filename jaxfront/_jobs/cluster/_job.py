@@ -1,78 +1,68 @@
 """`jaxfront cluster`."""
 
-import contextlib
+from __future__ import annotations
+
 import dataclasses
-from typing import Any
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
-from jaxfront._jobs.cluster._options import ClusterOptions
-from jaxfront._run._command import Command, Outcome, OutputFlags
-from jaxfront._run.launch._options import ProcessFlags
-from jaxfront._run.options._flags import Role, option
+from jaxfront._core._errors import InputError
+from jaxfront._jobs.cluster._files import CENTROIDS, KEYED_LABELS, LABELS, TIMELINE
+from jaxfront._jobs.cluster._options import ClusterFlags
+from jaxfront._jobs.cluster._summary import summary
+from jaxfront._run._job import Context, Input, Job
+from jaxfront._run._outcome import Results
 
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Flags(OutputFlags, ProcessFlags, ClusterOptions):
-    workdir: str = option(
-        "runs/cluster", Role.INVOCATION, "The run's folder. The same command again resumes it."
-    )
-
-
-def _level(title: str, level: dict[str, Any], metric: str) -> list[str]:
-    origin = "from the given centroids"
-    if level["iterations"] is not None:
-        origin = (
-            f"{'converged' if level['converged'] else 'stopped'} after {level['iterations']:,} iterations"
-        )
-    return [
-        f"{title:<9} {level['k']:,} clusters ({metric}), {origin}",
-        f"          {level['smallest']:,} to {level['largest']:,} rows each, median {level['median']:,.0f}",
-    ]
+if TYPE_CHECKING:
+    from jaxfront._jobs.cluster._input import ClusterInput
+    from jaxfront._jobs.cluster._work import ClusterRun
+    from jaxfront._run.figures._figure import Figure
 
 
-def _summary(results: dict[str, Any], workdir: str) -> list[str]:
-    rows, levels = results["rows"], results["levels"]
-    lines = [
-        f"Data      {results['data']}: {rows:,} rows of {results['columns']:,} {results['dtype']} values"
-    ]
-    for number, level in enumerate(levels):
-        title = f"Level {number}" if len(levels) > 1 else "Result"
-        lines += _level(title, level, "residual" if number else results["metric"])
-    if len(levels) > 1:
-        lines.append(f"Codes     {levels[-1]['distinct_codes']:,} distinct, for {rows:,} rows")
-    lines.append(f"Inertia   {results['inertia']:.7g}")
-    if results["kernel"]:
-        lines.append(
-            f"Time      computing {results['compute_seconds']:.2f} s ({results['implementation']}, "
-            f"{results['kernel']}), waiting {results['wait_seconds']:.2f} s; meanwhile reading "
-            f"{results['read_seconds']:.2f} s, copying {results['copy_seconds']:.2f} s"
-        )
-    lines.append(f"Digest    {results['digest']}, of the centroids and labels")
-    return [*lines, f"Workdir   {workdir}, with {', '.join(results['files'])}"]
+class Cluster(Job[ClusterFlags, "ClusterInput"]):
+    """Cluster the rows of a file of any size with exact KMeans, or label them with given centroids."""
 
+    name = "cluster"
+    options = ClusterFlags
+    example = "--workdir=runs/words --data=model.safetensors --select=wte.weight --k=1024"
+    has_steps = True
+    logs = (TIMELINE,)
+    compared = ("inertia", "iterations", "levels", "digest")
+    headline = ("inertia", "iterations", "wait_seconds", "digest")
 
-def _run(flags: Flags) -> Outcome:
-    flags = flags.checked()  # Before the slow imports.
+    def check(self, options: ClusterFlags) -> None:
+        options.checked()
 
-    from jaxfront._jobs.cluster._cluster import cluster
-    from jaxfront._jobs.cluster._input import open_input
-    from jaxfront._run.launch._launch import start
-    from jaxfront._run.workdir._workdir import Workdir
+    def read(self, options: ClusterFlags, context: Context) -> Input[ClusterFlags, ClusterInput]:
+        from jaxfront import kmeans
+        from jaxfront._jobs.cluster._input import open_input
 
-    launch = start(flags, flags.devices)
-    with contextlib.ExitStack() as stack:
-        with launch.processes.together():
-            workdir = Workdir(flags.workdir, launch.processes)
-            data = stack.enter_context(open_input(dataclasses.replace(flags, devices=launch.devices)))
-        results = cluster(data, workdir, mesh=launch.mesh)
-    return Outcome({**results, "workdir": flags.workdir}, _summary(results, flags.workdir))
+        workdir = context.workdir
+        if workdir and context.is_rerun:
+            stored = workdir.description()["flags"]
+            if stored["data"] == stored["weights"] == options.weights:  # One file, which may have moved.
+                options = dataclasses.replace(options, weights=options.data)
+        data = context.resources.enter_context(open_input(options))
+        kmeans.choose_implementation(options.implementation)
+        if workdir and workdir.path.resolve() == Path(options.data or "").resolve():
+            raise InputError(
+                "--workdir is --data, so the results would count as shards. Give another folder."
+            )
+        return Input(cast(ClusterFlags, data.options), data, data.source, lambda: data.sha256)
 
+    def run(self, run: ClusterRun) -> Results:
+        from jaxfront._jobs.cluster._work import cluster
 
-COMMAND = Command(
-    "cluster",
-    (),
-    "Cluster the rows of a file of any size with exact KMeans, or label them with given centroids.",
-    "jaxfront cluster --workdir=runs/words --data=model.safetensors --select=wte.weight --k=1024",
-    Flags,
-    _run,
-    Flags.checked,
-)
+        return cluster(run) | {"files": list(self.outputs(run.input))}
+
+    def outputs(self, input: Input[ClusterFlags, ClusterInput]) -> Sequence[str]:
+        return [CENTROIDS, LABELS, KEYED_LABELS] if input.data.is_table else [CENTROIDS, LABELS]
+
+    def summary(self, run: ClusterRun, results: Results) -> list[str]:
+        return summary(results, run.options.workdir)
+
+    def figures(self) -> Sequence[Figure]:
+        from jaxfront._jobs.cluster.figures import _speed, _timeline
+
+        return (_timeline.FIGURE, _speed.FIGURE, *super().figures())

@@ -3,14 +3,17 @@
 import collections
 import contextlib
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from jaxfront import kmeans
-from jaxfront._run.workdir._workdir import Workdir
+from jaxfront._jobs.cluster._files import TIMELINE
+from jaxfront._jobs.cluster._input import ClusterInput
+from jaxfront._jobs.cluster._options import ClusterFlags
+from jaxfront._run._outcome import Json
+from jaxfront._run._runner import Run
 
 _STAGES = ("read", "copy", "compute", "wait")
 
@@ -19,23 +22,23 @@ class ClusterLog(contextlib.ExitStack):
     """Writes each step's records before its checkpoint commits.
 
     Only KMeans knows where its checkpoint resumes, and whether it accepts the data and the options. So the
-    logs are opened, after `begin` is called with the step's number, when the first step comes. Until then the
-    workdir is as it was. Among several processes, each records all rows' labels, so that its log is that of
-    a process alone. The metrics and the timeline are those of process 0.
+    run begins, and the logs are opened, when the first step comes. Until then the workdir is as it was. Among
+    several processes, each records all rows' labels, so that its log is that of a process alone. The metrics
+    and the timeline are those of process 0.
     """
 
-    def __init__(self, workdir: Workdir, begin: Callable[[int], None]) -> None:
+    def __init__(self, run: Run[ClusterFlags, ClusterInput]) -> None:
         super().__init__()
-        self._workdir, self._begin = workdir, begin
+        self._run, self._workdir = run, run.workdir
         self._is_open = False
-        self._written: dict[int, set[Any]] = collections.defaultdict(set)
+        self._written: dict[int, set[kmeans.Event]] = collections.defaultdict(set)
 
     def record(self, step: kmeans.Step) -> None:
         self._open(step.number)
         (labels,) = self._workdir.processes.joined(step.labels)
         arrays = {"centroids": step.centroids, "labels": labels, "inertia": np.float64(step.inertia)}
-        self._fingerprints.record(step.number, arrays)
-        self._metrics.append(
+        self._log.fingerprints.record(step.number, arrays)
+        self._log.metrics.append(
             step=step.number,
             level=step.level,
             start=step.start,
@@ -45,40 +48,38 @@ class ClusterLog(contextlib.ExitStack):
             **_seconds((event.stage, event.stop_seconds - event.start_seconds) for event in step.events),
         )
         self._append_events(step.number, step.level, step.events)
-        self._fingerprints.flush()
-        self._metrics.sync()
-        self._timeline.sync()
+        self._log.sync()
 
-    def finish(self, steps: int, outputs: dict[str, Any], levels: Sequence[kmeans.Result]) -> dict[str, Any]:
+    def finish(
+        self, steps: int, outputs: dict[str, np.ndarray], levels: Sequence[kmeans.Result]
+    ) -> dict[str, float]:
         """Records what comes after the last step, and returns the whole run's seconds in each stage."""
         self._open(steps)
-        self._fingerprints.record(steps, {"result": outputs})
+        self._log.fingerprints.record(steps, {"result": outputs})
         for number, level in enumerate(levels):
             self._append_events(steps, number, level.timings.events)
         self._timeline.sync()
-        events = _read_events(self._workdir.timeline)
+        events = _read_events(self._workdir.path / TIMELINE)
         spans = ((event["stage"], event["stop_seconds"] - event["start_seconds"]) for event in events)
         return self._workdir.on_first(lambda: _seconds(spans))
 
     def _open(self, step: int) -> None:
         if self._is_open:
             return
-        self._is_open, workdir = True, self._workdir
-        self._begin(step)
-        self._fingerprints = self.enter_context(workdir.recorder(resume_at=step))
-        self._metrics = self.enter_context(workdir.lines(workdir.metrics, resume_at=step))
-        self._timeline = self.enter_context(workdir.lines(workdir.timeline, resume_at=step))
-        resumes = (event["resumes"] for event in _read_events(workdir.timeline))
-        self._resumes = workdir.on_first(lambda: 1 + max(resumes, default=-1))
+        self._is_open = True
+        self._log = self.enter_context(self._run.steps(step))
+        self._timeline = self._log.open_lines(TIMELINE)
+        resumes = (event["resumes"] for event in _read_events(self._workdir.path / TIMELINE))
+        self._resumes = self._workdir.on_first(lambda: 1 + max(resumes, default=-1))
 
-    def _append_events(self, step: int, level: int, events: Iterable[Any]) -> None:
+    def _append_events(self, step: int, level: int, events: Iterable[kmeans.Event]) -> None:
         for event in events:
             if event not in self._written[level]:
                 self._written[level].add(event)
                 self._timeline.append(step=step, resumes=self._resumes, level=level, **event._asdict())
 
 
-def _read_events(path: Path) -> Iterator[dict[str, Any]]:
+def _read_events(path: Path) -> Iterator[Json]:
     with path.open("rb") as file:
         yield from map(json.loads, file)
 

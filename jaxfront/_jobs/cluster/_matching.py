@@ -6,9 +6,11 @@ import re
 from collections.abc import Sequence
 
 from jaxfront._core._errors import InputError
-from jaxfront._io.matrix._rows import Reading, StoredMatrix
-from jaxfront._io.matrix._tabular import open_rows
-from jaxfront._io.tabular._columns import listed, name_key, shown
+from jaxfront._io._messages import listed, shown
+from jaxfront._io.matrix._options import Reading
+from jaxfront._io.matrix._rows import StoredMatrix
+from jaxfront._io.matrix.decoded._decode import open_rows
+from jaxfront._io.tabular._columns import name_key
 
 
 def column_order(fitted: Sequence[str] | None, names: Sequence[str] | None) -> list[int] | None:

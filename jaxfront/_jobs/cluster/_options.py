@@ -7,11 +7,12 @@ import re
 from typing import TYPE_CHECKING, Any, Self
 
 from jaxfront._core._errors import InputError
-from jaxfront._run.launch._options import DEVICES_HELP
+from jaxfront._run.launch._options import DEVICES_HELP, ProcessFlags
 from jaxfront._run.options._flags import Role, option, storable_delimiter
+from jaxfront._run.options._shared import OutputFlags, workdir_option
 
 if TYPE_CHECKING:
-    from jaxfront._io.matrix._rows import Reading
+    from jaxfront._io.matrix._options import Reading
 
 _SEEDINGS = ("k-means++", "random")
 _FOR_FITTING = ("k", "init", "n_init", "max_iter", "tol", "seed", "sample_rows")
@@ -99,7 +100,7 @@ class ClusterOptions:
     @property
     def reading(self) -> "Reading":
         """How to read --data. The flags for text may be meant for another of the files."""
-        from jaxfront._io.matrix._rows import Reading, SharedReading
+        from jaxfront._io.matrix._options import Reading, SharedReading
 
         kind = SharedReading if self.centroids or self.init_path or self.weights else Reading
         return kind(**{field.name: getattr(self, field.name) for field in dataclasses.fields(Reading)})
@@ -122,8 +123,11 @@ class ClusterOptions:
         self._check_purpose()
         if self.weights_select is not None and self.weights is None:
             raise InputError("--weights_select describes a file, and there is none. Give --weights too.")
-        paths = {name: getattr(self, name) for name in ("data", "weights", "centroids")} | {
-            "init": self.init_path
+        paths = {
+            "data": self.data,
+            "weights": self.weights,
+            "centroids": self.centroids,
+            "init": self.init_path,
         }
         absolute: dict[str, Any] = {name: os.path.abspath(path) for name, path in paths.items() if path}
         if absolute.get("weights") == absolute["data"] and None in (self.select, self.weights_select):
@@ -157,3 +161,10 @@ class ClusterOptions:
             raise InputError(
                 "--init gives one level's centroids, and --k has several. Give one or the other."
             )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClusterFlags(OutputFlags, ProcessFlags, ClusterOptions):
+    """With those that belong to one call, and not to the run."""
+
+    workdir: str = workdir_option("runs/cluster")

@@ -1,3 +1,3 @@
-"""The `collective` job."""
+"""`jaxfront collective measure`, `fit` and `predict`: makes profiles of collectives, and asks them."""
 
 __all__: list[str] = []

@@ -20,8 +20,8 @@ from jaxfront._jobs.generate.model._generation_config import repetition_penalty
 from jaxfront._jobs.generate.model._pretrained import CONFIG, Pretrained, Tensors, llm_package
 from jaxfront._jobs.generate.model._weights import Weights, decoder_weights
 from jaxfront._jobs.generate.prompts._fields import check_settings, settings_in
-from jaxfront._jobs.generate.prompts._read import Prompt, named_prompts, read_prompts
-from jaxfront._jobs.generate.prompts._table import PromptFormat
+from jaxfront._jobs.generate.prompts._prompt import Prompt, PromptFormat, named_prompts
+from jaxfront._jobs.generate.prompts._read import read_prompts
 from jaxfront._jobs.generate.tokenizer._tokenizer import Tokenizer
 from jaxfront._run._progress import say
 from jaxfront._run.options._flags import storable_delimiter

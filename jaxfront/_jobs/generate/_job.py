@@ -1,76 +1,60 @@
 """`jaxfront generate`."""
 
-import collections
-import dataclasses
-from typing import Any
+from __future__ import annotations
 
-from jaxfront._jobs.generate._options import GenerateOptions
-from jaxfront._run._command import Command, Outcome, OutputFlags
-from jaxfront._run.options._flags import Role, option
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, cast
 
-_MOST_SHOWN = 32
-_FINISHES = {
-    "stop": "came to an end",
-    "length": "cut at --max_tokens",
-    "context": "cut at the end of the model's context",
-}
+from jaxfront._jobs.generate._files import COMPLETIONS
+from jaxfront._jobs.generate._options import GenerateFlags
+from jaxfront._jobs.generate._summary import summary
+from jaxfront._run._job import Context, Input, Job
+from jaxfront._run._outcome import Results
 
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Flags(OutputFlags, GenerateOptions):
-    workdir: str = option(
-        "runs/generate", Role.INVOCATION, "The run's folder. The same command again resumes it."
-    )
+if TYPE_CHECKING:
+    from jaxfront._jobs.generate._input import GenerateInput
+    from jaxfront._jobs.generate._work import GenerateRun
+    from jaxfront._run.figures._figure import Figure
 
 
-def _exchange(request: str | int, prompt: Any, text: str) -> list[str]:
-    asked = " ".join((prompt if isinstance(prompt, str) else prompt[-1]["content"]).split())
-    asked = asked if len(asked) <= 90 else asked[:87] + "..."
-    answer = [f"    {line}".rstrip(" ") for line in text.expandtabs().split("\n")]
-    return [f"[{request}] {asked}", *answer, ""]
+class Generate(Job[GenerateFlags, "GenerateInput"]):
+    """Answer prompts with a language model, fingerprint every token, and make the bits ignore the batch."""
 
+    name = "generate"
+    options = GenerateFlags
+    example = "--workdir=runs/batch-8 --prompts=prompts.txt --batch_size=8 --invariant"
+    data_flag = "prompts"
+    has_steps = True
+    compared = ("texts", "digest")
+    headline = ("new_tokens", "decode_tokens_per_second", "digest")
+    incidental_flags = ("batch_size", "prefill_chunk", "order", "checkpoint_every")
 
-def _summary(results: dict[str, Any], prompts: list[Any], flags: Flags) -> list[str]:
-    exchanges = list(zip(results["requests"], prompts, results["texts"], strict=True))
-    lines = [line for exchange in exchanges[:_MOST_SHOWN] for line in _exchange(*exchange)]
-    if len(exchanges) > _MOST_SHOWN:
-        lines += [f"... and {len(exchanges) - _MOST_SHOWN:,} more", ""]
-    finishes = collections.Counter(results["finishes"])
-    rates = {stage: results[f"{stage}_tokens_per_second"] for stage in ("prefill", "decode")}
-    speeds = ", ".join(f"{stage} {rate:,.0f} tokens/s" for stage, rate in rates.items() if rate)
-    lines += [
-        f"Model     {results['model']} in {results['dtype']}, "
-        + ("through its chat template" if results["chat"] else "with no chat template"),
-        f"Requests  {len(exchanges):,}: "
-        + ", ".join(f"{finishes[name]:,} {words}" for name, words in _FINISHES.items() if finishes[name]),
-        f"Tokens    {results['prompt_tokens']:,} given and {results['new_tokens']:,} new, in "
-        f"{results['steps']:,} passes",
-        f"Batches   of up to {flags.batch_size:,}, which "
-        + ("change no bit" if results["invariant"] else "may change the text; --invariant stops that"),
-        f"Speed     {f'{speeds}, without compiling' if speeds else 'not measured: every pass compiled'}",
-        f"Digest    {results['digest']}, of every request's tokens",
-        f"Workdir   {flags.workdir}, with every text in completions.jsonl",
-    ]
-    return lines
+    def read(self, options: GenerateFlags, context: Context) -> Input[GenerateFlags, GenerateInput]:
+        from jaxfront._jobs.generate._input import read_input
 
+        data = read_input(options, context.workdir)
+        return Input(cast(GenerateFlags, data.options), data, data.source, lambda: data.sha256)
 
-def _run(flags: Flags) -> Outcome:
-    from jaxfront._jobs.generate._generate import generate
-    from jaxfront._jobs.generate._input import read_input
-    from jaxfront._run.workdir._workdir import Workdir
+    def input_remedy(self, options: GenerateFlags) -> str:
+        return "Give the original model with --model, or the original prompts with --data."
 
-    workdir = Workdir(flags.workdir)
-    data = read_input(flags, workdir)
-    results = generate(data, workdir)
-    summary = _summary(results, [prompt.content for prompt in data.prompts], flags)
-    return Outcome({**results, "workdir": flags.workdir}, summary)
+    def has_unseen_input(self, options: GenerateFlags) -> bool:
+        """A model on a hub may change."""
+        return not os.path.isdir(options.model)
 
+    def run(self, run: GenerateRun) -> Results:
+        from jaxfront._jobs.generate._work import generate
 
-COMMAND = Command(
-    "generate",
-    (),
-    "Answer prompts with a language model, fingerprint every token, and make the bits ignore the batch.",
-    "jaxfront generate --workdir=runs/batch-8 --prompts=prompts.txt --batch_size=8 --invariant",
-    Flags,
-    _run,
-)
+        return generate(run)
+
+    def outputs(self, input: Input[GenerateFlags, GenerateInput]) -> Sequence[str]:
+        return [COMPLETIONS]
+
+    def summary(self, run: GenerateRun, results: Results) -> list[str]:
+        return summary(results, [prompt.content for prompt in run.data.prompts], run.options)
+
+    def figures(self) -> Sequence[Figure]:
+        from jaxfront._run.figures._divergence import BY_REQUEST
+
+        return (BY_REQUEST,)

@@ -6,6 +6,7 @@ import math
 
 from jaxfront._core._errors import InputError
 from jaxfront._run.options._flags import Role, option
+from jaxfront._run.options._shared import OutputFlags, workdir_option
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NO_DATE = "none"
@@ -154,3 +155,10 @@ class GenerateOptions:
         for name in ("jsonl", "table", "prompt_column", "id_column", "delimiter", "header", "encoding"):
             if self.prompts is None and getattr(self, name) is not None:
                 raise InputError(f"--{name} describes a file, and there is none. Give --prompts too.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GenerateFlags(OutputFlags, GenerateOptions):
+    """With those that belong to one call, and not to the run."""
+
+    workdir: str = workdir_option("runs/generate")

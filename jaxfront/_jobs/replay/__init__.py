@@ -1,3 +1,3 @@
-"""The traces that `replay` runs through a cache."""
+"""`jaxfront replay`: runs a trace of ids, which `trace/` reads, through the table's cache."""
 
 __all__: list[str] = []

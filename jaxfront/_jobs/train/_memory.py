@@ -6,11 +6,11 @@ from typing import cast
 
 import numpy as np
 
+from jaxfront import embedding
 from jaxfront._core._dispatch import default_device
 from jaxfront._core._memory import require_memory
 from jaxfront._jobs.train._options import TrainOptions
 from jaxfront._jobs.train.input._pairs import Pairs
-from jaxfront.embedding._host._entries import ENTRY
 
 
 def release_idle_memory() -> None:
@@ -35,21 +35,21 @@ def expected_rows(options: TrainOptions, pairs: Pairs) -> int:
 
 def check_memory(options: TrainOptions, pairs: Pairs, processes: int) -> None:
     """Counts only what one process surely holds in host memory, so no run that fits is refused."""
-    rows, cache_rows = expected_rows(options, pairs), cast(int, options.cache_rows)
-    record_nbytes = 2 * 4 * options.dim  # The row, and Adagrad's sums
     is_on_cpu = default_device().platform == "cpu"
     if is_on_cpu:
         logits = options.batch_size * (1 + options.negatives) // processes
-        step_nbytes = 4 * (
-            2 * logits + 4 * options.dim**2
-        )  # With gradients, and the tower's old and new state
+        # With their gradients, and the tower's old and new state
+        step_nbytes = 4 * (2 * logits + 4 * options.dim**2)
         require_memory(step_nbytes, "A step", "give a smaller --batch_size, --negatives or --dim")
-    uncached = max(rows - cache_rows, 0)
-    records = uncached if options.host_rows is None else min(uncached, options.host_rows)
+    rows, cache_rows = expected_rows(options, pairs), cast(int, options.cache_rows)
+    table = embedding.estimate_memory(
+        rows, dim=options.dim, state_values=options.dim, cache_rows=cache_rows, host_rows=options.host_rows
+    )
+    table_nbytes = table.host_nbytes + table.index_nbytes
     if is_on_cpu or options.implementation == "cpu":
-        records += min(rows, cache_rows)  # The pages of slots that stay empty may never be written.
+        table_nbytes += table.cache_nbytes
     require_memory(
-        (records * record_nbytes + rows * ENTRY.itemsize) // processes + pairs.items.nbytes,
+        table_nbytes // processes + pairs.items.nbytes,
         f"The pairs and a table of about {rows:,} rows, with a cache of {cache_rows:,},",
         "give a smaller --dim or --cache_rows, or keep rows on disk with a small --host_rows",
     )

@@ -3,14 +3,22 @@
 import dataclasses
 import math
 import os
-from typing import Any, Self
+from typing import Self, TypedDict
 
 from jaxfront._core._errors import InputError
-from jaxfront._run.launch._options import DEVICES_HELP
-from jaxfront._run.options._flags import Role, ids_option, option, storable_delimiter, with_role
-from jaxfront.pallas.cache._layout import POLICIES, WAYS
+from jaxfront._run.launch._options import DEVICES_HELP, ProcessFlags
+from jaxfront._run.options._collectives import NetworkFlags
+from jaxfront._run.options._flags import Role, option, storable_delimiter, with_role
+from jaxfront._run.options._shared import BUCKET_ROWS, POLICIES, ids_option, workdir_option
 
-_DEFAULT_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 12, 3000, 30_000
+CACHE_FLAGS = ("cache_rows", "policy")
+_DEFAULT_EPOCHS = 12
+_FEWEST_STEPS, _MOST_STEPS = 3000, 30_000
+
+
+class DiskTier(TypedDict, total=False):
+    host_rows: int
+    disk: os.PathLike[str]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -88,7 +96,7 @@ class TrainOptions:
                 if getattr(self, name) is not None:
                     raise InputError(f"--{name} describes a file, and there is none. Give --data too.")
 
-    def overflow(self, folder: os.PathLike[str]) -> dict[str, Any]:
+    def disk_tier(self, folder: os.PathLike[str]) -> DiskTier:
         """The table's options for the rows beyond `host_rows`, which go to a scratch file in `folder`."""
         return {} if self.host_rows is None else {"host_rows": self.host_rows, "disk": folder}
 
@@ -107,5 +115,33 @@ class TrainOptions:
             delimiter=storable_delimiter(self.delimiter),
             steps=self.steps or max(min(steps, _MOST_STEPS), _FEWEST_STEPS, one_pass),
             clusters=self.clusters or min(max(items // 4, 1), 64),
-            cache_rows=self.cache_rows or max((users + items) // 4 // WAYS, 1) * WAYS,
+            cache_rows=self.cache_rows or max((users + items) // 4 // BUCKET_ROWS, 1) * BUCKET_ROWS,
         )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _PredictionFlags(NetworkFlags):
+    collectives: str | None = option(
+        None,
+        Role.INVOCATION,
+        "A profile or a table of measured collectives, with which to predict the step on larger meshes.",
+    )
+    predict_devices: str | None = option(
+        None,
+        Role.INVOCATION,
+        "Their sizes, joined by commas. Default: the measured groups and, given links, six doublings.",
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainFlags(_PredictionFlags, ProcessFlags, TrainOptions):
+    """With those that belong to one call, and not to the run."""
+
+    workdir: str = workdir_option("runs/train")
+    profile: bool = option(
+        False,
+        Role.INVOCATION,
+        "Write a trace for Perfetto in the workdir, of some further steps that are not kept. A finished run "
+        "is not repeated.",
+    )
+    figures: bool = option(True, Role.INVOCATION, "Draw the finished run's figures into its workdir.")

@@ -20,9 +20,9 @@ from jaxfront._jobs.train._options import TrainOptions
 from jaxfront._jobs.train._shares import Shares
 from jaxfront._jobs.train._step import Diverged, Step
 from jaxfront._jobs.train.input._pairs import Example, Pairs, Sampler
-from jaxfront._run._metrics import MetricsFile
 from jaxfront._run._progress import progress
 from jaxfront._run.launch._launch import ALONE, Launch
+from jaxfront._run.workdir._lines import MetricsFile
 
 # The loop waits for the device, reads the clock and writes a line of metrics once in this many steps.
 _WINDOW_STEPS = 10
@@ -80,7 +80,7 @@ class Trainer:
             "policy": options.policy,
             "implementation": options.implementation,
             "mesh": launch.mesh,
-            **options.overflow(checkpoint.parent),
+            **options.disk_tier(checkpoint.parent),
         }
         if launch.processes.first((checkpoint / MANIFEST).exists())[0]:
             self.table = embedding.Table.restore(checkpoint, extra=self._extra(), **settings)

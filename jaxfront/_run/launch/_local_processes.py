@@ -11,8 +11,9 @@ from collections.abc import Sequence
 from typing import IO
 
 from jaxfront._core._errors import InputError
+from jaxfront._run._outcome import BAD_INPUT, DIFFERENT
 
-_RESULT_STATUSES, _BAD_INPUT = (0, 1), 2
+_RESULT_STATUSES = (0, DIFFERENT)
 _GRACE_SECONDS = 15  # For the others to say why, once one has failed.
 
 
@@ -31,7 +32,8 @@ def output_of(arguments: Sequence[str], count: int) -> str:
     with socket.create_server(("127.0.0.1", 0)) as free:
         joining = [f"--coordinator=127.0.0.1:{free.getsockname()[1]}", f"--num_processes={count}"]
     with contextlib.ExitStack() as stack:
-        output, children = stack.enter_context(tempfile.TemporaryFile()), []
+        output = stack.enter_context(tempfile.TemporaryFile())
+        children = []
         for number in range(count):
             command = [*arguments, *joining, f"--process_id={number}"]
             children.append(stack.enter_context(start_command(command, stdout=output, JAX_PLATFORMS="cpu")))
@@ -41,7 +43,7 @@ def output_of(arguments: Sequence[str], count: int) -> str:
             if set(statuses) - {None, *_RESULT_STATUSES}:
                 deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
             time.sleep(0.1)
-        if _BAD_INPUT in statuses:
+        if BAD_INPUT in statuses:
             raise InputError(f"The {count} processes refused the job, for the reason above.")
         output.seek(0)
         if set(statuses) - set(_RESULT_STATUSES) or not (text := output.read().decode()):

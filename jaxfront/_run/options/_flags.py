@@ -1,5 +1,7 @@
 """Frozen dataclasses of options as absl flags and flagfiles, without touching absl's global flags."""
 
+from __future__ import annotations
+
 import dataclasses
 import enum
 import json
@@ -7,15 +9,21 @@ import re
 import shlex
 import typing
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from absl import flags
 
 from jaxfront._core._errors import InputError
 from jaxfront._run.options._flagfile import Argument, Value, expand_flagfiles
 
-Options = TypeVar("Options")
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+FlagValue = bool | int | float | str | None
+Flags = dict[str, Any]
+"""Options by name, as a workdir stores them. Each is a `FlagValue`, of the type that its name says."""
+Options = TypeVar("Options", bound="DataclassInstance")
 
 _UNSTORABLE = re.compile(r"[\r\n\ud800-\udfff]|\s\Z")
 
@@ -30,24 +38,15 @@ class Role(enum.Enum):
     INVOCATION = "is no part of the run, and is not stored"
 
 
-def option(default: Any, role: Role, help: str, *, is_text: bool = False, **limits: Any) -> Any:
+def option(
+    default: FlagValue, role: Role, help: str, *, is_text: bool = False, **limits: float | Sequence[str]
+) -> Any:
     """A dataclass field. `limits` are absl's `lower_bound`, `upper_bound` and `enum_values`.
 
     If it `is_text`, and no name or path, quotes round its value in a flagfile are part of the value.
     """
     metadata = {"role": role, "help": help, "limits": limits, "is_text": is_text}
     return dataclasses.field(default=default, metadata=metadata)
-
-
-def ids_option() -> Any:
-    """The field of `--ids`, for the commands that read a column of ids."""
-    return option(
-        None,
-        Role.INPUT,
-        "'trimmed' drops the spaces round ids. 'as_written' takes ids that look rounded, padded or like a "
-        "total. Default: those are refused.",
-        enum_values=["trimmed", "as_written"],
-    )
 
 
 def as_flag(name: str, value: object = None) -> str:
@@ -57,17 +56,18 @@ def as_flag(name: str, value: object = None) -> str:
     return f"--{name}" if value is None else f"--{name}={shlex.quote(str(value))}"
 
 
-def with_role(options: Any, *roles: Role) -> list[str]:
+def with_role(options: DataclassInstance | type[DataclassInstance], *roles: Role) -> list[str]:
     return [field.name for field in dataclasses.fields(options) if field.metadata["role"] in roles]
 
 
-def plain_type(field: dataclasses.Field[Any]) -> Any:
-    return (typing.get_args(field.type) or [field.type])[0]
+def plain_type(field: dataclasses.Field[Any]) -> type:
+    """Such as `int` for `int | None`."""
+    return typing.cast(type, (typing.get_args(field.type) or [field.type])[0])
 
 
-def _define(kind: Any) -> flags.FlagValues:
+def _define(kind: type[DataclassInstance]) -> flags.FlagValues:
     values = flags.FlagValues()
-    definers: dict[Any, Any] = {
+    definers: dict[type, Callable[..., object]] = {
         bool: flags.DEFINE_bool,
         int: flags.DEFINE_integer,
         float: flags.DEFINE_float,
@@ -75,12 +75,14 @@ def _define(kind: Any) -> flags.FlagValues:
     }
     for field in dataclasses.fields(kind):
         limits = field.metadata["limits"]
-        define: Any = flags.DEFINE_enum if "enum_values" in limits else definers[plain_type(field)]
+        define: Callable[..., object] = (
+            flags.DEFINE_enum if "enum_values" in limits else definers[plain_type(field)]
+        )
         define(field.name, field.default, help=field.metadata["help"], flag_values=values, **limits)
     return values
 
 
-def describe(kind: Any) -> str:
+def describe(kind: type[DataclassInstance]) -> str:
     """The flags' help, in the order of the fields."""
     values = _define(kind)
     lines = []
@@ -98,7 +100,9 @@ def _takes(field: dataclasses.Field[Any]) -> Value:
     return Value.NONE if plain_type(field) is bool else Value.PARSED
 
 
-def expand(kind: Any, arguments: Sequence[str], *, has_positionals: bool = False) -> list[Argument]:
+def expand(
+    kind: type[DataclassInstance], arguments: Sequence[str], *, has_positionals: bool = False
+) -> list[Argument]:
     """Replaces each --flagfile by its flags, which need not all be of `kind`. Warns of what it skips."""
     notes: list[str] = []
     takes = {field.name: _takes(field) for field in dataclasses.fields(kind)}
@@ -127,7 +131,7 @@ class _Fault(Exception):
     """What absl has against some arguments, in one line."""
 
 
-def _parsed(kind: Any, arguments: Sequence[Argument]) -> tuple[dict[str, Any], list[str]]:
+def _parsed(kind: type[DataclassInstance], arguments: Sequence[Argument]) -> tuple[Flags, list[str]]:
     values = _define(kind)
     try:
         positional = values(["jaxfront", *(one.text for one in arguments)])[1:]
@@ -136,7 +140,7 @@ def _parsed(kind: Any, arguments: Sequence[Argument]) -> tuple[dict[str, Any], l
     return values.flag_values_dict(), positional
 
 
-def _fault(kind: Any, arguments: Sequence[Argument]) -> str | None:
+def _fault(kind: type[DataclassInstance], arguments: Sequence[Argument]) -> str | None:
     try:
         _parsed(kind, arguments)
     except _Fault as fault:
@@ -144,16 +148,16 @@ def _fault(kind: Any, arguments: Sequence[Argument]) -> str | None:
     return None
 
 
-def stored(options: Any) -> dict[str, Any]:
+def stored(options: DataclassInstance) -> Flags:
     """The options that belong to the run."""
     return {name: getattr(options, name) for name in with_role(options, *set(Role) - {Role.INVOCATION})}
 
 
-def changes(names: Sequence[str], was: Mapping[str, Any], now: Mapping[str, Any]) -> str:
+def changes(names: Sequence[str], was: Mapping[str, FlagValue], now: Mapping[str, FlagValue]) -> str:
     return ", ".join(f"--{name} was {_shown(was[name])} and is {_shown(now[name])}" for name in names)
 
 
-def _shown(value: Any) -> str:
+def _shown(value: FlagValue) -> str:
     return "unset" if value is None else json.dumps(value, ensure_ascii=False)
 
 
@@ -162,7 +166,7 @@ def storable_delimiter(delimiter: str | None) -> str | None:
     return delimiter and {"\t": "tab", " ": "space"}.get(delimiter, delimiter)
 
 
-def as_arguments(flags: Mapping[str, Any]) -> list[str]:
+def as_arguments(flags: Mapping[str, FlagValue]) -> list[str]:
     """What gives these values on a command line."""
     return [
         f"--{'' if value else 'no'}{name}" if isinstance(value, bool) else f"--{name}={value}"
@@ -171,7 +175,7 @@ def as_arguments(flags: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def as_flagfile(options: Any) -> str:
+def as_flagfile(options: DataclassInstance) -> str:
     """A flagfile that gives these options again."""
     values = stored(options)
     for name, value in values.items():
@@ -181,3 +185,9 @@ def as_flagfile(options: Any) -> str:
                 "no space at its end."
             )
     return "".join(line + "\n" for line in as_arguments(values))
+
+
+def combined(*kinds: type[DataclassInstance], **more: type) -> type[Any]:
+    """The options of all `kinds`, and `more` that describe input and are unset by default."""
+    fields = [(name, kind, option(None, Role.INPUT, name)) for name, kind in more.items()]
+    return dataclasses.make_dataclass("Combined", fields, bases=kinds, frozen=True, kw_only=True)

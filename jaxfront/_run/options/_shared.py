@@ -5,6 +5,10 @@ from typing import Any
 
 from jaxfront._run.options._flags import Role, option
 
+# Those of `embedding`, which `--help` cannot import. A test holds them equal.
+POLICIES = ("lru", "lfu", "decay")
+BUCKET_ROWS = 128
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OutputFlags:

@@ -4,12 +4,14 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jaxfront._core._errors import InputError
+from jaxfront._run._job import AnyJob
 from jaxfront._run.options import _flags
 from jaxfront._run.options._flagfile import Argument
 from jaxfront._run.options._flags import Role
+from jaxfront._run.options._shared import OutputFlags
 
 _MOST_POINTS = 10_000
 _REPEAT = "For several values, repeat the flag: --seed=0 --seed=1."
@@ -20,10 +22,10 @@ class Point(NamedTuple):
 
     arguments: list[str]
     swept: list[str]
-    options: Any
+    options: OutputFlags
 
 
-def values_by_flag(kind: Any, arguments: Iterable[Argument]) -> dict[str, list[str]]:
+def values_by_flag(kind: type[OutputFlags], arguments: Iterable[Argument]) -> dict[str, list[str]]:
     """Each flag's arguments. Those from one flagfile, or the command line, replace an earlier source's."""
     values: dict[str, list[str]] = {}
     sources: dict[str, str | None] = {}
@@ -34,7 +36,7 @@ def values_by_flag(kind: Any, arguments: Iterable[Argument]) -> dict[str, list[s
     return values
 
 
-def _named(kind: Any, arguments: Iterator[Argument]) -> Iterator[tuple[str, Argument]]:
+def _named(kind: type[OutputFlags], arguments: Iterator[Argument]) -> Iterator[tuple[str, Argument]]:
     """Joins a flag to a value that follows it. Unknown flags are left for the parser to refuse."""
     types = {field.name: _flags.plain_type(field) for field in dataclasses.fields(kind)}
     for argument in arguments:
@@ -52,7 +54,9 @@ def _named(kind: Any, arguments: Iterator[Argument]) -> Iterator[tuple[str, Argu
         yield name.removeprefix("no") if is_negated else name, argument
 
 
-def points_of(kind: Any, values: Mapping[str, list[str]], together: Sequence[str]) -> list[Point]:
+def points_of(
+    kind: type[OutputFlags], values: Mapping[str, list[str]], together: Sequence[str]
+) -> list[Point]:
     """Every combination of `values`, once, with the last flag changing fastest.
 
     Each of `together` names flags, with commas between them, whose values are paired instead.
@@ -64,19 +68,39 @@ def points_of(kind: Any, values: Mapping[str, list[str]], together: Sequence[str
     choices = [list(dict.fromkeys(zip(*(values[name] for name in group), strict=True))) for group in groups]
     if (count := math.prod(map(len, choices))) > _MOST_POINTS:
         raise InputError(f"The flags' values make {count:,} points. Give at most {_MOST_POINTS:,}.")
-    points: dict[Any, Point] = {}
+    points: dict[OutputFlags, Point] = {}
     for chosen in itertools.product(*choices):
         arguments = list(itertools.chain(*chosen))
         swept = [text for texts, each in zip(chosen, choices, strict=True) if len(each) > 1 for text in texts]
         try:
             options = _flags.parse(kind, arguments)[0]
         except InputError as error:
-            raise at_point(swept, error) from error
+            raise _at_point(swept, error) from error
         points.setdefault(options, Point(arguments, swept, options))
     return list(points.values())
 
 
-def at_point(swept: Sequence[str], error: InputError) -> InputError:
+def check_points(job: AnyJob, points: Sequence[Point]) -> None:
+    """Refuses, before any point runs, flags that a point would refuse or that make no sense in a sweep."""
+    if len(points) > 1 and getattr(points[0].options, "out", None):
+        raise InputError("Each point would overwrite --out. Leave it out, since each has its own workdir.")
+    for point in points:
+        try:
+            _check_point(job, point.options)
+        except InputError as error:
+            raise _at_point(point.swept, error) from error
+
+
+def _check_point(job: AnyJob, options: OutputFlags) -> None:
+    if any(getattr(options, name, None) for name in ("coordinator", "process_id")):
+        raise InputError("A point of a sweep is one process. Leave --coordinator and --process_id out.")
+    for name, value in _flags.stored(options).items():
+        if isinstance(value, float) and not math.isfinite(value):
+            raise InputError(f"--{name} is {value}. Give a finite number.")
+    job.check(options)
+
+
+def _at_point(swept: Sequence[str], error: InputError) -> InputError:
     return InputError(f"With {' '.join(swept)}: {error}") if swept else InputError(str(error))
 
 

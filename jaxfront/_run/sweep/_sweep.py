@@ -7,16 +7,20 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from jaxfront._core._errors import InputError
 from jaxfront._io.store._csv_output import write_csv
 from jaxfront._io.store._lock import sole_writer
+from jaxfront._run._job import AnyJob
+from jaxfront._run._outcome import Results, scalars
 from jaxfront._run._progress import say
 from jaxfront._run.launch._local_processes import start_command
 from jaxfront._run.options import _flags
-from jaxfront._run.sweep._index import TABLE, Index, has_unseen_input, stamp
+from jaxfront._run.options._flags import Flags, Role
+from jaxfront._run.sweep._index import TABLE, Index
 from jaxfront._run.sweep._points import Point
+from jaxfront._run.sweep._stamp import stamp
 
 _INTERRUPTED = (128 + signal.SIGINT, -signal.SIGINT)
 
@@ -25,40 +29,41 @@ class Row(NamedTuple):
     """What became of a point. `flags` are the swept ones, and `exit_status` is None if nothing was run."""
 
     workdir: str
-    flags: dict[str, Any]
+    flags: Flags
     state: Literal["new", "unfinished", "finished", "failed", "outdated"]
     exit_status: int | None
-    results: dict[str, Any] | None
+    results: Results | None
 
 
 def sweep(
-    command: str, points: Sequence[Point], order: Sequence[str], folder: Path, *, dry_run: bool
+    job: AnyJob, points: Sequence[Point], order: Sequence[str], folder: Path, *, dry_run: bool
 ) -> list[Row]:
     """`order` is that of the flags in the workdirs' names. A `dry_run` writes nothing."""
     with contextlib.ExitStack() as stack:
         if not dry_run:
             stack.enter_context(sole_writer(folder))
-            stack.enter_context(_ending_in_order())
-        index = Index(folder, command, type(points[0].options))
-        placed, statuses = index.place(points, order), dict[str, int]()
+            stack.enter_context(_exiting_on_sigterm())
+        index = Index(folder, job)
+        placed = index.place(points, order)
+        statuses: dict[str, int] = {}
         if not dry_run:
             index.save()
             stack.callback(_write_table, index, placed, statuses)
             waiting = [
                 name
                 for name, point in placed.items()
-                if has_unseen_input(command, point.options) or _row(index, name, point).results is None
+                if job.has_unseen_input(point.options) or _row(index, name, point).results is None
             ]
             if len(waiting) < len(placed):
                 say(f"Skipping {len(placed) - len(waiting):,} of {len(placed):,} points, which are finished")
             for number, name in enumerate(waiting, 1):
                 say(f"[{number}/{len(waiting)}] {name}")
-                statuses[name] = _run(command, index, name, placed[name])
+                statuses[name] = _run(index, name, placed[name])
         return [_row(index, name, point, statuses.get(name)) for name, point in placed.items()]
 
 
 @contextlib.contextmanager
-def _ending_in_order() -> Iterator[None]:
+def _exiting_on_sigterm() -> Iterator[None]:
     """Has `kill` end the running point too."""
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
@@ -67,13 +72,14 @@ def _ending_in_order() -> Iterator[None]:
         yield
 
 
-def _run(command: str, index: Index, name: str, point: Point) -> int:
+def _run(index: Index, name: str, point: Point) -> int:
     entry, workdir = index.entries[name], index.workdir(name)
-    flags, now, before = _flags.stored(point.options), stamp(point.options), _written_at(workdir.results)
+    flags, now = _flags.stored(point.options), stamp(point.options)
+    before = _written_at(workdir.results)
     if before is None:
         entry.flags, entry.stamp = flags, None
         index.save()
-    status = exit_status([*command.split(), *point.arguments, f"--workdir={workdir.path}"])
+    status = exit_status([*index.job.name.split(), *point.arguments, f"--workdir={workdir.path}"])
     if status in _INTERRUPTED:
         raise KeyboardInterrupt
     if status:
@@ -82,7 +88,7 @@ def _run(command: str, index: Index, name: str, point: Point) -> int:
         )
     else:
         if before == _written_at(workdir.results):  # It gave stored results, which have the old tuning.
-            flags |= {flag: entry.flags[flag] for flag in _flags.with_role(point.options, _flags.Role.TUNING)}
+            flags |= {flag: entry.flags[flag] for flag in _flags.with_role(point.options, Role.TUNING)}
         entry.flags, entry.stamp = flags, now
         index.save()
     return status
@@ -103,25 +109,16 @@ def _written_at(path: Path) -> int | None:
 
 def _row(index: Index, name: str, point: Point | None, status: int | None = None) -> Row:
     """Without a `point`, the workdir is an earlier sweep's."""
-    entry, workdir, results = index.entries[name], index.workdir(name), None
-    if not status and entry.stamp and (status == 0 or point is None or entry.stamp == stamp(point.options)):
+    entry, workdir = index.entries[name], index.workdir(name)
+    results = None
+    has_finished = not status and entry.stamp is not None
+    if has_finished and (status == 0 or point is None or entry.stamp == stamp(point.options)):
         with contextlib.suppress(InputError):  # The command says what is wrong with them.
             results = workdir.stored_results()
     row = Row(str(workdir.path), {flag: entry.flags[flag] for flag in index.swept}, "new", status, results)
     if status or results is not None:
         return row._replace(state="failed" if status else "finished")
     return row._replace(state="unfinished") if workdir.environment.exists() else row
-
-
-def scalars(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Those inside objects get names with dots. Lists are left out."""
-    found: dict[str, Any] = {}
-    for name, value in values.items():
-        if isinstance(value, dict):
-            found |= scalars(value, f"{prefix}{name}.")
-        elif not isinstance(value, list):
-            found[prefix + name] = value
-    return found
 
 
 def _write_table(index: Index, placed: Mapping[str, Point], statuses: Mapping[str, int]) -> None:
@@ -131,19 +128,23 @@ def _write_table(index: Index, placed: Mapping[str, Point], statuses: Mapping[st
     current = [name for name in placed if rows[name].state == "finished"]
     for name in index.outdated(current) - placed.keys():
         rows[name] = rows[name]._replace(state="outdated", results=None)
-    unswept, lines = index.unswept_differences(list(rows)), []
-    roles = [_flags.Role.TUNING]
-    if len({index.checksum(name) for name in rows}) == 1:
-        roles.append(_flags.Role.INPUT)
-    harmless = _flags.with_role(next(iter(placed.values())).options, *roles)
-    if telling := [f"--{flag}" for flag in unswept if flag not in harmless]:
-        say(
-            f"Warning: the workdirs in {index.folder} also differ in {', '.join(telling)}, so their results "
-            f"may not be comparable. {TABLE} has each one's value."
-        )
+    unswept = index.unswept_differences(list(rows))
+    _warn_if_incomparable(index, list(rows), unswept)
+    lines = []
     for name, row in rows.items():
         flags = row.flags | {flag: index.flags_of(name)[flag] for flag in unswept}
         about = {"workdir": name, "state": row.state} | scalars(flags, "flags.")
         lines.append(about | scalars(row.results or {}) | about)
     columns = dict.fromkeys(column for line in lines for column in line)
     write_csv(index.folder / TABLE, {column: [line.get(column) for line in lines] for column in columns})
+
+
+def _warn_if_incomparable(index: Index, names: Sequence[str], unswept: Sequence[str]) -> None:
+    harmless = _flags.with_role(index.job.options, Role.TUNING)
+    if len({index.checksum(name) for name in names}) == 1:
+        harmless += _flags.with_role(index.job.options, Role.INPUT)
+    if telling := [f"--{flag}" for flag in unswept if flag not in harmless]:
+        say(
+            f"Warning: the workdirs in {index.folder} also differ in {', '.join(telling)}, so their results "
+            f"may not be comparable. {TABLE} has each one's value."
+        )

@@ -8,21 +8,17 @@ import dataclasses
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import cast
 
 from jaxfront._core._errors import InputError
-from jaxfront._io.store._document import Format, read_document
-
-Description = dict[str, Any]
-Flags = TypeVar("Flags")
-
-DESCRIPTION = "environment.json"
-# Its version is also that of the workdir's files that have none of their own.
-WORKDIR = Format("jaxfront.workdir", 2)
+from jaxfront._io.store._document import read_document
+from jaxfront._run._outcome import Results
+from jaxfront._run.options._flags import Flags, FlagValue, Options
+from jaxfront._run.workdir._description import DESCRIPTION, WORKDIR, Description
 
 # By command, each flag's value that gives version 1's reading. It counts where the run has no value of its
 # own. A function gets the run's description, and gives the value, or None if this run needs none.
-_VERSION_1_READING: dict[str, dict[str, Any | Callable[[Description], Any]]] = {
+_VERSION_1_READING: dict[str, dict[str, FlagValue | Callable[[Description], FlagValue]]] = {
     "train": {
         "label_column": lambda run: "none" if run["flags"].get("data") else None,
         "ids": lambda run: "as_written" if run["flags"].get("data") else None,
@@ -44,6 +40,11 @@ _VERSION_1_READING: dict[str, dict[str, Any | Callable[[Description], Any]]] = {
     "collective fit": {"as_written": True},
     "plan": {"as_written": lambda run: True if run["flags"].get("data") else None},
 }
+# Earlier releases did not store how a job outside the package is started.
+_SCRIPTS = {"kmeans_speed": "python -m experiments.kmeans_speed"}
+# The results that the earliest runs of a command lack, since they could have no other.
+_IMPLIED_RESULTS = {"train": {"devices": 1, "processes": 1}}
+_SEEDED_BY_KMEANS = ("train", "cluster")
 
 
 def _raw_type(run: Description) -> dict[str, str]:
@@ -53,40 +54,59 @@ def _raw_type(run: Description) -> dict[str, str]:
 
 
 def read_description(path: Path) -> Description:
-    """A workdir's description as this release would have written it.
+    """A workdir's description as this release would have written it."""
+    description = cast(Description, {"processes": 1} | read_document(path, WORKDIR))
+    if script := _SCRIPTS.get(description["command"]):
+        description.setdefault("script", script)
+    if "first_version" not in description:
+        inherited = _version_1_flags(description)
+        description["flags"] |= inherited
+        description.update({"first_version": 1, "inherited": list(inherited)})
+    return description
 
-    `first_version` is the format's version when the run began. `inherited` names those of the `flags` that
-    the run has for that reason alone.
-    """
-    description: Description = {"processes": 1, "seeding_version": 1} | read_document(path, WORKDIR)
-    if "first_version" in description:
-        return description
+
+def _version_1_flags(description: Description) -> Flags:
     inherited = {}
     for name, reading in _VERSION_1_READING.get(description["command"], {}).items():
         if description["flags"].get(name) is None:
             value = reading(description) if callable(reading) else reading
             if value is not None:
                 inherited[name] = value
-    flags = description["flags"] | inherited
-    return description | {"first_version": 1, "flags": flags, "inherited": list(inherited)}
+    return inherited
 
 
-def inherited_flags(description: Description) -> dict[str, Any]:
+def inherited_flags(description: Description) -> Flags:
     return {name: description["flags"][name] for name in description.get("inherited", [])}
 
 
-def with_inherited_flags(command: str, flags: Flags) -> Flags:
-    """Makes the command that began a run in `flags.workdir` read its input as it did then."""
-    options: Any = flags
-    if not getattr(options, "workdir", None):
-        return flags
+def with_inherited_flags(command: str, options: Options, workdir: Path) -> Options:
+    """Makes the command that began a run in `workdir` read its input as it did then."""
     try:
-        description = read_description(Path(options.workdir, DESCRIPTION))
+        description = read_description(workdir / DESCRIPTION)
     except InputError:  # There is no run, or the command will say what is wrong with it.
-        return flags
+        return options
     if description["command"] != command:
-        return flags
+        return options
     defaults = {field.name: field.default for field in dataclasses.fields(options)}
     inherited = inherited_flags(description)
     unset = {name: value for name, value in inherited.items() if getattr(options, name) == defaults[name]}
     return dataclasses.replace(options, **unset)
+
+
+def completed_results(command: str, results: Results) -> Results:
+    """Stored results as this release would have written them."""
+    return _IMPLIED_RESULTS.get(command, {}) | results
+
+
+def recorded_every_condition(description: Description) -> bool:
+    """Whether a fact that the run's environment lacks was unset. Version 1 recorded fewer."""
+    return description["first_version"] > 1
+
+
+def refuse_old_seeding(description: Description, workdir: Path) -> None:
+    """The earliest runs seeded KMeans in a way that no new fit does, so a rerun of one would differ."""
+    is_old = description["first_version"] == 1 and description.get("seeding_version") != 2
+    if is_old and description["command"] in _SEEDED_BY_KMEANS:
+        raise InputError(
+            f"The run in {workdir} seeded KMeans as only an earlier release does. Verify it with that one."
+        )

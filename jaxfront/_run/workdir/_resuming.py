@@ -5,11 +5,12 @@ preemption or an upgrade. That changes only rounding and speed. The workdir's de
 each such change, so that no rate is reported over steps that ran under another set-up.
 """
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 from jaxfront._core._errors import InputError
 from jaxfront._run._progress import say
+from jaxfront._run.options._flags import Flags
+from jaxfront._run.workdir._description import Description, Environment, History
 
 # These change what is computed by more than rounding. An environment variable of that name sets each back.
 _SETTINGS = (
@@ -22,15 +23,13 @@ _SETTINGS = (
 MACHINE = ("backend", "device_kinds", "cpu_model", "cpu_count")
 
 
-def started(environment: Mapping[str, Any]) -> dict[str, Any]:
-    """What the description holds of a run that starts at step 0."""
+def started(environment: Environment) -> History:
+    """The history of a run that starts at step 0."""
     return {"environment": environment, "last_environment": environment, "changed_at": {}}
 
 
-def resumed(
-    description: Mapping[str, Any], flags: Mapping[str, Any], environment: Mapping[str, Any], step: int
-) -> dict[str, Any]:
-    """What changes in the description of a run that goes on from `step`."""
+def resumed(description: Description, flags: Flags, environment: Environment, step: int) -> History:
+    """The history of a run that goes on from `step`."""
     first = description["environment"]
     for name in _SETTINGS:
         if (was := first.get(name)) != environment.get(name):
@@ -47,9 +46,9 @@ def resumed(
         say(f"Warning: {change}, so a rerun may round otherwise.")
     retuned = [name for name, value in description["flags"].items() if flags.get(name) != value]
     changed_at = description.get("changed_at", {}) | dict.fromkeys([*moved, *retuned], step)
-    return {"last_environment": environment, "changed_at": changed_at}
+    return {"environment": first, "last_environment": environment, "changed_at": changed_at}
 
 
-def last_change(description: Mapping[str, Any], names: Iterable[str]) -> int:
+def last_change(description: Description, names: Iterable[str]) -> int:
     """The step from which all of these flags and facts of the environment have been as they are."""
     return max(description["changed_at"].get(name, 0) for name in names)

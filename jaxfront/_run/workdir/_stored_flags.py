@@ -2,24 +2,22 @@
 
 import contextlib
 import shlex
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from jaxfront._core._errors import InputError
 from jaxfront._run.options import _flags
 from jaxfront._run.options._flagfile import STORED_TITLE
-from jaxfront._run.options._flags import Options, Role, as_arguments
-from jaxfront._run.workdir._migration import Description, inherited_flags
+from jaxfront._run.options._flags import Flags, Options, Role, as_arguments
+from jaxfront._run.options._shared import OutputFlags
+from jaxfront._run.workdir._description import Description
+from jaxfront._run.workdir._migration import inherited_flags
 
 
-def encoded(command: str, options: Any) -> bytes:
+def encoded(command: str, options: OutputFlags) -> bytes:
     return f"{STORED_TITLE}{command}\n{_flags.as_flagfile(options)}".encode()
 
 
-def read_options(
-    path: Path, description: Description, kind: type[Options], input_flags: Mapping[str, Any]
-) -> Options:
+def read_options(path: Path, description: Description, kind: type[Options], input_flags: Flags) -> Options:
     if unknown := [name for name in input_flags if name not in _flags.with_role(kind, Role.INPUT)]:
         raise InputError(
             f"--{unknown[0]} does not describe the input of {description['command']}. Leave it out."

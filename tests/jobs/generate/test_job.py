@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from jaxfront._io.store._document import Format, write_document
-from jaxfront._jobs.generate import _generate
 from jaxfront._jobs.generate import _input as _generate_input
+from jaxfront._jobs.generate import _work as _generate
 from jaxfront._run.workdir._workdir import Workdir
 from tests.tiny_model import BEGIN, CONFIG, END, TEMPLATE, random_tensors, reference_logits, save
 from tests.unoptimised import compiling_unoptimised

@@ -11,10 +11,10 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxfront import determinism, embedding
 from jaxfront._core._mesh import Processes
 from jaxfront._jobs.train._options import TrainOptions
-from jaxfront._jobs.train._scaling import transfers
 from jaxfront._jobs.train._shares import Shares
 from jaxfront._jobs.train._step import Step
 from jaxfront._jobs.train._trainer import example_ids
+from jaxfront._jobs.train.analysis._scaling import transfers
 from jaxfront._jobs.train.input._pairs import Example
 from jaxfront._run.launch._launch import AXIS
 

@@ -12,7 +12,7 @@ import pytest
 from jaxfront import cost, embedding
 from jaxfront._core import _memory
 from jaxfront._io.store._lock import sole_writer
-from jaxfront._jobs.train import _train
+from jaxfront._jobs.train import _work as _train
 from jaxfront._jobs.train._memory import check_memory
 from jaxfront._jobs.train._options import TrainOptions
 from jaxfront._jobs.train.input._data import read_data

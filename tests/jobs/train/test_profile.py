@@ -5,7 +5,7 @@ import shutil
 import jax
 import pytest
 
-from jaxfront._jobs.train import _profile as _train_profile
+from jaxfront._jobs.train.analysis import _profile as _train_profile
 
 
 def events_of(path):

@@ -6,10 +6,10 @@ import pytest
 from scipy.stats import rankdata
 
 from jaxfront import embedding
-from jaxfront._jobs.train import _ranking
 from jaxfront._jobs.train._memory import expected_rows
 from jaxfront._jobs.train._model import Recommender
 from jaxfront._jobs.train._options import TrainOptions
+from jaxfront._jobs.train.analysis import _ranking
 from jaxfront._jobs.train.input._interactions import Interactions
 from jaxfront._jobs.train.input._pairs import Pairs, Sampler
 

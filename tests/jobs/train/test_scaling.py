@@ -3,7 +3,7 @@ import pytest
 from jaxfront import cost
 from jaxfront._core._errors import InputError
 from jaxfront._jobs.train._options import TrainOptions
-from jaxfront._jobs.train._scaling import Scaling
+from jaxfront._jobs.train.analysis._scaling import Scaling
 
 # Each of a step's five collectives takes a millisecond for each device.
 PROFILE = cost.fit_profile(

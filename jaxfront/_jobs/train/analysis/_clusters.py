@@ -5,13 +5,16 @@ import dataclasses
 import functools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
+import pyarrow as pa
 
 from jaxfront import embedding, kmeans
 from jaxfront._io.store._atomic import writing_to
+from jaxfront._jobs.train._files import ITEM_ROWS
 from jaxfront._jobs.train._options import TrainOptions
+from jaxfront._run._outcome import Results
 from jaxfront._run.launch._launch import Launch
 from jaxfront._run.workdir._workdir import Workdir
 
@@ -25,7 +28,8 @@ def item_rows(table: embedding.Table, items: int, chunk_rows: int, workdir: Work
     KMeans could read the table itself, but not with several processes: reading it is a collective, which
     their reader threads could not keep in step.
     """
-    path, is_first = workdir.item_rows, workdir.processes.index == 0
+    path = workdir.path / ITEM_ROWS
+    is_first = workdir.processes.index == 0
     header = {"descr": np.dtype(np.float32).str, "fortran_order": False, "shape": (items, table.dim)}
 
     def append(chunk: np.ndarray) -> None:
@@ -48,7 +52,7 @@ def item_rows(table: embedding.Table, items: int, chunk_rows: int, workdir: Work
             path.unlink(missing_ok=True)
 
 
-def fit_items(rows: Path, options: TrainOptions, seeding_version: int, launch: Launch) -> kmeans.Result:
+def fit_items(rows: Path, options: TrainOptions, launch: Launch) -> kmeans.Result:
     """The fit, with the labels of all items on every process. The options are settled."""
     fit = kmeans.fit(
         rows,
@@ -57,13 +61,12 @@ def fit_items(rows: Path, options: TrainOptions, seeding_version: int, launch: L
         seed=options.seed,
         chunk_rows=options.chunk_rows,
         implementation=options.implementation,
-        seeding_version=seeding_version,
         mesh=launch.mesh,
     )
     return dataclasses.replace(fit, labels=launch.processes.joined(fit.labels)[0])
 
 
-def example_clusters(labels: np.ndarray, item_counts: np.ndarray, item_names: Any) -> list[dict[str, Any]]:
+def example_clusters(labels: np.ndarray, item_counts: np.ndarray, item_names: pa.Array) -> list[Results]:
     """The clusters with the most interactions for each member, by their most frequent members."""
     sizes = np.bincount(labels)
     mean_counts = np.bincount(labels, item_counts) / np.maximum(sizes, _SHOWN_ITEMS)

@@ -6,9 +6,10 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from jaxfront._io.store._atomic import atomic_write, writing_to
+from jaxfront._run._outcome import Json
 
 
 class MetricsFile:
@@ -17,7 +18,7 @@ class MetricsFile:
     def __init__(self, file: BinaryIO | None) -> None:
         self._file = file
 
-    def append(self, **metrics: Any) -> None:
+    def append(self, **metrics: Json) -> None:
         if self._file:
             with writing_to(Path(self._file.name)):
                 self._file.write(json.dumps(metrics, allow_nan=False).encode() + b"\n")

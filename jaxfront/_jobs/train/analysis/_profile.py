@@ -13,32 +13,43 @@ import shutil
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import jax
 
 from jaxfront import determinism
 from jaxfront._core._errors import InputError
 from jaxfront._io.store._atomic import atomic_write
-from jaxfront._jobs.train._options import TrainOptions
+from jaxfront._jobs.train._files import TRACE, TRACE_SCRATCH
+from jaxfront._jobs.train._options import TrainFlags, TrainOptions
 from jaxfront._jobs.train._trainer import Trainer
 from jaxfront._jobs.train.input._pairs import Pairs
-from jaxfront._run._metrics import MetricsFile
+from jaxfront._run._outcome import Json, Results
 from jaxfront._run._progress import say
 from jaxfront._run.launch._launch import Launch
+from jaxfront._run.workdir._lines import MetricsFile
 from jaxfront._run.workdir._workdir import Workdir
 
-TRACE = "trace.json.gz"
 _WARM_UP_STEPS, _TRACED_STEPS = 30, 20
 
 
-def write_trace(options: TrainOptions, pairs: Pairs, workdir: Workdir, launch: Launch) -> dict[str, Any]:
+def trace_if_asked(options: TrainFlags, pairs: Pairs, workdir: Workdir, launch: Launch) -> Results:
+    """Collective: the results that `--profile` adds."""
+    launch.processes.agree({"--profile": options.profile})
+    workdir.on_first(
+        lambda: shutil.rmtree(workdir.path / TRACE_SCRATCH, ignore_errors=True)
+    )  # A killed run's
+    return {"profile": _write_trace(options, pairs, workdir, launch)} if options.profile else {}
+
+
+def _write_trace(options: TrainOptions, pairs: Pairs, workdir: Workdir, launch: Launch) -> Results:
     """Collective: writes `TRACE` in the workdir, and says what it covers. The options are settled."""
-    processes, scratch = launch.processes, workdir.trace_scratch
+    processes, scratch = launch.processes, workdir.path / TRACE_SCRATCH
     first = cast(int, options.steps) + _WARM_UP_STEPS
     say(f"Profiling {_TRACED_STEPS} further steps, which are not kept")
     options = dataclasses.replace(options, steps=first + _TRACED_STEPS, checkpoint_every=0)
-    trainer, own = Trainer(options, pairs, workdir.checkpoint, launch), scratch / str(processes.index)
+    trainer = Trainer(options, pairs, workdir.checkpoint, launch)
+    own = scratch / str(processes.index)
     if trainer.table.step != first - _WARM_UP_STEPS:
         raise InputError(
             f"--profile carries on from the run's last checkpoint, which is not in {workdir.checkpoint}. "
@@ -98,9 +109,10 @@ def _exported(folder: Path) -> bytearray:
     return bytearray(packed)
 
 
-def _write(path: Path, traces: Sequence[dict[str, Any]]) -> None:
+def _write(path: Path, traces: Sequence[Json]) -> None:
     """Joins the processes' traces. Each numbers its devices alike, and counts time from its own start."""
-    events, pids = [], dict[tuple[int, int], int]()
+    events = []
+    pids: dict[tuple[int, int], int] = {}
     for process, trace in enumerate(traces):
         for event in filter(None, trace["traceEvents"]):  # XLA ends the list with an empty one.
             event["pid"] = pids.setdefault((process, event["pid"]), len(pids) + 1)

@@ -1,4 +1,4 @@
-"""The job of `jaxfront generate`: answer prompts and fingerprint every token, in a workdir that resumes.
+"""The work of `generate`: answer the prompts, and fingerprint every token.
 
 Requests run in rounds, each from an empty cache. A checkpoint therefore needs only what the finished rounds
 wrote, and a resumed run forms the batches of an uninterrupted one.
@@ -9,56 +9,57 @@ import hashlib
 import itertools
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypedDict, cast
 
-from jaxfront import determinism
 from jaxfront._io.store._atomic import atomic_write
 from jaxfront._io.store._document import Format, read_document, write_document
-from jaxfront._jobs.generate._batcher import Batcher, Request
+from jaxfront._jobs.generate._batcher import Batcher, Pass, Request
+from jaxfront._jobs.generate._files import COMPLETIONS
 from jaxfront._jobs.generate._input import GenerateInput
 from jaxfront._jobs.generate._log import record_pass
+from jaxfront._jobs.generate._options import GenerateFlags
 from jaxfront._jobs.generate.model._decoder import Decoder
 from jaxfront._jobs.generate.model._sampling import Sampling
-from jaxfront._jobs.generate.prompts._read import Prompt
-from jaxfront._run._metrics import metrics_file
-from jaxfront._run._progress import progress, say
+from jaxfront._jobs.generate.prompts._prompt import Prompt
+from jaxfront._run._outcome import Results
+from jaxfront._run._progress import progress
+from jaxfront._run._runner import Run
+from jaxfront._run._steps import StepLog
 from jaxfront._run.workdir._workdir import Workdir
-from jaxfront.determinism._log._environment import describe_environment
 
-COMPLETIONS = "completions.jsonl"
+GenerateRun = Run[GenerateFlags, GenerateInput]
+
 _ROUND = Format("jaxfront.generate.round", 1)
 
-# The `steps` so far, each request's id and new tokens as `outputs`, and `timed` tokens and seconds by stage.
-_Round = dict[str, Any]
+
+class _Round(TypedDict):
+    """The `steps` so far, each request's id and new tokens, and the `timed` tokens and seconds by stage."""
+
+    steps: int
+    outputs: list[tuple[str | int, list[int]]]
+    timed: dict[str, float]
 
 
-def generate(data: GenerateInput, workdir: Workdir) -> dict[str, Any]:
-    """Runs or resumes the job, and returns its results."""
-    options, environment = data.options, describe_environment()
-    input, completions = {"source": data.source, "sha256": data.sha256}, workdir.path / COMPLETIONS
-    with workdir.claim("generate", options, input, [completions]):
-        results = workdir.stored_results()
-        if results is not None and completions.exists():
-            say(f"The run in {workdir.path} is finished. These are its stored results.")
-            return results
-        batcher = make_batcher(data)
-        saved = itertools.takewhile(Path.exists, (_round_path(workdir, n) for n in itertools.count()))
-        rounds = [read_document(path, _ROUND) for path in saved]
-        workdir.begin("generate", options, input, environment, step=rounds[-1]["steps"] if rounds else 0)
-        rounds += _run_rounds(data, batcher, workdir, rounds)
+def generate(run: GenerateRun) -> Results:
+    """Runs or resumes the job."""
+    data = run.data
+    batcher = make_batcher(data)
+    paths = itertools.takewhile(Path.exists, (_round_path(run.workdir, n) for n in itertools.count()))
+    rounds = [cast(_Round, read_document(path, _ROUND)) for path in paths]
+    first = rounds[-1]["steps"] if rounds else 0
+    with run.steps(first, clear_tokens=run.options.clear_tokens) as log:
+        rounds += _run_rounds(run, batcher, log, len(rounds), first)
 
-        outputs = {id: tokens for done in rounds for id, tokens in done["outputs"]}
-        lines = [
-            _completion(data, request, prompt, outputs[request.id])
-            for prompt, request in zip(data.prompts, data.requests, strict=True)
-        ]
-        with atomic_write(completions) as file:
-            file.writelines(json.dumps(line).encode() + b"\n" for line in lines)
-        results = _results(data, lines, rounds)
-        workdir.write_results(results)
-        return results
+    outputs = {id: tokens for done in rounds for id, tokens in done["outputs"]}
+    lines = [
+        _completion(data, request, prompt, outputs[request.id])
+        for prompt, request in zip(data.prompts, data.requests, strict=True)
+    ]
+    with atomic_write(run.output(COMPLETIONS)) as file:
+        file.writelines(json.dumps(line).encode() + b"\n" for line in lines)
+    return _results(data, lines, rounds)
 
 
 def make_batcher(data: GenerateInput) -> Batcher:
@@ -83,59 +84,56 @@ def _round_path(workdir: Workdir, number: int) -> Path:
     return workdir.checkpoint / f"round-{number:06}.json"
 
 
-def _run_rounds(data: GenerateInput, batcher: Batcher, workdir: Workdir, saved: list[_Round]) -> list[_Round]:
-    """Runs and saves those after the `saved` ones."""
-    options, requests = data.options, data.ordered_requests()
+def _run_rounds(run: GenerateRun, batcher: Batcher, log: StepLog, saved: int, step: int) -> list[_Round]:
+    """Runs and saves those after the first `saved`, which ended at `step`."""
+    options, requests = run.options, run.data.ordered_requests()
     size = options.checkpoint_every * options.batch_size or len(requests)
-    step, rounds = saved[-1]["steps"] if saved else 0, []
-    seen: set[tuple[int, ...]] = set()
-    workdir.checkpoint.mkdir(exist_ok=True)
-    with (
-        determinism.Recorder(workdir.fingerprints, resume_at=step, clear_tokens=options.clear_tokens) as log,
-        metrics_file(workdir.metrics, resume_at=step) as metrics,
-        progress(
-            "Generating",
-            unit="token",
-            total=sum(request.max_tokens for request in requests),
-            initial=sum(request.max_tokens for request in requests[: size * len(saved)]),
-        ) as bar,
-    ):
-        for start in range(size * len(saved), len(requests), size):
-            outputs, timed = [], collections.defaultdict[str, float](float)
+    rounds: list[_Round] = []
+    compiled: set[tuple[int, ...]] = set()
+    run.workdir.checkpoint.mkdir(exist_ok=True)
+    total, initial = _most_tokens(requests), _most_tokens(requests[: size * saved])
+    with progress("Generating", unit="token", total=total, initial=initial) as bar:
+        for start in range(size * saved, len(requests), size):
+            outputs = []
+            timed: dict[str, float] = collections.defaultdict(float)
             for done, seconds in _timed(batcher.run(requests[start : start + size])):
-                record_pass(log, step, done, options)
-                tokens, is_first = sum(len(span.tokens) for span in done.fed), done.shapes not in seen
-                metrics.append(
+                record_pass(log.fingerprints, step, done, options)
+                tokens = sum(len(span.tokens) for span in done.fed)
+                is_new_shape = done.shapes not in compiled
+                compiled.add(done.shapes)
+                log.metrics.append(
                     step=step,
                     stage=done.stage,
                     requests=len(done.fed),
                     tokens=tokens,
                     seconds=seconds,
-                    new_shape=is_first,
+                    new_shape=is_new_shape,
                 )
-                if not is_first:
+                if not is_new_shape:
                     timed[f"{done.stage}_tokens"] += tokens
                     timed[f"{done.stage}_seconds"] += seconds
-                seen.add(done.shapes)
                 outputs += [(request.id, new) for request, new in done.finished]
                 unneeded = sum(request.max_tokens - len(new) for request, new in done.finished)
                 bar.update(int((done.ends.positions >= 0).sum()) + unneeded)
                 step += 1
-            log.flush()
-            metrics.sync()
+            log.sync()
             rounds.append({"steps": step, "outputs": outputs, "timed": dict(timed)})
-            write_document(_round_path(workdir, start // size), _ROUND, rounds[-1])
+            write_document(_round_path(run.workdir, start // size), _ROUND, rounds[-1])
     return rounds
 
 
-def _timed(passes: Iterator[Any]) -> Iterator[tuple[Any, float]]:
+def _most_tokens(requests: Sequence[Request]) -> int:
+    return sum(request.max_tokens for request in requests)
+
+
+def _timed(passes: Iterator[Pass]) -> Iterator[tuple[Pass, float]]:
     start = time.perf_counter()
     for done in passes:
         yield done, time.perf_counter() - start
         start = time.perf_counter()
 
 
-def _completion(data: GenerateInput, request: Request, prompt: Prompt, tokens: list[int]) -> dict[str, Any]:
+def _completion(data: GenerateInput, request: Request, prompt: Prompt, tokens: list[int]) -> Results:
     finish = "length" if len(tokens) == data.max_tokens(prompt) else "context"
     return {
         "request": request.id,
@@ -147,7 +145,7 @@ def _completion(data: GenerateInput, request: Request, prompt: Prompt, tokens: l
     }
 
 
-def _results(data: GenerateInput, lines: list[dict[str, Any]], rounds: list[_Round]) -> dict[str, Any]:
+def _results(data: GenerateInput, lines: list[Results], rounds: list[_Round]) -> Results:
     def rate(stage: str) -> float | None:
         tokens, seconds = (
             sum(done["timed"].get(f"{stage}_{unit}", 0) for done in rounds) for unit in ("tokens", "seconds")

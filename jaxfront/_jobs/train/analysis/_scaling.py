@@ -1,13 +1,15 @@
 """Predicts the main job's step on larger meshes, from its measured step and a profile of collectives."""
 
 import contextlib
+import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from jaxfront import cost
+from jaxfront import cost, embedding
 from jaxfront._core._errors import InputError
-from jaxfront._jobs.train._options import TrainOptions
-from jaxfront.embedding._mesh._routing import WISH_WORDS, slots_for
+from jaxfront._jobs.train._options import TrainFlags, TrainOptions
+from jaxfront._run._outcome import Results
+from jaxfront._run.options._collectives import network_of, profile_without_flags
 
 _DOUBLINGS = 6
 
@@ -24,16 +26,16 @@ def transfers(options: TrainOptions, pairs_each: int, devices: int) -> list[Tran
     """What a step moves if every device has so many pairs, whose ids are distinct and hash evenly."""
     if devices == 1:
         return []
-    negatives_each, row_nbytes = -(-options.negatives // devices), 4 * options.dim
-    ids_each = 2 * pairs_each + negatives_each
-    slots = devices * slots_for(devices * ids_each, ids_each, -(-ids_each // devices), devices)
+    negatives_each = -(-options.negatives // devices)
+    row_nbytes = 4 * options.dim
+    lookup = embedding.estimate_traffic(2 * pairs_each + negatives_each, dim=options.dim, shards=devices)
     negatives_nbytes = devices * negatives_each * row_nbytes
     return [
-        Transfer("ids", "all_to_all", 4 * WISH_WORDS * ids_each),
-        Transfer("rows", "all_to_all", slots * row_nbytes),
+        Transfer("ids", "all_to_all", lookup.ids_nbytes),
+        Transfer("rows", "all_to_all", lookup.rows_nbytes),
         Transfer("negatives", "all_gather", negatives_nbytes),
         Transfer("shared gradients", "all_reduce", (options.negatives + options.dim) * row_nbytes + 4),
-        Transfer("rows' gradients", "all_to_all", slots * row_nbytes),
+        Transfer("rows' gradients", "all_to_all", lookup.rows_nbytes),
     ]
 
 
@@ -72,7 +74,7 @@ class Scaling:
                 raise InputError(f"--collectives can price no mesh larger than the run's. {error}") from error
         return sizes
 
-    def predict(self, step_seconds: float) -> dict[str, Any]:
+    def predict(self, step_seconds: float) -> Results:
         """The run's own collectives stay in its devices' time if the profile cannot account for them."""
         own = self._seconds(self._devices)
         removed = own if own is not None and own < step_seconds else 0.0
@@ -80,7 +82,8 @@ class Scaling:
         for size in self._sizes:
             collectives = self._priced(size)
             moving = sum(one["seconds"] for one in collectives)
-            seconds, batch_size = step_seconds - removed + moving, self._pairs_each * size
+            seconds = step_seconds - removed + moving
+            batch_size = self._pairs_each * size
             meshes.append(
                 {
                     "devices": size,
@@ -104,9 +107,10 @@ class Scaling:
             return sum((one["seconds"] for one in self._priced(devices)), 0.0)
         return None
 
-    def _priced(self, devices: int) -> list[dict[str, Any]]:
+    def _priced(self, devices: int) -> list[Results]:
         """A group fills nodes as large as any that was measured, unless it was measured in another layout."""
-        curves, priced = self._profile.curves, []
+        curves = self._profile.curves
+        priced = []
         node = min(devices, max(curve.devices_per_node for curve in curves))
         for one in transfers(self._options, self._pairs_each, devices):
             layouts = (c.devices_per_node for c in curves if (c.op, c.devices) == (one.op, devices))
@@ -119,3 +123,20 @@ class Scaling:
             )
             priced.append({**one._asdict(), "seconds": time.seconds, "source": time.source})
         return priced
+
+
+def scaling_of(flags: TrainFlags) -> Scaling | None:
+    """None unless the flags ask for a prediction."""
+    network, sizes = network_of(flags), flags.predict_devices
+    if flags.collectives is None:
+        if network or sizes is not None:
+            raise InputError("--predict_devices and the links are for a prediction. Give --collectives too.")
+        return None
+    if not flags.collectives:
+        raise InputError("--collectives is empty. Give a profile, or leave the flag out.")
+    if sizes is not None and not re.fullmatch(r"( *[0-9]{1,7} *(,(?!\Z)|\Z))+", sizes):
+        raise InputError(
+            f"--predict_devices is {sizes!r}. Give whole numbers joined by commas, such as 16,64."
+        )
+    asked = [int(size) for size in sizes.split(",")] if sizes else []
+    return Scaling(flags, flags.devices or 1, profile_without_flags(flags.collectives), network, asked)

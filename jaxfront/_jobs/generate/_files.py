@@ -1,0 +1,3 @@
+"""The file that `generate` adds to a workdir."""
+
+COMPLETIONS = "completions.jsonl"

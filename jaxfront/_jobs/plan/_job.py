@@ -1,0 +1,60 @@
+"""`jaxfront plan`."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from jaxfront._jobs.plan._options import PlanOptions, target_of
+from jaxfront._run._job import Context, Input, Job
+from jaxfront._run._outcome import Results
+from jaxfront._run.options._collectives import absolute_paths
+
+if TYPE_CHECKING:
+    from jaxfront._jobs.plan._input import PlanInput
+    from jaxfront._run._runner import Run
+    from jaxfront._run.figures._figure import Figure
+
+
+class Plan(Job[PlanOptions, "PlanInput"]):
+    """Give a sharded function's collectives, memory, step time and MFU on a cluster that you do not have."""
+
+    name = "plan"
+    options = PlanOptions
+    example = "--function=model.py:step --mesh=data=8 --device='NVIDIA H200' --data=profile.json"
+    runs_user_code = True  # The function may import and read anything.
+    uncompared = ("origin", "caveats", "fits")  # Where a file was, and what only comments on the others
+    headline = ("devices", "mfu.low", "mfu.high", "memory.fits")
+
+    def check(self, options: PlanOptions) -> None:
+        target_of(options)
+
+    def read(self, options: PlanOptions, context: Context) -> Input[PlanOptions, PlanInput]:
+        from jaxfront._jobs.plan._input import PlanInput
+
+        data = PlanInput(options)
+        stored = dataclasses.replace(
+            options,
+            function=f"{os.path.abspath(data.target.path)}:{data.target.function}",
+            data=options.data and absolute_paths(options.data),
+        )
+        source = f"{options.function}, with {options.data}" if options.data else str(options.function)
+        return Input(stored, data, source, data.sha256)
+
+    def input_remedy(self, options: PlanOptions) -> str:
+        return "Give the originals with --function and --data."
+
+    def run(self, run: Run[PlanOptions, PlanInput]) -> Results:
+        plan = run.data.plan
+        bounds = {"step_seconds": plan.step_seconds._asdict(), "mfu": plan.mfu._asdict()}
+        return dataclasses.asdict(plan) | bounds
+
+    def summary(self, run: Run[PlanOptions, PlanInput], results: Results) -> list[str]:
+        return str(run.data.plan).split("\n")
+
+    def figures(self) -> Sequence[Figure]:
+        from jaxfront._jobs.plan.figures import _planned_mfu
+
+        return (_planned_mfu.FIGURE,)
