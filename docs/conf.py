@@ -8,8 +8,7 @@ from sphinx.application import Sphinx
 from sphinx.util.docutils import SphinxDirective
 
 import jaxfront
-from jaxfront.cli._main import _COMMANDS as COMMANDS
-from jaxfront.cli._main import main
+from jaxfront.cli._main import COMMANDS, main
 
 project = "jaxfront"
 release = jaxfront.__version__

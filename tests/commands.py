@@ -15,9 +15,8 @@ import pytest
 
 def run(*arguments):
     """Runs the command in this process. Measuring the peak, which takes a second, is left to one test."""
-    from jaxfront._jobs.train import _work as _train
+    from jaxfront import cost
     from jaxfront.cli._main import main
-    from jaxfront.cost._mfu._measure import Bandwidth, Peak
 
     out, err = io.StringIO(), io.StringIO()
     with (
@@ -26,8 +25,7 @@ def run(*arguments):
         contextlib.redirect_stderr(err),
     ):
         patch.setenv("XLA_FLAGS", os.environ.get("XLA_FLAGS", ""))
-        patch.setattr(_train, "device_peak", lambda device, dtype: Peak(1e11, "measured"))
-        patch.setattr(_train, "device_bandwidth", lambda device: Bandwidth(1e10, "measured"))
+        patch.setattr(cost, "device_roofline", lambda *_: cost.Roofline(1e11, "measured", 1e10, "measured"))
         status = main([str(argument) for argument in arguments])
     results = json.loads(out.getvalue()) if "--json" in arguments and status < 2 else None
     return types.SimpleNamespace(status=status, out=out.getvalue(), err=err.getvalue(), results=results)

@@ -122,9 +122,9 @@ def _assigned(kind):
 
 
 def _commands():
-    from jaxfront.cli._main import _COMMANDS
+    from jaxfront.cli._main import COMMANDS
 
-    for name, command in _COMMANDS.items():
+    for name, command in COMMANDS.items():
         yield " ".join(["jaxfront", name, *command.arguments])
         for field in dataclasses.fields(command.flags):
             flag, kind = f"jaxfront {name} --{field.name}", (typing.get_args(field.type) or [field.type])[0]

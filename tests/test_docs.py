@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 import pytest
 
-from jaxfront.cli._main import _COMMANDS
+from jaxfront.cli._main import COMMANDS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "BUILD.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -42,7 +42,7 @@ def commands(page):
 
 
 def flags_of(name):
-    fields = dataclasses.fields(_COMMANDS[name].flags)
+    fields = dataclasses.fields(COMMANDS[name].flags)
     negated = [f"no{field.name}" for field in fields if field.type in (bool, bool | None)]
     return {"help", "flagfile", *negated, *(field.name for field in fields)}
 
@@ -51,11 +51,11 @@ def unknown_words(words):
     """The command or the flags among `words` that `jaxfront` lacks."""
     if words[0] in ("COMMAND", "--help", "--version"):
         return []
-    names = [name for name in _COMMANDS if all(map(str.__eq__, name.split(), words))]
+    names = [name for name in COMMANDS if all(map(str.__eq__, name.split(), words))]
     if not names:
         return words[:2]
     if names == ["sweep"]:  # It also takes the flags of the command that it runs.
-        names = _COMMANDS
+        names = COMMANDS
     known = set().union(*map(flags_of, names))
     return [word for word in words if (flag := re.match(r"--(\w+)", word)) and flag[1] not in known]
 

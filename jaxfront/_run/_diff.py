@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from jaxfront import determinism
 from jaxfront._core._errors import InputError
+from jaxfront._core._types import Json
 from jaxfront._run._job import AnyJob, Jobs
-from jaxfront._run._outcome import Json, Results
+from jaxfront._run._outcome import Results
 from jaxfront._run._progress import say
 from jaxfront._run.workdir._description import Description
 from jaxfront._run.workdir._workdir import Workdir

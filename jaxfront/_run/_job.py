@@ -45,6 +45,7 @@ if TYPE_CHECKING:
 
 Options = TypeVar("Options", bound=OutputFlags)
 Data = TypeVar("Data")
+Figures = Sequence["Figure[Any]"]
 
 
 def sha256_of(value: object) -> str:
@@ -201,7 +202,7 @@ class Job(abc.ABC, Generic[Options, Data]):
     labels_show_input: bool = False
     """Whether a figure's labels give the data's checksum, where a file changed between two runs."""
 
-    def figures(self) -> Sequence[Figure]:
+    def figures(self) -> Figures:
         """What `jaxfront figures` draws of its runs. Default: where runs with steps diverge."""
         from jaxfront._run.figures._divergence import BY_STEP
 

@@ -1,12 +1,12 @@
 """What a command gives back: results, a summary and an exit status."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from jaxfront._core._types import Json
 
 DIFFERENT, BAD_INPUT, FAILURE, INTERRUPTED = 1, 2, 3, 130
 
-Json = Any
-"""A value that JSON can hold."""
 Results = dict[str, Json]
 
 

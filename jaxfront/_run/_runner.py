@@ -13,11 +13,12 @@ from typing import Generic
 from jaxfront import determinism
 from jaxfront._core._errors import InputError
 from jaxfront._core._printable import printable
+from jaxfront._core._types import Json
 from jaxfront._io.store._atomic import atomic_write
 from jaxfront._run import _steps
 from jaxfront._run._diff import first_changed_result
 from jaxfront._run._job import AnyJob, Context, Data, Input, Job, Jobs, Options
-from jaxfront._run._outcome import BAD_INPUT, FAILURE, Json, Outcome, Results
+from jaxfront._run._outcome import BAD_INPUT, FAILURE, Outcome, Results
 from jaxfront._run._progress import say
 from jaxfront._run.launch._launch import ALONE, Launch, start
 from jaxfront._run.launch._options import ProcessFlags

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from jaxfront import determinism
+from jaxfront._core._types import Json
 from jaxfront._io.store._document import Format, read_document, write_document
-from jaxfront._run._outcome import Json
 from jaxfront._run.workdir._lines import MetricsFile, metrics_file
 from jaxfront._run.workdir._workdir import Workdir
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jaxfront._core._errors import InputError
-from jaxfront._figures._style import COLUMN_INCHES
+from jaxfront._figures import COLUMN_INCHES
 from jaxfront._run._job import Jobs
 from jaxfront._run._outcome import BAD_INPUT, Outcome
 from jaxfront._run._progress import say

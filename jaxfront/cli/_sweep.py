@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from jaxfront._core._errors import InputError
+from jaxfront._core._types import Json
 from jaxfront._run._job import AnyJob, Jobs
-from jaxfront._run._outcome import BAD_INPUT, FAILURE, Json, Outcome, scalars
+from jaxfront._run._outcome import BAD_INPUT, FAILURE, Outcome, scalars
 from jaxfront._run.options import _flags
 from jaxfront._run.options._flags import Role, option
 from jaxfront._run.options._shared import OutputFlags

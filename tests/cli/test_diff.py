@@ -3,7 +3,9 @@ import shutil
 
 import numpy as np
 
+from jaxfront._jobs.train._job import Train
 from jaxfront._jobs.train._options import TrainOptions
+from jaxfront._run.workdir._claim import Claim
 from jaxfront._run.workdir._workdir import Workdir
 from jaxfront.determinism import Recorder
 
@@ -33,7 +35,7 @@ def test_requests_are_listed_with_their_first_divergence_and_changed_argmax(jaxf
 def test_workdirs_also_say_which_flags_and_data_differ(jaxfront, finished, tmp_path):
     copy = Workdir(shutil.copytree(finished.workdir, tmp_path / "copy"))
     options = dataclasses.replace(copy.stored_options(TrainOptions), policy="lru")
-    copy.begin("train", options, {"source": "other.csv", "sha256": "0"}, {})
+    Claim(copy, Train(), options, {"source": "other.csv", "sha256": "0"}).begin({})
     results = jaxfront("diff", finished.workdir, copy.path, "--json").results
     assert (results["identical"], results["data_differs"]) == (True, True)
     assert results["flags"] == {"policy": ["decay", "lru"]}

@@ -92,8 +92,8 @@ def test_an_invariant_op_that_fails_in_any_type_is_named_and_gets_status_1(surve
 def test_a_plain_op_may_fail_but_a_run_must_repeat(survey, monkeypatch):
     outcome = survey("--dtypes=float32", "--json")
     found = outcome.results["invariance"]
-    assert (outcome.status, found["passed"], found["dtype"]) == (0, True, "float32")
-    assert not found["ops"]["op"]["plain"]["passed"]
+    assert (outcome.status, found["passed"], list(found["ops_by_dtype"])) == (0, True, ["float32"])
+    assert not found["ops_by_dtype"]["float32"]["op"]["plain"]["passed"]
     unrepeatable = mock.Mock(passed=False, batch_size=None, reason="run 2 differs")
     monkeypatch.setattr(_self_check, "check_repeatability", lambda *_: unrepeatable)
     outcome = survey("--dtypes=float32")
@@ -122,7 +122,7 @@ def test_a_real_op_and_the_real_program_pass(jaxfront, monkeypatch):
     monkeypatch.setattr(_self_check, "_OPS", {"matmul": _self_check._OPS["matmul"]})
     outcome = jaxfront("doctor", "--dtypes=float32", "--json")
     found = outcome.results["invariance"]
-    assert (outcome.status, found["ops"]["matmul"]["invariant"]["passed"]) == (0, True)
+    assert (outcome.status, found["ops_by_dtype"]["float32"]["matmul"]["invariant"]["passed"]) == (0, True)
     assert found["repeatable"]["passed"]
 
 

@@ -12,9 +12,11 @@ import pytest
 
 from jaxfront._figures._folder import replace_figures
 from jaxfront._io.store._document import write_document
+from jaxfront._jobs._registry import JOBS
+from jaxfront._jobs.train._job import Train
 from jaxfront._jobs.train._options import TrainOptions
 from jaxfront._run.figures import _draw
-from jaxfront._run.figures._interim import JOBS
+from jaxfront._run.workdir._claim import Claim
 from jaxfront._run.workdir._workdir import SWEEP, Workdir
 from tests.figures import workdirs as made
 
@@ -39,7 +41,7 @@ def test_it_draws_what_it_can_and_says_how_to_get_the_rest(sweep):
     drawn, skipped = sweep.results["figures"], sweep.results["skipped"]
     assert list(drawn) == ["hit_rate", "divergence"]
     assert drawn["hit_rate"] == {kind: str(sweep.out / f"hit_rate.{kind}") for kind in ("pdf", "png", "csv")}
-    assert {*drawn, *skipped} == {figure.name for figure in _draw.figures_of(JOBS)}
+    assert {*drawn, *skipped} == {figure.name for figure in _draw.figures_of(list(JOBS.values()))}
     assert all(len(lines) == 1 and re.search("jaxfront|python", lines[0]) for lines in skipped.values())
     assert "not valid JSON" in sweep.results["unreadable"][str(sweep.runs / "damaged")]
 
@@ -153,7 +155,7 @@ def test_the_main_job_draws_its_own_figures_and_a_resume_outdates_them(jaxfront,
     flops = finished.results["flops_per_step"] * finished.results["samples_per_second"] / 256
     assert float(point["flops_per_second"]) == pytest.approx(flops)
     replace_figures(workdir / "figures", ["hit_rate"], {"hit_rate.pdf": b"another run's"})
-    Workdir(workdir).begin("train", TrainOptions(), {"source": "", "sha256": ""}, {})
+    Claim(Workdir(workdir), Train(), TrainOptions(), {"source": "", "sha256": ""}).begin({})
     assert list(files(workdir / "figures")) == ["hit_rate.pdf"]
 
 

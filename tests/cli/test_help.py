@@ -10,8 +10,8 @@ from jaxfront.cli import _main
 EVERY_HELP = """
 import sys
 before = set(sys.modules)
-from jaxfront.cli._main import _COMMANDS, main
-for arguments in ["--version", "--help", *(f"{name} --help" for name in _COMMANDS)]:
+from jaxfront.cli._main import COMMANDS, main
+for arguments in ["--version", "--help", *(f"{name} --help" for name in COMMANDS)]:
     assert main(arguments.split()) == 0
 imported = {name.partition(".")[0] for name in sys.modules.keys() - before}
 print(*sorted(imported - sys.stdlib_module_names), file=sys.stderr)
@@ -23,7 +23,7 @@ def test_help_imports_nothing_heavy():
     assert outcome.stderr.split() == ["absl", "jaxfront"]
 
 
-@pytest.mark.parametrize("name", _main._COMMANDS)
+@pytest.mark.parametrize("name", _main.COMMANDS)
 def test_a_commands_help_has_an_example_that_the_command_accepts(name, jaxfront, monkeypatch, tmp_path):
     shown = jaxfront(*name.split(), "--help").out.partition("Example:\n")[2].partition("\n\n")[0]
     program, *arguments = shlex.split(shown)
@@ -39,7 +39,7 @@ def test_a_commands_help_has_an_example_that_the_command_accepts(name, jaxfront,
         calls.append(given)
         raise KeyboardInterrupt
 
-    monkeypatch.setitem(_main._COMMANDS, name, _main._COMMANDS[name]._replace(run=run))
+    monkeypatch.setitem(_main.COMMANDS, name, _main.COMMANDS[name]._replace(run=run))
     outcome = jaxfront(*arguments)
     assert (program, len(calls)) == ("jaxfront", 1), outcome.err
 

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from jaxfront._jobs.train.input import _data as _train_input
+from jaxfront._jobs.train import _work
 from jaxfront.cli._main import main
 
 BAD_COMMANDS = [
@@ -48,14 +48,14 @@ def test_bad_input_gets_one_line_and_status_2(jaxfront, tmp_path, monkeypatch, c
 
 
 def test_a_fault_of_ours_gets_status_3(jaxfront, monkeypatch):
-    monkeypatch.setattr(_train_input, "read_data", lambda options: int("a bug"))
+    monkeypatch.setattr(_work, "read_data", lambda options: int("a bug"))
     outcome = jaxfront("train")
     assert outcome.status == 3
     assert "Traceback" in outcome.err
 
 
 def test_a_lack_of_memory_is_named(jaxfront, monkeypatch):
-    monkeypatch.setattr(_train_input, "read_data", lambda options: bytes(2**60))
+    monkeypatch.setattr(_work, "read_data", lambda options: bytes(2**60))
     outcome = jaxfront("train")
     assert (outcome.status, outcome.err) == (3, "jaxfront: Out of memory\n")
 

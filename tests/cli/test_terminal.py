@@ -10,10 +10,12 @@ import pytest
 from jaxfront import determinism
 from jaxfront._core._errors import InputError
 from jaxfront._core._printable import printable
-from jaxfront._jobs.generate import _job as _generate
-from jaxfront._run._command import Command, Outcome, OutputFlags
+from jaxfront._jobs.generate import _summary
+from jaxfront._run._outcome import Outcome
 from jaxfront._run._progress import progress, say
+from jaxfront._run.options._shared import OutputFlags
 from jaxfront.cli import _main
+from jaxfront.cli._command import Command
 
 NAME = "é\x1b]0;x\x07\x7f\x9b2J\u202e\rForged\nForged\u2028Forged"
 SPELT = r"é\x1b]0;x\x07\x7f\x9b2J\u202e\rForged\nForged\u2028Forged"
@@ -61,7 +63,7 @@ def fail(error):
 @pytest.mark.filterwarnings("always")
 def test_what_a_command_says_is_safe(jaxfront, monkeypatch, act, status):
     command = Command("doctor", (), "", "", OutputFlags, lambda flags: act() or Outcome({}, ["a", NAME]))
-    monkeypatch.setitem(_main._COMMANDS, "doctor", command)
+    monkeypatch.setitem(_main.COMMANDS, "doctor", command)
     outcome = jaxfront("doctor")
     assert (outcome.status, outcome.out) == (status, "" if status else f"a\n{SPELT}\n")
     assert SPELT[:25] in outcome.err
@@ -87,4 +89,4 @@ def test_a_diff_spells_names_out_and_its_json_keeps_them(jaxfront, tmp_path):
 
 
 def test_generated_text_keeps_its_lines_under_an_indent():
-    assert _generate._exchange(7, "Hi", "one\nDigest\ttwo") == ["[7] Hi", "    one", "    Digest  two", ""]
+    assert _summary._exchange(7, "Hi", "one\nDigest\ttwo") == ["[7] Hi", "    one", "    Digest  two", ""]

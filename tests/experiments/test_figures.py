@@ -6,6 +6,7 @@ from concurrent import futures
 import pytest
 
 from experiments import figures, kmeans_speed
+from jaxfront._run._runner import run_job
 from jaxfront._run.options import _flags
 from jaxfront.cli._main import main
 
@@ -60,8 +61,8 @@ def test_an_absent_peer_is_recorded_and_timed_once_it_is_there(tmp_path, monkeyp
     flags = kmeans_speed.Flags(data="tiny", peers="scikit-learn", repeats=1, workdir=str(tmp_path))
     with monkeypatch.context() as patch:
         patch.setitem(kmeans_speed._PEERS, "scikit-learn", ("absent_module", "scikit-learn"))
-        results = kmeans_speed.COMMAND.run(flags).results
+        results = run_job(kmeans_speed.KMeansSpeed(), flags, {}).results
     assert results["absent"] == [{"name": "scikit-learn", "remedy": "Run pip install scikit-learn."}]
     assert [row["ours"] for row in results["contenders"]] == [True]
-    results = kmeans_speed.COMMAND.run(flags).results
+    results = run_job(kmeans_speed.KMeansSpeed(), flags, {}).results
     assert (results["absent"], [row["ours"] for row in results["contenders"]]) == ([], [True, False])

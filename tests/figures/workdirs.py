@@ -7,8 +7,8 @@ import numpy as np
 
 from jaxfront import cost, determinism
 from jaxfront._io.store._document import Format, write_document
+from jaxfront._jobs._registry import JOBS
 from jaxfront._run.figures._find import read_run
-from jaxfront._run.figures._interim import JOBS
 
 CPU = {"backend": "cpu", "device_kinds": ["cpu"], "cpu_model": "Zen", "cpu_count": 2}
 GPU = CPU | {"backend": "gpu", "device_kinds": ["NVIDIA H200"]}
@@ -28,7 +28,7 @@ def workdir(path, command, results, flags, *, logs=None, sha256="0", environment
 
 
 def read(path):
-    return read_run(path, JOBS)
+    return read_run(path, list(JOBS.values()))
 
 
 TRAINED = {

@@ -24,7 +24,7 @@ from jaxfront._jobs.generate.prompts._read import read_prompts
 from jaxfront._jobs.replay.trace._read import TraceFormat, read_trace
 from jaxfront._jobs.train.input._interactions import read_interactions
 from jaxfront._run.options._flags import as_flag, parse
-from jaxfront.cli._main import _COMMANDS
+from jaxfront.cli._main import COMMANDS
 
 LAYOUTS = {
     "delimiter": [",", ";", "\t", "::"],
@@ -170,7 +170,7 @@ KINDS = {
 
 @functools.cache
 def flags_of(command, *arguments):
-    return parse(_COMMANDS[command].flags, [*["--prompts=x"] * (command == "generate"), *arguments])[0]
+    return parse(COMMANDS[command].flags, [*["--prompts=x"] * (command == "generate"), *arguments])[0]
 
 
 def settled(kind, path, layout, encoding):
@@ -223,4 +223,4 @@ def test_a_flagfile_gives_the_clean_flags(tmp_path, quoted, blank_rows, title, s
     expected = flags_of("train", *(f"--{name}={value}" for name, value in values.items()))
     for encoding, line_end, compress in BYTES[quoted + 2 * title : 30 : 7]:
         (tmp_path / "saved").write_bytes(compress(text.replace("\n", line_end).encode(encoding)))
-        assert parse(_COMMANDS["train"].flags, [f"--flagfile={tmp_path / 'saved'}"])[0] == expected
+        assert parse(COMMANDS["train"].flags, [f"--flagfile={tmp_path / 'saved'}"])[0] == expected

@@ -105,9 +105,9 @@ def test_verify_and_diff_name_the_first_result_that_differs(jaxfront, finished):
     assert "logs no fingerprints" in jaxfront("diff", finished.workdir, "lru").err
 
     path = pathlib.Path("lru/results.json")
-    results = read_document(path, _workdir._RESULTS)
+    results = read_document(path, _workdir.RESULTS)
     results["results"][0]["hits"] = 7
-    write_document(path, _workdir._RESULTS, results)
+    write_document(path, _workdir.RESULTS, results)
     pathlib.Path("loop.txt").rename("moved.txt")
     outcome = jaxfront("verify", "lru", "--data=moved.txt")
     assert (outcome.status, outcome.out) == (1, "The rerun differs: results[0].hits is 7 and 0.\n")

@@ -12,7 +12,7 @@ import types
 
 import pytest
 
-from jaxfront._run._verify import _checkpoint_digest
+from jaxfront._jobs.train._work import checkpoint_digest
 from jaxfront._run.launch._launch import ALONE
 from jaxfront._run.workdir._workdir import Workdir
 from tests import launch
@@ -93,7 +93,7 @@ def test_a_job_that_loses_a_process_stops_and_resumes_to_the_same_bits(jaxfront,
     for name in ("auc", "recall", "popularity_auc", "inertia"):
         assert results[name] == pytest.approx(alone[name], rel=1e-3)
     assert (workdir / "clusters.csv").read_bytes() == (tmp_path / "alone" / "clusters.csv").read_bytes()
-    assert results["table_digest"] == _checkpoint_digest(Workdir(workdir), ALONE)
+    assert results["table_digest"] == checkpoint_digest(Workdir(workdir), ALONE, {})
 
     checked = jaxfront("verify", workdir, f"--scratch={tmp_path}")  # An unbroken run, in two new processes.
     assert checked.out == "The rerun is identical: all 56 fingerprints agree bit for bit.\n", checked.err

@@ -7,7 +7,7 @@ import shutil
 import jax
 import pytest
 
-from jaxfront._jobs.train import _work as _train
+from jaxfront import determinism
 from jaxfront._jobs.train.figures import _roofline
 from tests.figures.checks import numbers
 from tests.figures.workdirs import read
@@ -35,8 +35,8 @@ def rate_from(step, workdir):
 
 def test_the_speed_is_that_of_the_machine_that_it_is_reported_with(longer, tmp_path, monkeypatch):
     assert longer(160).results["samples_per_second"] == pytest.approx(rate_from(0, tmp_path / "run"))
-    moved = _train.describe_environment
-    monkeypatch.setattr(_train, "describe_environment", lambda: moved() | {"cpu_model": "Another"})
+    moved = determinism.describe_environment
+    monkeypatch.setattr(determinism, "describe_environment", lambda: moved() | {"cpu_model": "Another"})
     for steps in (170, 180):
         outcome = longer(steps)
         assert ("cpu_model" in outcome.err) == (steps == 170)

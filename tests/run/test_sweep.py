@@ -11,7 +11,7 @@ import pytest
 from jaxfront._io.store._lock import sole_writer
 from jaxfront._jobs.cluster._options import ClusterOptions
 from jaxfront._run.sweep import _sweep
-from jaxfront._run.sweep._index import stamp
+from jaxfront._run.sweep._stamp import stamp
 from jaxfront._run.workdir._workdir import Workdir
 
 REPLAY = ["sweep", "replay", "--workdir=s", "--trace=loop.txt", "--cache_rows=128"]

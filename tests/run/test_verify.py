@@ -4,8 +4,8 @@ import tempfile
 import pytest
 
 from jaxfront._io.store._document import read_document, write_document
-from jaxfront._run.workdir._migration import WORKDIR
-from jaxfront._run.workdir._workdir import _RESULTS
+from jaxfront._run.workdir._description import WORKDIR
+from jaxfront._run.workdir._workdir import RESULTS
 
 
 @pytest.fixture(scope="module")
@@ -59,14 +59,14 @@ def test_altered_clusters_are_caught_and_the_peak_is_measured_again_only_elsewhe
 ):
     edit(copy / "clusters.csv", "g0", "g1")
     results, about = copy / "results.json", copy / "environment.json"
-    write_document(results, _RESULTS, read_document(results, _RESULTS) | {"peak_flops": 7.0})
+    write_document(results, RESULTS, read_document(results, RESULTS) | {"peak_flops": 7.0})
     description = read_document(about, WORKDIR)
     write_document(about, WORKDIR, description | {"environment": description["environment"] | moved})
     outcome = jaxfront("verify", copy)
     assert outcome.status == 1
     assert "clusters.csv is not the rerun's" in outcome.out
     (rerun,) = tmp_path.glob("jaxfront-verify-*")
-    assert read_document(rerun / "results.json", _RESULTS)["peak_flops"] == peak
+    assert read_document(rerun / "results.json", RESULTS)["peak_flops"] == peak
 
 
 def test_a_damaged_checkpoint_is_named(jaxfront, copy):

@@ -11,13 +11,12 @@ from jaxfront._core._errors import InputError
 from jaxfront._jobs.cluster._files import CENTROIDS, KEYED_LABELS, LABELS, TIMELINE
 from jaxfront._jobs.cluster._options import ClusterFlags
 from jaxfront._jobs.cluster._summary import summary
-from jaxfront._run._job import Context, Input, Job
+from jaxfront._run._job import Context, Figures, Input, Job
 from jaxfront._run._outcome import Results
 
 if TYPE_CHECKING:
     from jaxfront._jobs.cluster._input import ClusterInput
     from jaxfront._jobs.cluster._work import ClusterRun
-    from jaxfront._run.figures._figure import Figure
 
 
 class Cluster(Job[ClusterFlags, "ClusterInput"]):
@@ -62,7 +61,7 @@ class Cluster(Job[ClusterFlags, "ClusterInput"]):
     def summary(self, run: ClusterRun, results: Results) -> list[str]:
         return summary(results, run.options.workdir)
 
-    def figures(self) -> Sequence[Figure]:
+    def figures(self) -> Figures:
         from jaxfront._jobs.cluster.figures import _speed, _timeline
 
         return (_timeline.FIGURE, _speed.FIGURE, *super().figures())

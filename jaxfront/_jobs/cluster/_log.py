@@ -1,5 +1,7 @@
 """The fingerprints, metrics and timeline of `jaxfront cluster`."""
 
+from __future__ import annotations
+
 import collections
 import contextlib
 import json
@@ -9,10 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from jaxfront import kmeans
+from jaxfront._core._types import Json
 from jaxfront._jobs.cluster._files import TIMELINE
 from jaxfront._jobs.cluster._input import ClusterInput
 from jaxfront._jobs.cluster._options import ClusterFlags
-from jaxfront._run._outcome import Json
 from jaxfront._run._runner import Run
 
 _STAGES = ("read", "copy", "compute", "wait")

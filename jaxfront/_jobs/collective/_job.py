@@ -20,7 +20,7 @@ from jaxfront._jobs.collective._options import (
     parse_nbytes,
 )
 from jaxfront._jobs.collective._summary import ERRORS, prediction_summary, profile_summary
-from jaxfront._run._job import Context, Data, Input, Job, sha256_of
+from jaxfront._run._job import Context, Data, Figures, Input, Job, sha256_of
 from jaxfront._run._outcome import Outcome, Results
 from jaxfront._run._progress import say
 from jaxfront._run.options._collectives import absolute_paths, network_of, points_of
@@ -29,7 +29,6 @@ from jaxfront._run.options._flags import storable_delimiter
 if TYPE_CHECKING:
     from jaxfront._jobs.collective._input import Grid
     from jaxfront._run._runner import Run
-    from jaxfront._run.figures._figure import Figure
     from jaxfront._run.workdir._workdir import Workdir
     from jaxfront.cost import Profile
 
@@ -60,7 +59,7 @@ class _MakesProfile(Job[Options, Data]):
             lines.append(f"The profile is {kept}.")
         return Outcome({**results, "profile": out or kept}, lines)
 
-    def figures(self) -> Sequence[Figure]:
+    def figures(self) -> Figures:
         from jaxfront._jobs.collective.figures import _collectives
 
         return (_collectives.FIGURE,)

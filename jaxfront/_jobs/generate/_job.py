@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, cast
 from jaxfront._jobs.generate._files import COMPLETIONS
 from jaxfront._jobs.generate._options import GenerateFlags
 from jaxfront._jobs.generate._summary import summary
-from jaxfront._run._job import Context, Input, Job
+from jaxfront._run._job import Context, Figures, Input, Job
 from jaxfront._run._outcome import Results
 
 if TYPE_CHECKING:
     from jaxfront._jobs.generate._input import GenerateInput
     from jaxfront._jobs.generate._work import GenerateRun
-    from jaxfront._run.figures._figure import Figure
 
 
 class Generate(Job[GenerateFlags, "GenerateInput"]):
@@ -54,7 +53,7 @@ class Generate(Job[GenerateFlags, "GenerateInput"]):
     def summary(self, run: GenerateRun, results: Results) -> list[str]:
         return summary(results, [prompt.content for prompt in run.data.prompts], run.options)
 
-    def figures(self) -> Sequence[Figure]:
+    def figures(self) -> Figures:
         from jaxfront._run.figures._divergence import BY_REQUEST
 
         return (BY_REQUEST,)

@@ -2,9 +2,10 @@
 
 import collections
 
+from jaxfront._core._types import Json
 from jaxfront._jobs.generate._files import COMPLETIONS
 from jaxfront._jobs.generate._options import GenerateFlags
-from jaxfront._run._outcome import Json, Results
+from jaxfront._run._outcome import Results
 
 _MOST_SHOWN = 32
 _FINISHES = {

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from jaxfront._jobs.plan._options import PlanOptions, target_of
-from jaxfront._run._job import Context, Input, Job
+from jaxfront._run._job import Context, Figures, Input, Job
 from jaxfront._run._outcome import Results
 from jaxfront._run.options._collectives import absolute_paths
 
 if TYPE_CHECKING:
     from jaxfront._jobs.plan._input import PlanInput
     from jaxfront._run._runner import Run
-    from jaxfront._run.figures._figure import Figure
 
 
 class Plan(Job[PlanOptions, "PlanInput"]):
@@ -54,7 +52,7 @@ class Plan(Job[PlanOptions, "PlanInput"]):
     def summary(self, run: Run[PlanOptions, PlanInput], results: Results) -> list[str]:
         return str(run.data.plan).split("\n")
 
-    def figures(self) -> Sequence[Figure]:
+    def figures(self) -> Figures:
         from jaxfront._jobs.plan.figures import _planned_mfu
 
         return (_planned_mfu.FIGURE,)

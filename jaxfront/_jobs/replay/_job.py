@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from jaxfront._jobs.replay._options import ReplayOptions
 from jaxfront._jobs.replay._summary import summary
-from jaxfront._run._job import Context, Input, Job
+from jaxfront._run._job import Context, Figures, Input, Job
 from jaxfront._run._outcome import Results
 from jaxfront._run._progress import progress, say
 
 if TYPE_CHECKING:
     from jaxfront._jobs.replay.trace._read import Trace
     from jaxfront._run._runner import Run
-    from jaxfront._run.figures._figure import Figure
 
 
 class Replay(Job[ReplayOptions, "Trace"]):
@@ -74,7 +72,7 @@ class Replay(Job[ReplayOptions, "Trace"]):
     def summary(self, run: Run[ReplayOptions, Trace], results: Results) -> list[str]:
         return summary(results)
 
-    def figures(self) -> Sequence[Figure]:
+    def figures(self) -> Figures:
         from jaxfront._jobs.replay.figures import _hit_rate
 
         return (_hit_rate.FIGURE,)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from jaxfront._jobs.train._files import CLUSTERS
 from jaxfront._jobs.train._options import CACHE_FLAGS, TrainFlags
 from jaxfront._jobs.train._summary import summary
-from jaxfront._run._job import Context, Input, Job
+from jaxfront._run._job import Context, Figures, Input, Job
 from jaxfront._run._outcome import Outcome, Results
 from jaxfront._run._progress import say
 
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from jaxfront._jobs.train._work import Prepared, TrainRun
-    from jaxfront._run.figures._figure import Figure
     from jaxfront._run.workdir._workdir import Workdir
 
 
@@ -74,7 +73,7 @@ class Train(Job[TrainFlags, "Prepared"]):
             results["prediction"] = rate and scaling.predict(run.options.batch_size / rate)
         return super().outcome(run, results)
 
-    def figures(self) -> Sequence[Figure]:
+    def figures(self) -> Figures:
         from jaxfront._jobs.train.figures import _roofline, _training
 
         return (_training.FIGURE, _roofline.FIGURE, *super().figures())

@@ -51,7 +51,7 @@ class _Tabulated(NamedTuple):
 def draw_figures(
     paths: Sequence[str],
     out: Path,
-    jobs: Sequence[AnyJob] = (),
+    jobs: Sequence[AnyJob],
     *,
     inches: float = COLUMN_INCHES,
     partial: bool = False,
@@ -60,8 +60,6 @@ def draw_figures(
 
     Nothing is written until all are drawn, nor without a run that belongs in one, unless `partial`.
     """
-    if not jobs:
-        from jaxfront._run.figures._interim import JOBS as jobs  # type: ignore
     runs, unreadable = _read_runs(paths, jobs)
     tables = [_tabulate(figure, commands, runs) for figure, commands in figures_of(jobs).items()]
     faults = [*unreadable.values(), *(fault for table in tables for fault in table.omissions.faults)]

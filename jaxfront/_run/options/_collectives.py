@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spelling
-from jaxfront._run._outcome import Json
+from jaxfront._core._types import Json
 from jaxfront._run.options._flags import Role, as_flag, option
 from jaxfront._run.options._shared import OutputFlags
 

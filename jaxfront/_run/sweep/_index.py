@@ -8,9 +8,9 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from jaxfront._core._errors import InputError
+from jaxfront._core._types import Json
 from jaxfront._io.store._document import read_document, write_document
 from jaxfront._run._job import AnyJob
-from jaxfront._run._outcome import Json
 from jaxfront._run.options import _flags
 from jaxfront._run.options._flags import Flags, FlagValue, Role
 from jaxfront._run.sweep._points import Point

@@ -8,7 +8,7 @@ from typing import cast
 
 from jaxfront import determinism
 from jaxfront._core._errors import InputError
-from jaxfront._figures._folder import replace_figures
+from jaxfront._figures import remove_figures
 from jaxfront._io.store._atomic import atomic_write
 from jaxfront._io.store._document import write_document
 from jaxfront._io.store._lock import sole_writer
@@ -87,7 +87,7 @@ class Claim:
             "processes": workdir.processes.count,
         }
         workdir.results.unlink(missing_ok=True)
-        replace_figures(workdir.figures, self.job.own_figures, {})
+        remove_figures(workdir.figures, self.job.own_figures)
         # The flagfile goes first, so that no kill leaves a run without one.
         with atomic_write(workdir.flags) as file:
             file.write(self._flagfile())

@@ -2,8 +2,8 @@
 
 from typing import NotRequired, TypedDict
 
+from jaxfront._core._types import Json
 from jaxfront._io.store._document import Format
-from jaxfront._run._outcome import Json
 from jaxfront._run.options._flags import Flags
 
 DESCRIPTION = "environment.json"

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from jaxfront._core._types import Json
 from jaxfront._io.store._atomic import atomic_write, writing_to
-from jaxfront._run._outcome import Json
 
 
 class MetricsFile:

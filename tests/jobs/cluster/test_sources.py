@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jaxfront._io.store._document import Format, read_document, write_document
-from jaxfront._run.workdir._migration import WORKDIR
+from jaxfront._run.workdir._description import WORKDIR
 
 X = np.random.default_rng(0).standard_normal((60, 3)).round(3)
 

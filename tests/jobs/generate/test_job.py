@@ -9,7 +9,7 @@ import pytest
 
 from jaxfront._io.store._document import Format, write_document
 from jaxfront._jobs.generate import _input as _generate_input
-from jaxfront._jobs.generate import _work as _generate
+from jaxfront._jobs.generate import _work
 from jaxfront._run.workdir._workdir import Workdir
 from tests.tiny_model import BEGIN, CONFIG, END, TEMPLATE, random_tensors, reference_logits, save
 from tests.unoptimised import compiling_unoptimised
@@ -242,7 +242,7 @@ def test_stop_cuts_the_texts_that_hold_it_and_no_other(generate, first, tmp_path
 
 
 def test_an_interrupted_run_resumes_to_the_same_bytes(generate, first, tmp_path, monkeypatch):
-    record_pass, steps = _generate.record_pass, []
+    record_pass, steps = _work.record_pass, []
 
     def interrupting(log, step, *arguments, **keywords):
         steps.append(step)
@@ -250,7 +250,7 @@ def test_an_interrupted_run_resumes_to_the_same_bytes(generate, first, tmp_path,
             raise KeyboardInterrupt
         record_pass(log, step, *arguments, **keywords)
 
-    monkeypatch.setattr(_generate, "record_pass", interrupting)
+    monkeypatch.setattr(_work, "record_pass", interrupting)
     assert generate(tmp_path).status == 130
     assert "Resuming from step" in generate(tmp_path).err
     assert steps.count(0) == 1

@@ -12,7 +12,7 @@ import pytest
 from jaxfront import cost, embedding
 from jaxfront._core import _memory
 from jaxfront._io.store._lock import sole_writer
-from jaxfront._jobs.train import _work as _train
+from jaxfront._jobs.train import _work
 from jaxfront._jobs.train._memory import check_memory
 from jaxfront._jobs.train._options import TrainOptions
 from jaxfront._jobs.train.input._data import read_data
@@ -200,11 +200,11 @@ def test_a_table_that_cannot_fit_is_refused_before_a_step_and_may_go_to_disk(
 
 
 def test_the_table_is_freed_before_the_items_are_clustered(jaxfront, small, tmp_path, monkeypatch):
-    item_rows, fit_items, tables, at_the_fit = _train.item_rows, _train.fit_items, [], []
+    item_rows, fit_items, tables, at_the_fit = _work.item_rows, _work.fit_items, [], []
     monkeypatch.setattr(
-        _train, "item_rows", lambda t, *rest: tables.append(weakref.ref(t)) or item_rows(t, *rest)
+        _work, "item_rows", lambda t, *rest: tables.append(weakref.ref(t)) or item_rows(t, *rest)
     )
-    monkeypatch.setattr(_train, "fit_items", lambda *all: at_the_fit.append(tables[0]()) or fit_items(*all))
+    monkeypatch.setattr(_work, "fit_items", lambda *all: at_the_fit.append(tables[0]()) or fit_items(*all))
     assert jaxfront("train", f"--workdir={tmp_path}", *small, "--steps=2").status == 0
     assert at_the_fit == [None]
     assert [path.name for path in tmp_path.glob(".*")] == [".lock"]

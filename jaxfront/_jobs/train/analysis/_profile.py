@@ -19,12 +19,13 @@ import jax
 
 from jaxfront import determinism
 from jaxfront._core._errors import InputError
+from jaxfront._core._types import Json
 from jaxfront._io.store._atomic import atomic_write
 from jaxfront._jobs.train._files import TRACE, TRACE_SCRATCH
 from jaxfront._jobs.train._options import TrainFlags, TrainOptions
 from jaxfront._jobs.train._trainer import Trainer
 from jaxfront._jobs.train.input._pairs import Pairs
-from jaxfront._run._outcome import Json, Results
+from jaxfront._run._outcome import Results
 from jaxfront._run._progress import say
 from jaxfront._run.launch._launch import Launch
 from jaxfront._run.workdir._lines import MetricsFile

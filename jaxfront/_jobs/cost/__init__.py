@@ -1,3 +1,0 @@
-"""TODO: what this part does."""
-
-__all__: list[str] = []
