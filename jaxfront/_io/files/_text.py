@@ -1,4 +1,8 @@
-"""Turns a file's bytes into text: UTF-8, or what a byte-order mark or the user names."""
+"""Turns a file's bytes into text.
+
+Text is UTF-8 unless the user names an encoding, since bytes do not show theirs. A byte-order mark of UTF-8 or
+UTF-16 outranks both.
+"""
 
 import codecs
 import functools
@@ -26,7 +30,8 @@ def split_lines(text: str) -> list[str]:
 
 def whole_text(chunks: Iterable[str]) -> str:
     """For files that are meant to be small."""
-    kept, length = [], 0
+    kept = []
+    length = 0
     for chunk in chunks:
         kept.append(chunk)
         length += len(chunk)
@@ -42,9 +47,11 @@ def text_chunks(file: io.BufferedIOBase, encoding: str | None, *, has_option: bo
     decoder = webencodings.IncrementalDecoder(webencodings.Encoding(name, codecs.lookup(name)), "strict")
 
     def remedy(example: str) -> str:
-        return "save it as UTF-8" + f", or name its encoding, as in {spell('encoding', example)}" * has_option
+        other = f", or name its encoding, as in {spell('encoding', example)}" if has_option else ""
+        return f"save it as UTF-8{other}"
 
-    line, held = 1, ""
+    line = 1
+    held = ""  # A CR at the end of a chunk, which an LF may follow.
     for chunk in itertools.chain(iter(functools.partial(file.read, CHUNK_NBYTES), b""), [b""]):
         try:
             text = held + decoder.decode(chunk, final=not chunk)

@@ -1,29 +1,16 @@
-"""Matrices that are read a range of rows at a time."""
+"""The public way to open a matrix."""
 
 import contextlib
 import os
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any, Protocol
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spelling
 from jaxfront._io.matrix._files import open_stored
 from jaxfront._io.matrix._in_memory import in_memory_matrix
 from jaxfront._io.matrix._options import Reading
-
-
-class Matrix(Protocol):
-    """Anything with a shape, a dtype and `[start:stop]`."""
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    @property
-    def dtype(self) -> Any: ...
-
-    def __getitem__(self, rows: slice, /) -> Any: ...
-
+from jaxfront._io.matrix._rows import Matrix
 
 MatrixLike = Matrix | str | os.PathLike[str]
 
@@ -40,22 +27,38 @@ def open_matrix(
     footer: int | None = None,
     strict: bool = True,
 ) -> Iterator[Matrix]:
-    """Opens a file as a matrix with `shape`, `dtype` and `[start:stop]`, for the length of a `with` block.
-
-        with kmeans.open_matrix("model.safetensors", select="wte.weight") as rows:
-            result = kmeans.fit(rows, 1024)
+    r"""Opens a file as a matrix, for the length of a `with` block.
 
     `fit` and `predict` open a plain path themselves. Call this to give options, or to decode Parquet or text
     once for several calls. It warns of what it leaves out.
 
     Args:
-      data: A file, a folder of shards, a pattern with `*`, or a saved table. An array passes through.
-      select: A safetensors file's tensor, a table's features, or columns by name, by position from 1 or as
-        `first:last`. Several are a list, or are joined by commas.
-      delimiter, encoding, header, decimal: How text is written, if not as inferred. `decimal` is "." or ",".
-      footer: How many rows at the end of each table are no data. By default, a row of totals is refused.
-      strict: Whether to refuse what may be no plain data, such as a column of ids or a shard that is there
-        twice. If not, it is read as it stands.
+        data: A file, a folder of shards, a pattern with `*`, or a saved table. An array passes through.
+        select: A safetensors file's tensor, a saved table's features, or columns by name, by position from 1
+            or as `first:last`, which includes both. Several are a list, or are joined by commas.
+        delimiter: What separates the cells of text, if not as inferred.
+        encoding: That of text, if it is not UTF-8.
+        header: Whether the first row of text names the columns, if not as inferred.
+        decimal: The decimal mark of text, "." or ",", if not as inferred.
+        footer: How many rows at the end of each table are no data. By default, a row of totals is refused.
+        strict: Whether to refuse what may be no plain data, such as a column of ids or a shard that is there
+            twice. If not, it is read as it stands.
+
+    Yields:
+        The matrix, whose `[start:stop]` reads those rows.
+
+    Raises:
+        InputError: The file cannot be read, or could mean two things.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> from jaxfront import kmeans
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "points.csv")
+        ...     _ = path.write_text("name;x;y\nA;0,5;1\nB;2;3,5\n")
+        ...     with kmeans.open_matrix(path, select="x,y", decimal=",") as rows:
+        ...         rows[:].tolist()
+        [[0.5, 1.0], [2.0, 3.5]]
     """
     reading = Reading(select, delimiter, encoding, header, decimal, footer, strict)
     if not isinstance(data, str | os.PathLike):

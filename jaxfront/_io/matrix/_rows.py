@@ -1,13 +1,14 @@
-"""Matrices whose rows lie at known places in files. Every format ends as one of these."""
+"""What a matrix is, and those whose rows lie at known places in files. Every format ends as one of these."""
 
 import abc
 import bisect
 import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import Protocol
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._memory import require_memory
@@ -16,6 +17,20 @@ from jaxfront._io.matrix._options import Reading, SharedReading  # noqa: F401
 
 PIECE_NBYTES = 1 << 20
 """Rows that need converting pass through a buffer of this size, which stays in the CPU's cache."""
+
+
+class Matrix(Protocol):
+    """Anything with a shape, a dtype and `[start:stop]`, such as an array or an h5py dataset."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The numbers of rows and of columns."""
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type of the values, which are real numbers."""
+
+    def __getitem__(self, rows: slice, /) -> ArrayLike: ...
 
 
 def real_dtype(name: str, dtype: DTypeLike) -> np.dtype:

@@ -1,4 +1,4 @@
-"""A saved embedding table as a matrix.
+"""A saved embedding table as a matrix, in about 70 bytes of memory a key.
 
 Where a key's row lies in a checkpoint depends on the history of its saves, and KMeans depends on the order of
 its rows. So the rows are copied to a temporary file in order of feature name and id.
@@ -30,7 +30,9 @@ class TableRows(RowMajor):
         self, file: DataFile, dim: int, feature_names: list[str], features: np.ndarray, ids: np.ndarray
     ) -> None:
         super().__init__(file, 0, (len(ids), dim), _ROW)
-        self.feature_names, self.features, self.ids = feature_names, features, ids
+        self.feature_names = feature_names
+        self.features = features
+        self.ids = ids
 
 
 @contextlib.contextmanager
@@ -38,7 +40,7 @@ def open_table(folder: str, reading: Reading) -> Iterator[TableRows]:
     """Yields the rows of the selected features. Later saves to `folder` do not disturb them."""
     reading.refuse_all_but("select", what=f"{folder} is a saved table")
     table = TableFile(Path(folder))
-    tags, dim = table.content["features"], table.content["dim"]
+    tags = table.content["features"]
     names = sorted(tags if reading.select is None else set(reading.selected(list(tags))))
     if unknown := [name for name in names if name not in tags]:
         raise InputError(
@@ -48,17 +50,20 @@ def open_table(folder: str, reading: Reading) -> Iterator[TableRows]:
     places, features, ids = _present_rows(table, [tags[name] for name in names])
     with open_scratch(folder) as scratch:
         _copy_in_order(table, places, scratch)
-        yield TableRows(scratch.written(), dim, names, features, ids)
+        yield TableRows(scratch.written(), table.content["dim"], names, features, ids)
 
 
 def _present_rows(table: TableFile, tags: list[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each key that has a row now: its place among all elements, its index in `tags`, and its id."""
     lengths = [part.length for part in table.parts]
-    all_ids, all_tags, end = np.empty(sum(lengths), np.int64), np.empty(sum(lengths), np.uint32), 0
+    all_ids = np.empty(sum(lengths), np.int64)
+    all_tags = np.empty(sum(lengths), np.uint32)
+    end = 0
     for part in table.parts:
         for block in table.blocks(part):
             start, end = end, end + len(block)
-            all_ids[start:end], all_tags[start:end] = block["id"], block["feature"]
+            all_ids[start:end] = block["id"]
+            all_tags[start:end] = block["feature"]
     is_row = np.repeat(np.array([part.kind == ROWS for part in table.parts], bool), lengths)
     by_feature = [np.empty(0, np.intp)]
     for tag in tags:
@@ -82,13 +87,15 @@ def _copy_in_order(table: TableFile, places: np.ndarray, scratch: Scratch) -> No
     starts = np.arange(0, len(places), bucket_rows)
     buckets = np.full(sum(part.length for part in table.parts), -1, np.int32)
     buckets[places] = np.arange(len(places)) // bucket_rows
-    ends, done = starts.tolist(), 0
+    ends = starts.tolist()  # The row at which each bucket goes on.
+    done = 0
     for part in table.parts:
         if not (buckets[done : done + part.length] >= 0).any():
             done += part.length
             continue
         for block in table.blocks(part):
-            of_block, done = buckets[done : done + len(block)], done + len(block)
+            of_block = buckets[done : done + len(block)]
+            done += len(block)
             order = np.argsort(of_block, kind="stable")
             for group in np.split(order, np.flatnonzero(np.diff(of_block[order])) + 1):
                 if (bucket := of_block[group[0]]) >= 0:

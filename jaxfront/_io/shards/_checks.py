@@ -1,4 +1,10 @@
-"""Refuses shards that may not be the whole data, once."""
+"""Refuses shards that may not be the whole data, once.
+
+A link to a shard, or a compressed copy of it, counts once. Two versions of one shard, and a set that lacks
+some of `NNN-of-NNN`, are always refused. A folder, unlike a pattern, does not say which files are meant. So
+it is also refused if it has shards in several subfolders, `train` beside `test` or `validation`, a file such
+as `all.csv` beside others, or data that is named unlike its shards.
+"""
 
 import collections
 import hashlib
@@ -15,10 +21,8 @@ _ENDINGS = re.compile(
 _COPY = re.compile(r"(?i)( ?\(\d+\)|( - |[ _-])(copy|backup|bak|old)( \(?\d+\)?)?)\Z")
 _ONE_OF = re.compile(r"(.*?)(\d+)[-_]of[-_](\d+)")
 _OTHER_DATA = (".xlsx", ".xls", ".ods", ".npz", ".arrow", ".feather", ".orc", ".avro", ".h5", ".hdf5")
-_TRAIN, _HELD_OUT = (
-    re.compile(rf"(?i)(?<![a-z])({words})(?![a-z])")
-    for words in ("train|training", "test|validation|valid|val|dev|eval")
-)
+_TRAIN = re.compile(r"(?i)(?<![a-z])(train|training)(?![a-z])")
+_HELD_OUT = re.compile(r"(?i)(?<![a-z])(test|validation|valid|val|dev|eval)(?![a-z])")
 _WHOLE = re.compile(r"(?i)(data[\W_])?(all|combined|merged|full)([\W_]data)?\..*")
 
 
@@ -27,7 +31,7 @@ class DoubtfulShardsError(InputError):
 
 
 def check_folder(folder: str, shards: list[str], others: list[str], pattern: str) -> None:
-    """A folder, unlike a pattern, does not say which files are meant. `pattern` is one for the first."""
+    """`others` are its files that are no `shards`. `pattern` matches the first shard, as advice."""
     places = {re.sub(r"=[^/]*", "=", os.path.dirname(name)): name for name in shards}
     train, held_out = (set(filter(split.search, shards)) for split in (_TRAIN, _HELD_OUT))
     if len(places) > 1:
@@ -49,13 +53,17 @@ def check_folder(folder: str, shards: list[str], others: list[str], pattern: str
 
 
 def _like_a_shard(shards: list[str], others: list[str]) -> str | None:
+    """One of `others` that lies beside the shards and looks like data, but is no sidecar of one."""
+
     def shape(name: str) -> str:
         return re.sub(r"\d+", "0", os.path.basename(name).lower().partition(".")[0])
 
     if not others:
         return None
     home = re.sub(r"[^/]*(=.*)?\Z", "", shards[0], count=1)  # The folder above any partitions.
-    kind, stems, shapes = suffix_of(shards[0]), set(map(_stem, shards)), set(map(shape, shards))
+    kind = suffix_of(shards[0])
+    stems = set(map(_stem, shards))
+    shapes = set(map(shape, shards))
     for name in others:
         is_beside = re.fullmatch(rf"{re.escape(home)}([^/]*=[^/]*/)*[^/]*", name)
         is_sidecar = any(name[: dot.start()] in stems for dot in re.finditer(r"\.", name))

@@ -1,4 +1,7 @@
-"""Finds the files behind a folder or a pattern.
+"""Lists the files behind a folder or a pattern.
+
+Left out are folders that start with `.` or `_`, workdirs, READMEs and checksums. A pattern enters the folders
+that it matches if they are partitions (`day=3`), or are named as files, like Spark's `a.parquet`.
 
 pyarrow parses the partitions, but does not list the files: it would leave out a broken link, or a partition
 whose key starts with `_`, in silence.
@@ -68,7 +71,7 @@ def find_shards(
 
 def _of_folder(folder: str, suffixes: Collection[str], checked: bool, notes: list[str]) -> list[str]:
     names = sorted(_names_below(folder) if checked else os.listdir(folder))
-    kinds = {name: suffix_of(name) for name in names if not _NO_DATA.fullmatch(os.path.basename(name))}
+    kinds = {name: suffix_of(name) for name in names if _may_be_data(name)}
     shards = [name for name, kind in kinds.items() if kind in suffixes and not _is_hidden(name)]
     if not checked:
         shards = [name for name in shards if name.lower().endswith((kinds[name], ".gz"))] or shards
@@ -103,32 +106,31 @@ def _pattern_like(name: str) -> str:
 
 def _of_pattern(root: str, pattern: str, checked: bool) -> list[str]:
     pattern = glob.escape(pattern).replace("[*]", "*")  # Only `*` is a wildcard.
-    names = {os.path.normpath(name) for name in glob.glob(pattern, root_dir=root or None, recursive=True)}
-    folders = {name for name in names if os.path.isdir(root + name)}
-    names -= folders
+    matches = {os.path.normpath(name) for name in glob.glob(pattern, root_dir=root or None, recursive=True)}
+    folders = {name for name in matches if os.path.isdir(root + name)}
+    names = matches - folders
     if not checked:
         return [root + name for name in names]
-    *parts, last = pattern.split("/")
-    if last.endswith("*"):
-        names = {name for name in names if not _NO_DATA.fullmatch(os.path.basename(name))}
-    for folder in folders:  # Spark writes `a.parquet` as a folder.
+    if pattern.endswith("*"):
+        names = set(filter(_may_be_data, names))
+    for folder in folders:
         if "=" in os.path.basename(folder) or suffix_of(folder) in TABULAR_SUFFIXES:
-            inside = _names_below(root, folder)
-            names.update(name for name in inside if not _NO_DATA.fullmatch(os.path.basename(name)))
-
-    def is_caught_by_chance(folder: str) -> bool:
-        if not folder:
-            return False
-        name = os.path.basename(folder)
-        is_named = any(_is_hidden(part) and fnmatch.fnmatchcase(name, part) for part in [*parts, last])
-        return (
-            (_is_hidden(name) and not is_named)
-            or ("**" in pattern and "*" in last and _is_workdir(root + folder))
-            or is_caught_by_chance(os.path.dirname(folder))
-        )
-
-    unmeant = set(filter(is_caught_by_chance, set(map(os.path.dirname, names))))
+            names.update(filter(_may_be_data, _names_below(root, folder)))
+    unmeant = {folder for folder in set(map(os.path.dirname, names)) if _is_unmeant(root, folder, pattern)}
     return [root + name for name in names if os.path.dirname(name) not in unmeant]
+
+
+def _is_unmeant(root: str, folder: str, pattern: str) -> bool:
+    """Whether only a wildcard led into a hidden folder or a workdir on the way from `root` to `folder`."""
+    if not folder:
+        return False
+    parts = pattern.split("/")
+    parent, name = os.path.split(folder)
+    if _is_hidden(name) and not any(_is_hidden(part) and fnmatch.fnmatchcase(name, part) for part in parts):
+        return True
+    if "**" in pattern and "*" in parts[-1] and _is_workdir(root + folder):
+        return True
+    return _is_unmeant(root, parent, pattern)
 
 
 def _names_below(root: str, folder: str = "") -> Iterator[str]:
@@ -139,6 +141,10 @@ def _names_below(root: str, folder: str = "") -> Iterator[str]:
             yield name
         elif not (_is_hidden(name) or _is_workdir(entry.path) or _leads_back(entry.path)):
             yield from _names_below(root, name)
+
+
+def _may_be_data(path: str) -> bool:
+    return not _NO_DATA.fullmatch(os.path.basename(path))
 
 
 def _is_hidden(path: str) -> bool:
@@ -152,6 +158,7 @@ def _is_workdir(folder: str) -> bool:
 
 
 def _leads_back(folder: str) -> bool:
+    """Whether it is a link to a folder above it, which would be listed without end."""
     return os.path.islink(folder) and any(map(Path(folder).samefile, Path(folder).absolute().parents))
 
 

@@ -1,4 +1,8 @@
-"""Folders of Parquet files in which a log says which files count. The others hold deleted or older rows."""
+"""Folders of Parquet files in which a log says which files count. The others hold deleted or older rows.
+
+A plain Delta table is read. Iceberg and Hudi tables, and Delta tables with deletion vectors or mapped
+columns, are refused.
+"""
 
 import glob
 import json
@@ -6,9 +10,9 @@ import os
 import urllib.parse
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from jaxfront._core._errors import InputError
+from jaxfront._core._types import Json
 
 _OTHER_LOGS = {
     "metadata/[v0-9]*.metadata.json": "an Iceberg table",
@@ -39,7 +43,7 @@ def current_files(paths: list[str], *, below: str | None) -> list[str]:
 
 
 def _delta_files(table: Path) -> set[str]:
-    files: dict[str, Any] = {}
+    files: dict[str, Json] = {}
     try:
         for actions in _delta_commits(table):
             # A commit may remove a file and add it again, in either order.
@@ -60,7 +64,7 @@ def _delta_files(table: Path) -> set[str]:
     return {str(table / urllib.parse.unquote(name)) for name in files}
 
 
-def _delta_commits(table: Path) -> Iterator[list[dict[str, Any]]]:
+def _delta_commits(table: Path) -> Iterator[list[dict[str, Json]]]:
     """The actions of the last checkpoint, and of each commit since."""
     import pyarrow.parquet as pq
 

@@ -12,16 +12,30 @@ import re
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._mesh import Processes
+from jaxfront._core._types import Json
 from jaxfront._io.store._atomic import sync_folder, writing_to
 from jaxfront._io.store._document import Format, read_document, write_document
 from jaxfront._io.store._lock import sole_writer
 
 MANIFEST = "checkpoint.json"
 _ALONE = Processes()
+
+Manifest = dict[str, Json]
+"""A format's own content, and under "files" a `FileEntry` for each name."""
+
+
+class FileEntry(TypedDict):
+    file: str
+    nbytes: int
+    sha256: str
+
+
+Stamp = dict[str, tuple[FileEntry, int, int]]
+"""Each file's entry, size and time. It changes when a checkpoint is replaced or its files are touched."""
 
 
 def _data_files(folder: Path, names: str) -> dict[Path, int]:
@@ -30,7 +44,7 @@ def _data_files(folder: Path, names: str) -> dict[Path, int]:
     return {path: int(match[1]) for path in folder.iterdir() if (match := pattern.fullmatch(path.name))}
 
 
-def _write_file(path: Path, pieces: Iterable[bytes | memoryview]) -> dict[str, Any]:
+def _write_file(path: Path, pieces: Iterable[bytes | memoryview]) -> FileEntry:
     checksum = hashlib.sha256()
     with writing_to(path), path.open("xb") as file:
         for piece in pieces:
@@ -41,7 +55,7 @@ def _write_file(path: Path, pieces: Iterable[bytes | memoryview]) -> dict[str, A
         return {"file": path.name, "nbytes": file.tell(), "sha256": checksum.hexdigest()}
 
 
-def _committed(folder: Path, kind: Format) -> dict[str, Any]:
+def _committed(folder: Path, kind: Format) -> Manifest:
     """The manifest's content, or that of an empty checkpoint. Refuses a manifest that is not ours."""
     try:
         return read_document(folder / MANIFEST, kind) if (folder / MANIFEST).exists() else {"files": {}}
@@ -57,7 +71,18 @@ def _delete_uncommitted(folder: Path, kind: Format, names: str, generation: int)
             path.unlink(missing_ok=True)
 
 
-def _stamp(folder: Path, files: Mapping[str, Any]) -> Any:
+@contextlib.contextmanager
+def _new_generation(folder: Path, kind: Format, names: str) -> Iterator[int]:
+    """Gives an unused number. Before and after, it deletes the files that the manifest does not list."""
+    generation = 1 + max(_data_files(folder, names).values(), default=0)
+    _delete_uncommitted(folder, kind, names, generation - 1)
+    try:
+        yield generation
+    finally:
+        _delete_uncommitted(folder, kind, names, generation)
+
+
+def _stamp(folder: Path, files: Mapping[str, FileEntry]) -> Stamp | None:
     try:
         status = {name: (folder / entry["file"]).stat() for name, entry in files.items()}
     except OSError:
@@ -65,8 +90,8 @@ def _stamp(folder: Path, files: Mapping[str, Any]) -> Any:
     return {name: (files[name], each.st_size, each.st_mtime_ns) for name, each in status.items()}
 
 
-def stamp(folder: Path, kind: Format) -> Any:
-    """What changes when a checkpoint is replaced or its files are touched. None if it is not whole."""
+def stamp(folder: Path, kind: Format) -> Stamp | None:
+    """None if the checkpoint is not whole."""
     try:
         return Checkpoint(folder, kind).stamp
     except InputError:
@@ -74,19 +99,19 @@ def stamp(folder: Path, kind: Format) -> Any:
 
 
 class Written(NamedTuple):
-    stamp: Any
+    stamp: Stamp | None
     nbytes: int
 
 
 def write_checkpoint(
     folder: Path,
     kind: Format,
-    content: Mapping[str, Any],
+    content: Mapping[str, Json],
     files: Mapping[str, Iterable[bytes | memoryview]],
     *,
     names: str,
-    kept: Mapping[str, Any] | None = None,
-    claim: Callable[[dict[str, Any], dict[str, Any]], dict[str, Any]] = lambda old, new: new,
+    kept: Mapping[str, FileEntry] | None = None,
+    claim: Callable[[Manifest, Manifest], Manifest] = lambda old, new: new,
     processes: Processes = _ALONE,
 ) -> Written:
     """Streams each of `files` into `folder` and commits them with `content`, or changes nothing.
@@ -99,7 +124,8 @@ def write_checkpoint(
         kept: Those of the present manifest's `files` that are part of the new checkpoint too.
         claim: Given the old manifest and the new, it returns the one to commit, or raises to keep the old.
     """
-    kept, is_first = kept or {}, processes.index == 0
+    kept = kept or {}
+    is_first = processes.index == 0
     with contextlib.ExitStack() as stack:
         with processes.together("the start of a save") as start:
             if is_first:
@@ -107,9 +133,7 @@ def write_checkpoint(
                 before = _committed(folder, kind)
                 if any(before["files"].get(name) != entry for name, entry in kept.items()):
                     raise _overtaken(folder)
-                start.note["generation"] = generation = 1 + max([0, *_data_files(folder, names).values()])
-                _delete_uncommitted(folder, kind, names, generation - 1)
-                stack.callback(_delete_uncommitted, folder, kind, names, generation)
+                start.note["generation"] = stack.enter_context(_new_generation(folder, kind, names))
         with processes.together("the middle of a save") as middle:
             folder.mkdir(parents=True, exist_ok=True)  # NFS may remember that it was not there.
             prefix = f"generation-{start.notes[0]['generation']:06d}-"
@@ -127,12 +151,7 @@ def write_checkpoint(
         if not end.notes[0]["is_whole"]:
             for entry in middle.note.values():
                 (folder / entry["file"]).unlink(missing_ok=True)
-            if processes.count == 1:
-                raise _overtaken(folder)
-            raise InputError(
-                f"{folder} lacks files that were just written, so it is not one folder for all processes. "
-                "Give all a path on a shared file system."
-            )
+            raise _overtaken(folder) if processes.count == 1 else _not_shared(folder)
         nbytes = sum(entry["nbytes"] for entry in written.values())
         return Written(_stamp(folder, listed) if is_first else None, nbytes)
 
@@ -141,16 +160,24 @@ def _overtaken(folder: Path) -> InputError:
     return InputError(f"{folder} has another writer, so this save was given up. Give another path.")
 
 
+def _not_shared(folder: Path) -> InputError:
+    return InputError(
+        f"{folder} lacks files that were just written, so it is not one folder for all processes. "
+        "Give all a path on a shared file system."
+    )
+
+
 class Checkpoint:
     """A committed checkpoint. Its files are open from the start, so a later save cannot take them away."""
 
     def __init__(self, folder: Path, kind: Format) -> None:
         if not (folder / MANIFEST).exists():
             raise InputError(f"There is no checkpoint at {folder}: {MANIFEST} is missing. Check the path.")
-        self.folder, self.content = folder, read_document(folder / MANIFEST, kind)
+        self.folder = folder
+        self.content: Manifest = read_document(folder / MANIFEST, kind)
         self._descriptors: dict[str, int] = {}
         weakref.finalize(self, _close, self._descriptors)
-        while error := self._open():
+        while error := self._open():  # A save may have deleted a file since the manifest was read.
             tried, self.content = self.content, read_document(folder / MANIFEST, kind)
             if tried == self.content:
                 raise InputError(
@@ -180,7 +207,8 @@ class Checkpoint:
     def read(self, name: str, *, skip: int = 0, piece_nbytes: int = 1 << 24) -> Iterator[bytes]:
         """Yields a file in pieces from byte `skip` on. A wrong checksum raises after the last piece."""
         self._check_size(name)
-        entry, descriptor = self.content["files"][name], self._descriptors[name]
+        entry = self.content["files"][name]
+        descriptor = self._descriptors[name]
         path = self.folder / entry["file"]
         checksum = hashlib.sha256(os.pread(descriptor, skip, 0))
         while piece := os.pread(descriptor, piece_nbytes, skip):

@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from jaxfront._io.store._atomic import atomic_write
 if TYPE_CHECKING:
     import pyarrow as pa
 
+Column: TypeAlias = "Sequence[object] | np.ndarray | pa.Array"
+
 _BLOCK_ROWS = 1 << 16
 # Text that has apostrophes before a formula gets one more too, or the rule could not be undone.
 _FORMULA = re.compile(r"'*(?!-[0-9]+(\.[0-9]+)?\Z)(\s*[-+=@]|[\t\r])")
@@ -26,9 +28,7 @@ _FORMULA = re.compile(r"'*(?!-[0-9]+(\.[0-9]+)?\Z)(\s*[-+=@]|[\t\r])")
 _INNER_FORMULA = re.compile(r"[;\t]\s*[-+=@]")
 
 
-def write_csv(
-    path: str | os.PathLike[str], columns: Mapping[str, Sequence[Any] | np.ndarray | pa.Array]
-) -> None:
+def write_csv(path: str | os.PathLike[str], columns: Mapping[str, Column]) -> None:
     """Writes a header and the columns' rows to `path` atomically, as UTF-8.
 
     Text that a spreadsheet would run gets an apostrophe before it: text that, after any apostrophes of its
@@ -65,8 +65,9 @@ def have_same_cells(a: Path, b: Path) -> bool:
             return False
 
 
-def _encoded(columns: Sequence[Any]) -> bytes:
-    rows, text = list(zip(*map(_cells, columns), strict=True)), io.StringIO()
+def _encoded(columns: Sequence[Column]) -> bytes:
+    rows = list(zip(*map(_cells, columns), strict=True))
+    text = io.StringIO()
     # The default line end, CRLF, is what makes every Python version quote both CR and LF in a cell.
     csv.writer(text).writerows(rows)
     if _INNER_FORMULA.search(text.getvalue()):
@@ -77,6 +78,6 @@ def _encoded(columns: Sequence[Any]) -> bytes:
     return text.getvalue().encode()
 
 
-def _cells(column: Any) -> list[Any]:
+def _cells(column: Column) -> list[object]:
     values = column.to_pylist() if hasattr(column, "to_pylist") else column
     return [f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value for value in values]

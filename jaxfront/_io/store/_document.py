@@ -4,9 +4,10 @@ import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jaxfront._core._errors import InputError
+from jaxfront._core._types import Json
 from jaxfront._io.store._atomic import atomic_write
 
 
@@ -17,11 +18,12 @@ class Format(NamedTuple):
     version: int
 
 
-def checksum(document: Mapping[str, Any]) -> str:
+def checksum(document: Mapping[str, Json]) -> str:
+    """The SHA-256 of the document as compact JSON with sorted keys."""
     return hashlib.sha256(json.dumps(document, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
-def write_document(path: Path, kind: Format, content: Mapping[str, Any]) -> None:
+def write_document(path: Path, kind: Format, content: Mapping[str, Json]) -> None:
     """Writes `content` atomically. Its keys must be strings, and its numbers finite."""
     document = {"format": kind.name, "version": kind.version, **content}
     text = json.dumps({**document, "sha256": checksum(document)}, indent=1, allow_nan=False)
@@ -29,7 +31,7 @@ def write_document(path: Path, kind: Format, content: Mapping[str, Any]) -> None
         file.write(text.encode() + b"\n")
 
 
-def read_document(path: Path, kind: Format) -> dict[str, Any]:
+def read_document(path: Path, kind: Format) -> dict[str, Json]:
     """Returns the content that `write_document` was given, or refuses a file that is not that."""
     try:
         document = json.loads(path.read_bytes())

@@ -16,7 +16,8 @@ from typing import BinaryIO
 from jaxfront._core._errors import InputError
 from jaxfront._io.store._atomic import FULL, UNSUPPORTED, writing_to
 
-_LEASE_SECONDS, _TOUCH_SECONDS = 30.0, 0.5
+_LEASE_SECONDS = 30.0
+_TOUCH_SECONDS = 0.5
 _NO_LOCKS = UNSUPPORTED | {errno.ENOLCK, errno.EPERM}
 
 
@@ -48,7 +49,8 @@ def _lease(path: Path) -> Iterator[None]:
     lease = filelock.SoftFileLease(
         marker, lease_duration=_LEASE_SECONDS, heartbeat_interval=_TOUCH_SECONDS, thread_local=False
     )
-    touches, deadline = set[int](), time.monotonic() + _LEASE_SECONDS
+    touches: set[int] = set()
+    deadline = time.monotonic() + _LEASE_SECONDS
 
     def holder_is_alive() -> bool:
         with contextlib.suppress(FileNotFoundError):

@@ -4,12 +4,13 @@ import io
 import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._splitmix import GOLDEN, finalise
+from jaxfront._core._types import Json
 from jaxfront._io.store._checkpoint import Checkpoint
 from jaxfront._io.store._document import Format
 
@@ -42,7 +43,7 @@ def shard_of(keys: np.ndarray, shards: int) -> np.ndarray:
     return ((word >> 32) * np.uint64(shards) >> 32).astype(np.min_scalar_type(shards))
 
 
-def element_dtype(kind: str, dim: int, optimizer: list[dict[str, Any]]) -> np.dtype:
+def element_dtype(kind: str, dim: int, optimizer: list[dict[str, Json]]) -> np.dtype:
     """The type of a part's elements. After a `COUNT`, one of `ROWS` is the key's record, word for word."""
     if kind != ROWS:
         return KEY if kind == DELETED else COUNT

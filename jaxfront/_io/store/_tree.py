@@ -1,20 +1,27 @@
-"""Pytrees as JSON and raw bytes, with no pickle."""
+"""Pytrees as JSON and raw bytes, with no pickle.
+
+A description has the tree's `structure`, which is its containers, and its `leaves`. A leaf is a Python value,
+or the type and shape of an array whose bytes come next in the data.
+"""
 
 import collections
 import functools
 import itertools
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Hashable, Iterator
+from typing import SupportsIndex
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxfront._core._errors import InputError
+from jaxfront._core._types import Json, PyTree
+
+Leaf = bool | int | float | str | np.generic | np.ndarray | jax.Array
 
 
-def _encode_key(key: Any, name: str) -> Any:
+def _encode_key(key: Hashable, name: str) -> Json:
     if isinstance(key, np.generic) and key.dtype.kind in "biufU":
         return {
             "numpy": "str" if key.dtype.kind == "U" else key.dtype.name,
@@ -31,7 +38,7 @@ def _encode_key(key: Any, name: str) -> Any:
     )
 
 
-def _decode_key(key: Any) -> Any:
+def _decode_key(key: Json) -> Hashable:
     if not isinstance(key, dict):
         return key
     if "numpy" in key:
@@ -39,7 +46,12 @@ def _decode_key(key: Any) -> Any:
     return float(key["float"]) if "float" in key else tuple(map(_decode_key, key["tuple"]))
 
 
-def _structure(node: Any, name: str) -> Any:
+def _key_of(entry: object) -> Hashable:
+    """The key, attribute or index in one step of a path. Each of JAX's classes has its own name for it."""
+    return next((getattr(entry, kind) for kind in ("key", "name", "idx") if hasattr(entry, kind)), str(entry))
+
+
+def _structure(node: PyTree, name: str) -> Json:
     """The tree's containers. Any but a list, a tuple, a named tuple or None is described as a dictionary."""
     if node is None:
         return "none"
@@ -47,10 +59,7 @@ def _structure(node: Any, name: str) -> Any:
         return "leaf"
     children = []
     for (entry,), child in jax.tree_util.tree_leaves_with_path(node, is_leaf=lambda child: child is not node):
-        key = next(
-            (getattr(entry, kind) for kind in ("key", "name", "idx") if hasattr(entry, kind)), str(entry)
-        )
-        children.append([_encode_key(key, name), _structure(child, f"{name}{entry}")])
+        children.append([_encode_key(_key_of(entry), name), _structure(child, f"{name}{entry}")])
     if type(node) in (list, tuple):
         return {type(node).__name__: [child for _, child in children]}
     is_named = isinstance(node, tuple) and getattr(node, "_fields", None) == tuple(key for key, _ in children)
@@ -61,7 +70,7 @@ def _structure(node: Any, name: str) -> Any:
 def _named_tuple(fields: tuple[str, ...]) -> type:
     """Stands for a class that only a pickle could bring back. `Class(**it)` makes the real one."""
 
-    def item(self: tuple[Any, ...], key: Any) -> Any:
+    def item(self: tuple[PyTree, ...], key: str | SupportsIndex) -> PyTree:
         return tuple.__getitem__(self, fields.index(key) if isinstance(key, str) else key)
 
     base = collections.namedtuple("Restored", fields, rename=True)  # type: ignore[misc]
@@ -69,7 +78,7 @@ def _named_tuple(fields: tuple[str, ...]) -> type:
     return type("Restored", (base,), {"__slots__": (), "__getitem__": item, **keys})
 
 
-def _build(structure: Any, leaves: Iterator[Any]) -> Any:
+def _build(structure: Json, leaves: Iterator[Leaf]) -> PyTree:
     if isinstance(structure, str):
         return next(leaves) if structure == "leaf" else None
     ((container, children),) = structure.items()
@@ -80,26 +89,30 @@ def _build(structure: Any, leaves: Iterator[Any]) -> Any:
     return by_key if container == "dict" else _named_tuple(tuple(by_key))(*by_key.values())
 
 
-def _encode_leaf(leaf: Any, name: str) -> tuple[dict[str, Any], bytes]:
+def _encode_leaf(leaf: Leaf, name: str) -> tuple[dict[str, Json], bytes]:
     if type(leaf) in (bool, int, str):
         return {"value": leaf}, b""
     if type(leaf) is float:
         return {"float": repr(leaf)}, b""  # JSON has no NaN or infinity.
     if np.ma.isMaskedArray(leaf):
         raise InputError(f"{name} is a masked array, which cannot be stored. Give its data and its mask.")
-    described: dict[str, Any] = {"scalar": True} if isinstance(leaf, np.generic) else {}
+    described: dict[str, Json] = {"scalar": True} if isinstance(leaf, np.generic) else {}
     if isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
         described["prng"] = str(jax.random.key_impl(leaf))
         leaf = jax.random.key_data(leaf)
-    is_array = isinstance(leaf, np.ndarray | np.generic | jax.Array)
-    if not is_array or not (jnp.issubdtype(leaf.dtype, jnp.number) or leaf.dtype == bool):
-        what = f"an array of {leaf.dtype}" if is_array else f"a {type(leaf).__name__}"
-        raise InputError(f"{name} is {what}, which cannot be stored. Use numeric arrays, numbers or strings.")
+    if not isinstance(leaf, np.ndarray | np.generic | jax.Array):
+        raise _unstorable(name, f"a {type(leaf).__name__}")
+    if not (jnp.issubdtype(leaf.dtype, jnp.number) or leaf.dtype == bool):
+        raise _unstorable(name, f"an array of {leaf.dtype}")
     array = np.asarray(leaf, jnp.dtype(leaf.dtype.name))
     return {**described, "dtype": array.dtype.name, "shape": array.shape}, array.tobytes()
 
 
-def _decode_leaves(leaves: list[dict[str, Any]], data: bytes) -> Iterator[Any]:
+def _unstorable(name: str, what: str) -> InputError:
+    return InputError(f"{name} is {what}, which cannot be stored. Use numeric arrays, numbers or strings.")
+
+
+def _decode_leaves(leaves: list[dict[str, Json]], data: bytes) -> Iterator[Leaf]:
     offset = 0
     for leaf in leaves:
         if "dtype" not in leaf:
@@ -114,7 +127,7 @@ def _decode_leaves(leaves: list[dict[str, Any]], data: bytes) -> Iterator[Any]:
             yield array[()] if "scalar" in leaf else array
 
 
-def leaves_by_path(tree: Any, name: str) -> list[tuple[str, Any]]:
+def leaves_by_path(tree: PyTree, name: str) -> list[tuple[str, PyTree]]:
     """The leaves in JAX's order. Errors call the tree `name`."""
     try:
         leaves = jax.tree_util.tree_leaves_with_path(tree)
@@ -125,9 +138,10 @@ def leaves_by_path(tree: Any, name: str) -> list[tuple[str, Any]]:
     return [(jax.tree_util.keystr(path), leaf) for path, leaf in leaves]
 
 
-def encode_tree(tree: Any, name: str) -> tuple[dict[str, Any], list[bytes]]:
+def encode_tree(tree: PyTree, name: str) -> tuple[dict[str, Json], list[bytes]]:
     """Returns a description of `tree` for JSON, and its arrays' bytes. Errors call the tree `name`."""
-    leaves, pieces = [], []
+    leaves = []
+    pieces = []
     for path, leaf in leaves_by_path(tree, name):
         described, piece = _encode_leaf(leaf, name + path)
         leaves.append({"path": path, **described})
@@ -135,20 +149,20 @@ def encode_tree(tree: Any, name: str) -> tuple[dict[str, Any], list[bytes]]:
     return {"structure": _structure(tree, name), "leaves": leaves}, pieces
 
 
-def _type_of(leaf: Any) -> str:
+def _type_of(leaf: Leaf) -> str:
     return f"{leaf.dtype.name}{list(leaf.shape)}" if hasattr(leaf, "dtype") else type(leaf).__name__
 
 
-def _fits(saved: Any, given: Any) -> bool:
+def _fits(saved: Leaf, given: Leaf) -> bool:
     if not hasattr(given, "shape") or 0 in given.shape:
         return True
     if not hasattr(saved, "dtype"):  # A Python number has no width, so a scalar of its kind will do.
-        kinds: dict[type, Any] = {bool: jnp.bool, int: jnp.integer, float: jnp.floating, str: np.str_}
+        kinds: dict[type, type] = {bool: jnp.bool, int: jnp.integer, float: jnp.floating, str: np.str_}
         return given.shape == () and jnp.issubdtype(given.dtype, kinds[type(saved)])
     return _type_of(saved) == _type_of(given)
 
 
-def decode_tree(description: dict[str, Any], data: bytes, name: str, like: Any = None) -> Any:
+def decode_tree(description: dict[str, Json], data: bytes, name: str, like: PyTree = None) -> PyTree:
     """Rebuilds a tree with NumPy arrays, in the containers of `like` if that is given.
 
     An array in `like` must have the saved one's shape and type. An empty one or a number stands for any.

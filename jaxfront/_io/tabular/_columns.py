@@ -15,8 +15,11 @@ if TYPE_CHECKING:
     import numpy as np
     import pyarrow as pa
 
-INDEX_NAME = re.compile(r"|index|rownames|unnamed\d+|indexlevel\d+")
-"""The `name_key` of the row labels that pandas, R and spreadsheets add."""
+Locate = Callable[[int], str]
+"""Turns the index of a row in a block into its place in the file, such as "line 7"."""
+
+# What pandas, R and spreadsheets call the row labels that they add.
+_INDEX_NAME = re.compile(r"|index|rownames|unnamed\d+|indexlevel\d+")
 
 
 class TextFormat(NamedTuple):
@@ -47,15 +50,23 @@ class Expected(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Block:
-    """Consecutive rows. `locate` turns an index into them into a place in the file, such as "line 7"."""
+    """Consecutive rows of some columns."""
 
     columns: Sequence[pa.Array]
-    locate: Callable[[int], str]
+    locate: Locate
+
+    @property
+    def rows(self) -> int:
+        return len(self.columns[0])
 
     def filter(self, keep: np.ndarray) -> Block:
         """The rows where `keep` is true."""
         rows = keep.nonzero()[0]
         return Block([column.take(rows) for column in self.columns], lambda row: self.locate(int(rows[row])))
+
+    def slice(self, start: int, rows: int) -> Block:
+        columns = [column.slice(start, rows) for column in self.columns]
+        return Block(columns, lambda row: self.locate(start + row))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,7 +92,10 @@ class Tabular:
     index_names: Sequence[str] = ()
 
     def find(self, column: str | int, option: str) -> int:
-        """Returns the index of the column with this name or, failing that, this 1-based position."""
+        """The index of the column with this name or, failing that, this position from 1.
+
+        Case, spaces and punctuation are forgiven, unless a column has the very name.
+        """
         wanted = str(column)
         if isinstance(column, str):
             for spelling in (str, str.strip, name_key):
@@ -98,9 +112,20 @@ class Tabular:
         if wanted.strip() in positions:
             return positions.index(wanted.strip())
         raise InputError(
-            f"there is no column {shown(wanted)}; set {spell(option)} to one of these: "
-            f"{self.listing(range(self.width))}."
+            f"there is no column {shown(wanted)}; set {spell(option)} to one of these: {self.listing()}."
         )
+
+    def named(self, keys: Collection[str]) -> list[int]:
+        """The columns whose `name_key` is one of `keys`."""
+        return [index for index, name in enumerate(self.names or ()) if name_key(name) in keys]
+
+    def only(self, candidates: Sequence[int], what: str, option: str) -> int:
+        """The one candidate for the column of `what`. With none or several, the user must set `option`."""
+        if len(candidates) != 1:
+            raise InputError(
+                f"the column of {what} is not clear; set {spell(option)} to one of these: {self.listing()}."
+            )
+        return candidates[0]
 
     def places_of(self, first: Tabular, indices: Sequence[int]) -> Sequence[int]:
         """Where this shard has these columns of the `first`: by name, where both have names."""
@@ -109,8 +134,8 @@ class Tabular:
         places = {name: index for index, name in enumerate(self.names or ())}
         if not first.names or len(places) != self.width or sorted(places) != sorted(first.names):
             raise InputError(
-                f"its columns ({self.listing(range(self.width))}) are not the first shard's "
-                f"({first.listing(range(first.width))}); give shards of one table."
+                f"its columns ({self.listing()}) are not the first shard's ({first.listing()}); give shards "
+                "of one table."
             )
         return [places[first.names[index]] for index in indices]
 
@@ -119,7 +144,7 @@ class Tabular:
         return [
             index
             for index, name in enumerate(self.names or ["data"] * self.width)
-            if name not in self.index_names and not INDEX_NAME.fullmatch(name_key(name))
+            if name not in self.index_names and not is_index_name(name)
         ]
 
     def label(self, index: int) -> str:
@@ -127,20 +152,19 @@ class Tabular:
         name = self.names[index].strip() if self.names else ""
         return shown(name) if name else f"column {index + 1}"
 
-    def listing(self, indices: Sequence[int]) -> str:
-        """Returns these columns' positions and names for a message."""
+    def listing(self, indices: Sequence[int] | None = None) -> str:
+        """Returns the positions and names of these columns, or of all, for a message."""
+        indices = range(self.width) if indices is None else indices
         if self.names is None:
             return listed([str(i + 1) for i in indices]) + " (positions, as there is no header)"
         return listed([f"{i + 1} {shown(self.names[i])}" for i in indices])
 
 
-def matching(cells: pa.Array, pattern: str) -> np.ndarray:
-    """Whether each cell of text holds the regular expression."""
-    import pyarrow.compute as pc
-
-    return pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False)
-
-
 def name_key(name: str) -> str:
     """Returns what `user_id`, `userId` and ` User ID ` have in common."""
     return "".join(filter(str.isalnum, name.casefold()))
+
+
+def is_index_name(name: str) -> bool:
+    """Whether a column of this name only labels the rows."""
+    return _INDEX_NAME.fullmatch(name_key(name)) is not None

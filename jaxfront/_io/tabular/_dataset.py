@@ -65,7 +65,7 @@ def _with_partition(table: Tabular, partition: dict[str, str | None]) -> Tabular
             columns = dict(zip(stored, block.columns, strict=True))
             for index, key in enumerate(keys, table.width):
                 if index in indices:
-                    columns[index] = pa.repeat(pa.scalar(partition[key], pa.string()), len(block.columns[0]))
+                    columns[index] = pa.repeat(pa.scalar(partition[key], pa.string()), block.rows)
             yield Block([columns[index] for index in indices], block.locate)
 
     return dataclasses.replace(

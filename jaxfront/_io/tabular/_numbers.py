@@ -12,7 +12,8 @@ import numpy as np
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spell
 from jaxfront._io._messages import shown
-from jaxfront._io.tabular._columns import matching
+from jaxfront._io.tabular._cells import all_bytes, matching
+from jaxfront._io.tabular._columns import Locate
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -29,16 +30,15 @@ def _separators(mark: str) -> str:
 
 
 def _pattern(mark: str) -> str:
+    """A number whose decimal mark is `mark`. A point, but no comma, may end it."""
     whole = f"([0-9]+|[1-9][0-9]{{0,2}}({_separators(mark)}[0-9]{{3}})+)"
-    return (
-        f"[-+{_MINUS}]?({whole}([{mark}][0-9]+|[.]{{{int(mark == '.')}}})?|[{mark}][0-9]+)([eE][-+]?[0-9]+)?"
-    )
+    fraction = f"[{mark}][0-9]+"
+    after_whole = "[.][0-9]*" if mark == "." else fraction
+    return f"[-+{_MINUS}]?({whole}({after_whole})?|{fraction})([eE][-+]?[0-9]+)?"
 
 
-NUMBER = re.compile(f"{_pattern('.')}|{_pattern(',')}")
-"""A number with either decimal mark."""
 _VECTOR = r"(?:[\w.]+\()?[\[{(](?=\D*\d).*[\]})]"
-_VALUE = re.compile(rf"{NUMBER.pattern}|{_VECTOR}|(?i:[-+]?(nan|inf(inity)?))", re.DOTALL)
+_VALUE = re.compile(rf"{_pattern('.')}|{_pattern(',')}|{_VECTOR}|(?i:[-+]?(nan|inf(inity)?))", re.DOTALL)
 
 
 def is_value(cell: str) -> bool:
@@ -63,42 +63,40 @@ class NumberParser:
         self._notes = notes
         self._other_remedy = f", or choose other columns with {spell('select')}" if selectable else ""
 
-    def parse_columns(
-        self, columns: Sequence[pa.Array], labels: Sequence[str], locate: Callable[[int], str]
-    ) -> np.ndarray:
+    def parse_columns(self, columns: Sequence[pa.Array], labels: Sequence[str], locate: Locate) -> np.ndarray:
         """Returns finite float64 [columns, rows], or names the first cell that is no such number."""
         import pyarrow as pa
 
         cells = pa.concat_arrays([column.cast(pa.large_string()) for column in columns]).fill_null("")
 
-        def first(marked: np.ndarray) -> str:
+        def describe_first(marked: np.ndarray) -> str:
             row, column = map(int, np.argwhere(marked.reshape(len(columns), -1).T)[0])
             cell = cells[column * len(columns[0]) + row].as_py().strip()
             return f"{locate(row)} has {shown(cell) if cell else 'no value'} in {labels[column]}"
 
-        self._mark = self._mark or self._infer_mark(cells, first)
+        self._mark = self._mark or self._infer_mark(cells, describe_first)
         values = _parse(cells, self._mark or ".")
         if not (finite := np.isfinite(values)).all():
             decimal = {None: "", ".": " with a decimal point", ",": " with a decimal comma"}[self._mark]
             raise InputError(
-                f"{first(~finite)}, where a finite number{decimal} belongs; correct or remove that row"
-                f"{self._other_remedy}."
+                f"{describe_first(~finite)}, where a finite number{decimal} belongs; correct or remove that "
+                f"row{self._other_remedy}."
             )
         return values.reshape(len(columns), -1)
 
-    def _infer_mark(self, cells: pa.Array, first: Callable[[np.ndarray], str]) -> str | None:
+    def _infer_mark(self, cells: pa.Array, describe_first: Callable[[np.ndarray], str]) -> str | None:
         """None while no number has a mark."""
         import pyarrow.compute as pc
 
-        # Most files have no comma, and are spared the regular expressions.
-        if b"," not in (text := bytes(cells.buffers()[2] or b"")):
+        if b"," not in (text := all_bytes(cells)):
             if b"." not in text:
                 return None
             if _matches(cells[:100], r"-?(0\.[0-9]+|[0-9]+\.([0-9]{1,2}|[0-9]{4,}))").any():
                 return "."
         cells = pc.utf8_trim(cells, _SPACES)
         point, comma = (_matches(cells, _pattern(mark)) for mark in ".,")
-        only_point, only_comma = np.count_nonzero(point & ~comma), np.count_nonzero(comma & ~point)
+        only_point = np.count_nonzero(point & ~comma)
+        only_comma = np.count_nonzero(comma & ~point)
         if only_comma > only_point:
             self._notes.append("Read the commas in its numbers as decimal commas.")
             return ","
@@ -107,7 +105,7 @@ class NumberParser:
         doubtful = point & _matches(cells, ".*,.*" if self._point_is_usual else ".*[.,].*")
         if doubtful.any():
             raise InputError(
-                f"{first(doubtful)}, which could have a decimal mark or a thousands separator; set "
+                f"{describe_first(doubtful)}, which could have a decimal mark or a thousands separator; set "
                 f"{spell('decimal')} to '.' or ','."
             )
         return "." if (point & _matches(cells, r".*\..*")).any() else None
@@ -131,8 +129,5 @@ def _parse(cells: pa.Array, mark: str) -> np.ndarray:
     cells = pc.utf8_trim(cells, _SPACES)
     cells = pc.if_else(_matches(cells, _pattern(mark)), cells, "nan")
     cells = pc.replace_substring_regex(cells, _separators(mark), "")
-    return (
-        pc.replace_substring(pc.replace_substring(cells, mark, "."), _MINUS, "-")
-        .cast(pa.float64())
-        .to_numpy()
-    )
+    cells = pc.replace_substring(cells, mark, ".")
+    return pc.replace_substring(cells, _MINUS, "-").cast(pa.float64()).to_numpy()

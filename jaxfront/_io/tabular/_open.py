@@ -26,6 +26,7 @@ def open_tabular(path: str | os.PathLike[str], form: TextFormat, expected: Expec
 
 @contextlib.contextmanager
 def tabular_in(stream: io.BufferedReader, form: TextFormat, expected: Expected) -> Iterator[Tabular]:
+    """As `open_tabular`, for a caller that has opened the file to look at its first bytes."""
     notes: list[str] = []
     with open_content(stream, form, notes) as content:
         yield content if isinstance(content, Tabular) else open_delimited(content, form, expected, notes)

@@ -1,4 +1,4 @@
-"""Streams the columns of a Parquet file."""
+"""Streams the columns of a Parquet file, in up to 3 MiB of memory for each column that is read."""
 
 from __future__ import annotations
 
@@ -25,25 +25,22 @@ def open_parquet(file: BinaryIO, notes: list[str]) -> Tabular:
         # A buffer, so that a row group of any size is read piece by piece. Each column gets its own.
         parquet = pq.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True)
         names, types = parquet.schema_arrow.names, parquet.schema_arrow.types
-        _check_rows(
-            parquet, sum(parquet.metadata.row_group(i).num_rows for i in range(parquet.num_row_groups))
-        )
+        _check_rows(parquet, sum(group.num_rows for group in _row_groups(parquet)))
     blocks = functools.partial(_blocks, parquet, names)
     return Tabular(names, len(names), blocks, notes, types=types, index_names=_pandas_index(parquet))
 
 
 def _pandas_index(parquet: pq.ParquetFile) -> list[str]:
     try:
-        return [
-            name for name in parquet.schema_arrow.pandas_metadata["index_columns"] if isinstance(name, str)
-        ]
+        index = parquet.schema_arrow.pandas_metadata["index_columns"]
+        return [name for name in index if isinstance(name, str)]
     except (TypeError, KeyError, ValueError):  # It is not from pandas.
         return []
 
 
 def _blocks(parquet: pq.ParquetFile, names: list[str], indices: Sequence[int]) -> Iterator[Block]:
     wanted = list(dict.fromkeys(names[i] for i in indices))
-    twins_before = [names[:i].count(names[i]) for i in indices]
+    namesakes_before = [names[:i].count(names[i]) for i in indices]
     rows = 0
     with _refusing_damage():
         for batch in parquet.iter_batches(_block_rows(parquet, wanted), columns=wanted, use_threads=False):
@@ -51,11 +48,15 @@ def _blocks(parquet: pq.ParquetFile, names: list[str], indices: Sequence[int]) -
             # Asking for a name gives every column that has it.
             found = [
                 batch.schema.get_all_field_indices(names[i])[n]
-                for i, n in zip(indices, twins_before, strict=True)
+                for i, n in zip(indices, namesakes_before, strict=True)
             ]
             yield Block([batch.column(i) for i in found], functools.partial(_locate, rows))
             rows += batch.num_rows
     _check_rows(parquet, rows)
+
+
+def _row_groups(parquet: pq.ParquetFile) -> Iterator[pq.RowGroupMetaData]:
+    return map(parquet.metadata.row_group, range(parquet.num_row_groups))
 
 
 def _check_rows(parquet: pq.ParquetFile, rows: int) -> None:
@@ -67,8 +68,7 @@ def _check_rows(parquet: pq.ParquetFile, rows: int) -> None:
 
 def _block_rows(parquet: pq.ParquetFile, names: Sequence[str]) -> int:
     """Fewer for wide rows, going by the first row group that has any."""
-    groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
-    if (group := next((group for group in groups if group.num_rows), None)) is None:
+    if (group := next((group for group in _row_groups(parquet) if group.num_rows), None)) is None:
         return BLOCK_ROWS
     prefixes = tuple(f"{name}." for name in names)
     leaves = map(group.column, range(group.num_columns))

@@ -6,10 +6,11 @@ keep what they touch resident, and have no float8 in NumPy.
 
 import math
 import re
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import ml_dtypes
 import numpy as np
+from numpy.typing import DTypeLike
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spell
@@ -18,7 +19,7 @@ from jaxfront._io.files._data_file import DataFile
 from jaxfront._io.matrix._options import Reading
 from jaxfront._io.matrix._rows import RowMajor, check_matrix
 
-_DTYPES: dict[str, Any] = {
+_DTYPES: dict[str, DTypeLike] = {
     **{f"F{bits}": f"<f{bits // 8}" for bits in (16, 32, 64)},
     **{f"{sign}{bits}": f"<{sign.lower()}{bits // 8}" for sign in "IU" for bits in (8, 16, 32, 64)},
     "BF16": ml_dtypes.bfloat16,
@@ -40,7 +41,8 @@ def open_safetensors(file: BinaryIO, reading: Reading, notes: list[str]) -> RowM
     data = DataFile(file, file.name)
     tensors = _read_header(file)
     name = _choose(file.name, tensors, reading, notes)
-    tensor, label = tensors[name], f"The tensor {name!r} in {file.name}"
+    tensor = tensors[name]
+    label = f"The tensor {name!r} in {file.name}"
     if tensor.dtype not in _DTYPES:
         raise InputError(f"{label} has dtype {tensor.dtype!r}; give one of {', '.join(_DTYPES)}.")
     dtype = np.dtype(_DTYPES[tensor.dtype])

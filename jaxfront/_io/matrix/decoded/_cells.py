@@ -1,8 +1,7 @@
-"""The types of a table's cells, and Parquet's numbers as NumPy's."""
+"""Parquet's numbers as NumPy's."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,30 +9,11 @@ import numpy as np
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spell
 from jaxfront._io._messages import shown
+from jaxfront._io.tabular._cells import is_number
+from jaxfront._io.tabular._columns import Locate
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-
-def is_text(kind: pa.DataType) -> bool:
-    from pyarrow import types
-
-    return types.is_string(kind) or types.is_large_string(kind)
-
-
-def is_number(kind: pa.DataType) -> bool:
-    from pyarrow import types
-
-    return types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind)
-
-
-def plain(column: pa.Array) -> pa.Array:
-    """The values behind a dictionary, or behind an extension type such as Arrow's tensors."""
-    import pyarrow as pa
-
-    if isinstance(column, pa.DictionaryArray):
-        return column.dictionary_decode()
-    return column.storage if isinstance(column, pa.ExtensionArray) else column
 
 
 def other_columns() -> str:
@@ -41,8 +21,8 @@ def other_columns() -> str:
     return f"choose other columns with {spell('select')}"
 
 
-def typed(values: pa.Array, label: str, locate: Callable[[int], str]) -> np.ndarray:
-    """Parquet's numbers, in their own type."""
+def as_numpy(values: pa.Array, label: str, locate: Locate) -> np.ndarray:
+    """The numbers in their own type. A missing one is refused."""
     import pyarrow as pa
     import pyarrow.compute as pc
 

@@ -1,4 +1,10 @@
-"""Decides which columns of a table are a matrix's dimensions."""
+"""Decides which columns of a table are a matrix's dimensions.
+
+Without `select`, they are the only column of vectors, or else all columns of numbers but the keys. Keys are
+index columns, and those whose name ends in the word `id`, `idx`, `uid`, `key`, `label`, `class`, `target` or
+`cluster`. If `strict`, nothing is left out that could be a dimension: booleans or short vectors beside
+columns of numbers, text that holds fractions, or an `embedding` in another form.
+"""
 
 from __future__ import annotations
 
@@ -12,9 +18,9 @@ import numpy as np
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spell
 from jaxfront._io.matrix._options import Reading
-from jaxfront._io.matrix.decoded._cells import is_number, is_text
 from jaxfront._io.matrix.decoded._vectors import VECTOR, VectorColumn, is_vector
-from jaxfront._io.tabular._columns import INDEX_NAME, Tabular, matching, name_key
+from jaxfront._io.tabular._cells import is_number, is_text, matching
+from jaxfront._io.tabular._columns import Tabular, is_index_name
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -22,7 +28,9 @@ if TYPE_CHECKING:
 _VECTOR_NAME = re.compile(r"(?i)(.*[\W_])?(embeddings?|emb|vectors?|vec)")
 # A fraction as text, one after its index as LIBSVM writes it, or several in a row.
 _FRACTIONS = r"^(\d+:)?-?\d+\.\d+([eE][-+]?\d+)?$|(\d\.\d+([eE][-+]?\d+)?[,; ]+-?){3}\d"
-_SAMPLE_ROWS, _SAMPLE_CELLS, _FEWEST_SAMPLE_ROWS = 25, 20_000, 5
+_SAMPLE_ROWS = 25
+_SAMPLE_CELLS = 20_000
+_FEWEST_SAMPLE_ROWS = 5
 # Names of columns that say which row this is, or which class it has: `id`, `user_id`, `userId`, `label`.
 _KEY_NAME = re.compile(r"(?i:(.*[\W_])?(id|idx|uid|key|label|class|target|cluster))|.*[a-z]I[dD]")
 # What was meant as a number, if perhaps none: `$1,200`, `(5)`, `12%`, `NA`. To drop it would hide a fault.
@@ -31,7 +39,8 @@ _MEANT_AS_NUMBER = r"(?i)^[^\pL\pN]*(\d[\d.,'’\pZ]*(e[-+]?\d+)?|nan?|n/a|null|
 
 def selected(table: Tabular, reading: Reading) -> list[int]:
     """The columns that `select` names, each by name, by position from 1, or as `first:last`."""
-    names, option = table.names or (), spell("select")
+    names = table.names or ()
+    option = spell("select")
     counts = collections.Counter(names)
     places = {name: index for index, name in enumerate(names) if counts[name] == 1}
     indices: list[int] = []
@@ -77,42 +86,53 @@ def vectors_among(top: dict[int, pa.Array]) -> list[int]:
 
 def dimensions(table: Tabular, top: dict[int, pa.Array], *, strict: bool) -> list[int]:
     """The one column of vectors or else those of numbers, judged by their `top` rows, without the keys."""
-    vectors, texts = vectors_among(top), _texts(top)
+    vectors = vectors_among(top)
     if len(vectors) > 1:
         raise InputError(f"several columns hold vectors ({table.listing(vectors)}); {_choose()}.")
-    if table.types is None:
-        # A nameless column of blanks is what a delimiter at the end of each row leaves.
-        nameless = {i: cells for i, cells in texts.items() if not (table.names and table.names[i].strip())}
-        numbers = _mostly(texts, _MEANT_AS_NUMBER) - _mostly(nameless, r"^\s*$", share=1)
-    else:
-        numbers = set(top) - set(texts)
-    chosen = [index for index in sorted(numbers - set(vectors)) if not _is_key(table, index)]
-    if vectors and len(chosen) > 1 and len(chosen) >= VectorColumn(top[vectors[0]]).length > 0:
-        if strict:
-            raise InputError(
-                f"the dimensions could be the short vectors in {table.label(vectors[0])}, or the numbers "
-                f"beside them; choose with {spell('select', as_selection(vectors))} or "
-                f"{spell('select', as_selection(chosen))}."
-            )
-        is_list = str(top[vectors[0]][0].as_py()).lstrip().startswith("[")  # And no pair such as (48.8, 2.3)
-        chosen = vectors if is_list else chosen
-    elif vectors:
-        chosen = vectors
-    elif not chosen:
+    numbers = [i for i in sorted(_numbers_among(table, top) - set(vectors)) if not _is_key(table, i)]
+    if vectors:
+        chosen = _vectors_or_numbers(table, top, vectors[0], numbers, strict=strict)
+    elif not numbers:
         raise no_numbers(table)
-    elif strict:
-        _check_left_out(table, texts, chosen)
+    else:
+        chosen = numbers
+        if strict:
+            _check_left_out(table, _texts(top), chosen)
     if others := sorted(set(range(table.width)) - set(chosen)):
         did, these = ("Took only", chosen) if len(chosen) < len(others) else ("Left out", others)
         table.notes.append(f"{did} these columns: {table.listing(these)}; {spell('select')} chooses others.")
     return chosen
 
 
+def _numbers_among(table: Tabular, top: dict[int, pa.Array]) -> set[int]:
+    texts = _texts(top)
+    if table.types is not None:
+        return top.keys() - texts.keys()
+    # A nameless column of blanks is what a delimiter at the end of each row leaves.
+    nameless = {i: cells for i, cells in texts.items() if not (table.names and table.names[i].strip())}
+    return _mostly(texts, _MEANT_AS_NUMBER) - _mostly(nameless, r"^\s*$", share=1)
+
+
+def _vectors_or_numbers(
+    table: Tabular, top: dict[int, pa.Array], vectors: int, numbers: list[int], *, strict: bool
+) -> list[int]:
+    """The column of `vectors`, unless the `numbers` beside it give at least as many dimensions."""
+    if len(numbers) < 2 or not 0 < VectorColumn(top[vectors]).length <= len(numbers):
+        return [vectors]
+    if strict:
+        raise InputError(
+            f"the dimensions could be the short vectors in {table.label(vectors)}, or the numbers beside "
+            f"them; choose with {spell('select', as_selection([vectors]))} or "
+            f"{spell('select', as_selection(numbers))}."
+        )
+    is_list = str(top[vectors][0].as_py()).lstrip().startswith("[")  # And no pair such as (48.8, 2.3)
+    return [vectors] if is_list else numbers
+
+
 def no_numbers(table: Tabular) -> InputError:
     hint = "" if table.types else f" If the cells are split wrongly, set {spell('delimiter')}."
     return InputError(
-        f"no column holds numbers, other than keys; {_choose()} from these: "
-        f"{table.listing(range(table.width))}.{hint}"
+        f"no column holds numbers, other than keys; {_choose()} from these: {table.listing()}.{hint}"
     )
 
 
@@ -141,9 +161,7 @@ def _is_key(table: Tabular, index: int) -> bool:
     name = table.names[index].strip()
     if not name:
         return index == 0  # Where pandas and R put their index.
-    return bool(
-        name in table.index_names or INDEX_NAME.fullmatch(name_key(name)) or _KEY_NAME.fullmatch(name)
-    )
+    return name in table.index_names or is_index_name(name) or bool(_KEY_NAME.fullmatch(name))
 
 
 def _texts(top: dict[int, pa.Array]) -> dict[int, pa.Array]:

@@ -1,16 +1,21 @@
-"""Cells that each hold a whole vector: Parquet's lists, Spark's vectors, and text such as `[0.5, 1]`."""
+"""Cells that each hold a whole vector.
+
+A vector is a Parquet list, a dense or sparse vector of Spark's, or text: `[0.5, 1]`, `{0.5,1}`, `(0.5, 1)`,
+or what NumPy and torch print. One that was printed with `...` is refused.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxfront._core._errors import InputError
 from jaxfront._io._messages import shown
-from jaxfront._io.matrix.decoded._cells import is_number, is_text, other_columns, typed
+from jaxfront._io.matrix.decoded._cells import as_numpy, other_columns
+from jaxfront._io.tabular._cells import all_bytes, is_number, is_text
+from jaxfront._io.tabular._columns import Locate
 from jaxfront._io.tabular._numbers import NumberParser
 
 if TYPE_CHECKING:
@@ -59,7 +64,7 @@ class VectorColumn:
     def __init__(self, first: pa.Array) -> None:
         self.length = int(_lengths(_as_lists(first[:1]))[0])
 
-    def decode(self, column: pa.Array, label: str, locate: Callable[[int], str]) -> np.ndarray:
+    def decode(self, column: pa.Array, label: str, locate: Locate) -> np.ndarray:
         """Returns [rows, length]."""
         if is_text(column.type):
             _check_text(column, label, locate)
@@ -80,10 +85,10 @@ class VectorColumn:
         if is_text(column.type):
             values = NumberParser(".", None, []).parse_columns([lists.flatten()], [label], locate_value)
         else:
-            values = typed(lists.flatten(), label, locate_value)
+            values = as_numpy(lists.flatten(), label, locate_value)
         return values.reshape(-1, self.length)
 
-    def _dense(self, vectors: pa.StructArray, label: str, locate: Callable[[int], str]) -> np.ndarray:
+    def _dense(self, vectors: pa.StructArray, label: str, locate: Locate) -> np.ndarray:
         """Spark's vectors of type 1 have all their values, and those of type 0 only the ones at `indices`."""
         kinds, _, indices, values = vectors.flatten()
         is_sparse = kinds.fill_null(0).to_numpy() == 0
@@ -99,7 +104,7 @@ class VectorColumn:
                 f"{locate(int(damaged.argmax()))} has a sparse vector in {label} whose indices do not fit "
                 "its values and size; write the file again."
             )
-        flat = typed(values.flatten(), label, lambda value: locate(int(rows[value])))
+        flat = as_numpy(values.flatten(), label, lambda value: locate(int(rows[value])))
         dense = np.zeros((len(vectors), self.length), flat.dtype)
         dense[rows, columns] = flat
         return dense
@@ -114,17 +119,12 @@ def _lengths(lists: pa.Array) -> np.ndarray:
     return pc.list_value_length(lists).fill_null(0).to_numpy()
 
 
-def _all_bytes(texts: pa.Array) -> bytes:
-    """Of the cells, and perhaps of others that share their buffer."""
-    return bytes(texts.buffers()[2] or b"")
-
-
 def _as_lists(column: pa.Array) -> pa.Array:
     import pyarrow.compute as pc
 
     if not is_text(column.type):
         return column
-    text = _all_bytes(column)
+    text = all_bytes(column)
     if any(mark in text for mark in (b"(", b"'", b'"')):
         column = pc.replace_substring_regex(column, _DECORATION, "")
     column = pc.utf8_trim(column, "[]{}, \t\r\n")
@@ -134,13 +134,13 @@ def _as_lists(column: pa.Array) -> pa.Array:
     return pc.ascii_split_whitespace(column)
 
 
-def _check_text(column: pa.Array, label: str, locate: Callable[[int], str]) -> None:
+def _check_text(column: pa.Array, label: str, locate: Locate) -> None:
     import pyarrow.compute as pc
 
     cells = pc.utf8_trim_whitespace(column.fill_null(""))
     first = cells[0].as_py()
-    text, problems = _all_bytes(cells), {}
-    # Looking for a byte first spares most files the regular expressions.
+    text = all_bytes(cells)
+    problems = {}
     if b"(" in text or b":" in text:
         problems["a sparse vector as text"] = pc.match_substring_regex(cells, _SPARSE)
     if b"..." in text or "…".encode() in text:

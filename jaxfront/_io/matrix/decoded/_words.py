@@ -51,6 +51,7 @@ def open_words(stream: io.BufferedReader, reading: Reading) -> Tabular | None:
 
 
 def _layout(lines: list[str]) -> _Layout | None:
+    """That of a file that starts with these lines, if they are word vectors."""
     if len(lines) < 2:
         return None
     separator = "\t" if lines[1].count("\t") > 1 else " "
@@ -67,28 +68,29 @@ def _layout(lines: list[str]) -> _Layout | None:
         return None  # They may be the columns' names.
     regular = [row for row in rows if len(row) == width and _NUMBER.fullmatch(row[1])]
     words = [row[0] for row in regular if not _NO_WORD.fullmatch(row[0])]
-    return (
-        _Layout(separator, width - 1) if 2 * len(regular) > len(rows) and 5 * len(words) > len(rows) else None
-    )
+    are_word_vectors = 2 * len(regular) > len(rows) and 5 * len(words) > len(rows)
+    return _Layout(separator, width - 1) if are_word_vectors else None
 
 
 def _blocks(chunks: Iterator[str], layout: _Layout, strict: bool, indices: Sequence[int]) -> Iterator[Block]:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    lines_before, count = 0, 0
+    lines_before = 0
+    count = 0
     has_counts = layout.promised is not None
     for text in _whole_lines(chunks):
         lines = pa.array(text.replace("\t", layout.separator).split("\n"), pa.large_string())
         lines = pc.ascii_rtrim(lines, " \t\r")
         filled = np.flatnonzero(pc.binary_length(lines).to_numpy())
         if has_counts and len(filled):
-            filled, has_counts = filled[1:], False
-        numbers = lines_before + 1 + filled
+            filled = filled[1:]
+            has_counts = False
+        line_numbers = lines_before + 1 + filled
         lines_before += len(lines)
         count += len(filled)
         if len(filled):
-            yield _block(lines.take(filled), numbers, layout, indices)
+            yield _block(lines.take(filled), line_numbers, layout, indices)
     if strict and layout.promised not in (None, count):
         raise InputError(
             f"its first line promises {layout.promised:,} vectors, and it has {count:,}; copy it again, or "
@@ -107,11 +109,11 @@ def _whole_lines(chunks: Iterator[str]) -> Iterator[str]:
     yield held
 
 
-def _block(lines: pa.Array, numbers: np.ndarray, layout: _Layout, indices: Sequence[int]) -> Block:
+def _block(lines: pa.Array, line_numbers: np.ndarray, layout: _Layout, indices: Sequence[int]) -> Block:
     import pyarrow.compute as pc
 
     def locate(row: int) -> str:
-        return f"line {numbers[row]}"
+        return f"line {line_numbers[row]}"
 
     # From the right, since some of GloVe's words hold spaces.
     cells = pc.split_pattern(lines, layout.separator, max_splits=layout.dim, reverse=True)

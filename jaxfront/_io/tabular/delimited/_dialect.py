@@ -1,10 +1,13 @@
 """How a text file sets its cells apart. The `csv` module splits them.
 
-No sniffer chooses the delimiter, since a sniffer answers even where two fit. Each is tried, and one must win.
+Each of the `DELIMITERS` is tried on the first 200 rows, and one must win. Cells are quoted as in RFC 4180 and
+may hold line breaks. Spaces round unquoted cells are padding if the first row has them (`user, item`), and
+are otherwise part of the cell.
 """
 
 import collections
 import csv
+import io
 import itertools
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -21,7 +24,9 @@ TITLE_ROWS = 20
 QUOTED = r'"(?>[^"]*+(?:""[^"]*+)*)"'
 DELIMITERS = (",", "\t", ";", "::", "|")
 _DELIMITER_WORDS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
-_SAMPLE_ROWS, _SAMPLE_CELLS, _FEWEST_SAMPLE_ROWS = 200, 20_000, 8
+_SAMPLE_ROWS = 200
+_SAMPLE_CELLS = 20_000
+_FEWEST_SAMPLE_ROWS = 8
 
 
 class Row(NamedTuple):
@@ -90,6 +95,15 @@ class Dialect(NamedTuple):
         return rows
 
 
+_SPACES = Dialect(" ", padded=True)
+
+
+def whole_lines(text: str) -> list[str]:
+    """The lines that have their line end, with it."""
+    lines = io.StringIO(text, newline="").readlines()
+    return lines if text.endswith(("\n", "\r")) else lines[:-1]
+
+
 def usual_width(rows: Sequence[Row]) -> int:
     """The number of cells that most rows have, from the first such row on. It is 1 if there is none."""
     widths = [len(row.cells) for row in rows]
@@ -111,39 +125,55 @@ def choose_dialect(lines: Sequence[str], asked: str | None, expected: Expected) 
 
     Any text has spaces, so they separate only numbers, or a table that would otherwise be too narrow.
     """
-    known, numbers = expected.name_keys(), expected.numbers
     if asked is not None:
         delimiter = _checked(asked)
-        return Dialect(delimiter, padded=delimiter != " " or numbers or _is_lined_up(lines))
+        return Dialect(delimiter, padded=delimiter != " " or expected.numbers or _is_lined_up(lines))
     start = "".join(lines[: 2 * _SAMPLE_ROWS])
     dialects = [Dialect(delimiter, padded=True) for delimiter in DELIMITERS if delimiter in start]
     if len(dialects) == 1 and " " not in start:
         return dialects[0]
     samples = {dialect: dialect.sample(lines) for dialect in dialects}
     is_too_narrow = max(map(usual_width, samples.values()), default=1) < expected.least_width
-    if " " in start and (numbers or is_too_narrow):
-        spaces = Dialect(" ", padded=True)
-        rows = spaces.sample(lines)
-        # A header that spaces do not part, over cells that hold several numbers, is no title.
+    if " " in start and (expected.numbers or is_too_narrow):
+        rows = _SPACES.sample(lines)
+        # A header that spaces do not split, over cells that hold several numbers, is no title.
         if not (rows and len(rows[0].cells) == 1 and any(map(_has_header, samples.values()))):
-            samples[spaces] = rows
-    fitting = {dialect.delimiter for dialect, rows in samples.items() if usual_width(rows) > 1}
-
-    ranks = {}
-    for dialect, rows in samples.items():
-        width = usual_width(rows)
-        full = [row.cells for row in rows if len(row.cells) == width > 1]
-        is_clean = numbers and _parts_numbers(full, fitting - {dialect.delimiter})
-        if full and (is_clean or is_too_narrow or dialect.delimiter != " "):
-            ranks[dialect] = (named_row(rows, known) is not None, is_clean, len(full))
-    ranked = sorted(ranks, key=ranks.__getitem__, reverse=True)
-    if len(ranked) > 1 and ranks[ranked[0]] == ranks[ranked[1]]:
+            samples[_SPACES] = rows
+    fits = _fits(samples, expected)
+    if _SPACES in fits and not (fits[_SPACES].separates_numbers or is_too_narrow):
+        del fits[_SPACES]
+    ranked = sorted(fits, key=fits.__getitem__, reverse=True)
+    if len(ranked) > 1 and fits[ranked[0]] == fits[ranked[1]]:
         one, other = (dialect.delimiter for dialect in ranked[:2])
         raise InputError(
             f"both {one!r} and {other!r} could separate its cells; choose with {spell('delimiter')}."
         )
     # A row of one column that holds a delimiter after all is then refused as too wide.
     return (ranked or dialects or [Dialect(",")])[0]
+
+
+class _Fit(NamedTuple):
+    """How well a dialect fits a sample. An earlier field outranks a later one."""
+
+    has_known_names: bool
+    separates_numbers: bool
+    full_rows: int
+
+
+def _fits(samples: dict[Dialect, list[Row]], expected: Expected) -> dict[Dialect, _Fit]:
+    """For each dialect that gives most rows one width of two cells or more."""
+    known = expected.name_keys()
+    widths = {dialect: width for dialect, rows in samples.items() if (width := usual_width(rows)) > 1}
+    fits = {}
+    for dialect, width in widths.items():
+        full = [row.cells for row in samples[dialect] if len(row.cells) == width]
+        rivals = [other.delimiter for other in widths if other != dialect]
+        fits[dialect] = _Fit(
+            has_known_names=named_row(samples[dialect], known) is not None,
+            separates_numbers=expected.numbers and _separates_numbers(full, rivals),
+            full_rows=len(full),
+        )
+    return fits
 
 
 def _has_header(rows: Sequence[Row]) -> bool:
@@ -158,8 +188,8 @@ def _is_lined_up(lines: Sequence[str]) -> bool:
     return len(lined_up) <= len(single)
 
 
-def _parts_numbers(rows: Sequence[Sequence[str]], rivals: Collection[str]) -> bool:
-    """Whether the rows hold numbers, and few a cell that a rival delimiter would part.
+def _separates_numbers(rows: Sequence[Sequence[str]], rivals: Collection[str]) -> bool:
+    """Whether the rows hold numbers, and few a cell that a rival delimiter would split.
 
     Split at its commas, `1,5;2,5` has the cell `5;2`. Split at its semicolons, it has only numbers.
     """

@@ -1,8 +1,14 @@
-"""Refuses a column of ids that shows damage, which would merge ids, split them or add one."""
+"""Refuses a column of ids that shows damage, which would merge ids, split them or add one.
+
+Ids are refused if they look rounded (`9.22337E+18`, or zeros after the 15th digit), if two differ only by the
+spaces round them, or if they end in `Total` or start with a second heading. So are numbered ids with `NULL`
+or `#N/A` among them, or with both `7` and `7.0`.
+"""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,7 +16,7 @@ import numpy as np
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spell
 from jaxfront._io._messages import shown
-from jaxfront._io.tabular._columns import matching
+from jaxfront._io.tabular._cells import matching
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -21,7 +27,8 @@ _ROUNDED = (
     r"([eE]\+|[.,][0-9]+[eE]\+?)(1[6-9]|[2-9][0-9]))|[0-9]{17,}\.0+)$"
 )
 _MISSING = r"(?i)^(#+|#?n/?a|#[a-z]+[!?]|nan|null|none|\\n|<na>)$"
-_SPREADSHEET_DIGITS, _FEWEST_ZEROS = 15, 12
+_SPREADSHEET_DIGITS = 15
+_FEWEST_ZEROS = 12
 _TOTAL = re.compile(r"(?i)\W*(grand |sub-?)?(totale?s?|sum(me|a)?|gesamt|count|all|average|mean)\W*")
 _INTEGER = r"^-?[0-9]+(\.0)?$"
 _FEWEST_TO_JUDGE = 10
@@ -30,41 +37,42 @@ SPACES = " \t\u00a0\ufeff"
 
 def refuse_damaged_ids(codes: np.ndarray, names: pa.Array, label: str) -> None:
     """`names[codes]` is the column."""
+    if damage := next(_damage(codes, names, label), None):
+        raise InputError(f"{damage}, or take the ids as they are with {spell('ids', 'as_written')}.")
+
+
+def _damage(codes: np.ndarray, names: pa.Array, label: str) -> Iterator[str]:
+    """Yields each sign of damage, with its remedy."""
     import pyarrow.compute as pc
 
-    as_written = f"or take the ids as they are with {spell('ids', 'as_written')}."
-    if (rounded := _rounded(names)) is not None:
-        raise InputError(
+    def is_alone(row: int) -> bool:
+        return bool(np.count_nonzero(codes == codes[row]) == 1)
+
+    if rounded := _rounded(names):
+        yield (
             f"{label} holds ids such as {shown(rounded)}, which have been rounded as floats, so some may "
-            f"have merged; export them as integers or text, {as_written}"
+            "have merged; export them as integers or text"
         )
-    if (spaced := _twin(names, pc.utf8_trim(names, SPACES))) is not None:
-        raise InputError(
+    if spaced := _duplicate(names, pc.utf8_trim(names, SPACES)):
+        yield (
             f"{label} holds both {shown(spaced)} and {shown(spaced.strip(SPACES))}; count them as one with "
-            f"{spell('ids', 'trimmed')}, {as_written}"
+            f"{spell('ids', 'trimmed')}"
         )
     first, last = (names[codes[row]].as_py() for row in (0, -1))
-    if _TOTAL.fullmatch(last) and np.count_nonzero(codes == codes[-1]) == 1:
-        raise InputError(
-            f"the last row has {shown(last)} in {label}; remove that row of totals, {as_written}"
-        )
+    if _TOTAL.fullmatch(last) and is_alone(-1):
+        yield f"the last row has {shown(last)} in {label}; remove that row of totals"
     words = names.filter(~matching(names, _INTEGER))
-    is_numbered = len(names) > _FEWEST_TO_JUDGE and len(words) <= 1
-    if is_numbered and matching(words, _MISSING).any():
-        raise InputError(
+    are_numbers = len(names) > _FEWEST_TO_JUDGE and len(words) <= 1
+    if are_numbers and matching(words, _MISSING).any():
+        yield (
             f"{label} holds {shown(str(words[0]))} among numbers, which may stand for many missing ids; "
-            f"remove those rows, {as_written}"
+            "remove those rows"
         )
-    if is_numbered and (twin := _twin(names, pc.replace_substring(names, ".0", ""))):
-        raise InputError(
-            f"{label} holds both {shown(twin)} and {shown(twin[:-2])}; export them as integers, {as_written}"
-        )
-    is_heading = (is_numbered and not re.search("[0-9]", first)) or re.fullmatch(r"\s*:?[-=]{3,}:?\s*", first)
-    if is_heading and np.count_nonzero(codes == codes[0]) == 1:
-        raise InputError(
-            f"the first row has {shown(first)} in {label}, unlike all others; remove that row of "
-            f"headings, {as_written}"
-        )
+    if are_numbers and (as_float := _duplicate(names, pc.replace_substring(names, ".0", ""))):
+        yield f"{label} holds both {shown(as_float)} and {shown(as_float[:-2])}; export them as integers"
+    is_underline = re.fullmatch(r"\s*:?[-=]{3,}:?\s*", first)
+    if (is_underline or (are_numbers and not re.search("[0-9]", first))) and is_alone(0):
+        yield f"the first row has {shown(first)} in {label}, unlike all others; remove that row of headings"
 
 
 def _rounded(names: pa.Array) -> str | None:
@@ -82,7 +90,7 @@ def _rounded(names: pa.Array) -> str | None:
     return str(long[are_full.argmax()]) if zeros >= _FEWEST_ZEROS else None
 
 
-def _twin(names: pa.Array, cleaned: pa.Array) -> str | None:
+def _duplicate(names: pa.Array, cleaned: pa.Array) -> str | None:
     """A name whose `cleaned` form is another of the names."""
     import pyarrow.compute as pc
 
@@ -90,5 +98,5 @@ def _twin(names: pa.Array, cleaned: pa.Array) -> str | None:
     if not pc.any(differ).as_py():
         return None
     bare = cleaned.filter(differ)  # Only these go into a hash table, and not all the names.
-    twins = names.filter(differ).filter(pc.is_in(bare, names.filter(pc.is_in(names, bare))))
-    return str(twins[0]) if len(twins) else None
+    duplicates = names.filter(differ).filter(pc.is_in(bare, names.filter(pc.is_in(names, bare))))
+    return str(duplicates[0]) if len(duplicates) else None

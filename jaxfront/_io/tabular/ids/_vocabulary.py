@@ -1,9 +1,12 @@
-"""Numbers a stream of ids by first appearance, and names each number."""
+"""Numbers a stream of ids by first appearance, and names each number.
+
+Ids never pass through a float. `007`, `7` and `7.0` are three ids, and `NA` among words is an id. In Parquet
+they are integers, strings, UUIDs or bytes. Floats are refused unless whole and below 2^53 (2^24 for float32).
+"""
 
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,12 +14,14 @@ import numpy as np
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spell
 from jaxfront._io._messages import shown
+from jaxfront._io.tabular._columns import Locate
 from jaxfront._io.tabular.ids._checks import SPACES, refuse_damaged_ids
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-MOST_IDS = 1 << 30  # Twice as many cells are all that the table's 31 bits of hash can address.
+PLAIN_INTEGER = r"^(0|-?[1-9][0-9]{0,19})$"
+"""An id that is an integer in its one plain spelling, as `7` is and `007` is not."""
 
 
 def string_buffers(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
@@ -26,67 +31,56 @@ def string_buffers(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     return ours, np.frombuffer(text, np.uint8)
 
 
-def _with_room(array: np.ndarray, used: int, more: int) -> np.ndarray:
-    """`array`, or a longer one with the same start. Its end takes no memory until it is written."""
-    if used + more <= len(array):
-        return array
-    longer = np.empty(2 * (used + more), array.dtype)
-    longer[:used] = array[:used]
-    return longer
-
-
 class Vocabulary:
     """Encodes one column of ids, block by block, in memory that follows the codes and the distinct ids.
 
-    `option` chooses the column. `ids` is "as_written" to take ids that look damaged, or "trimmed" to drop
-    the spaces round them.
-
-    Arrow has no hash table that outlives a call, so it would hash the known ids again and again.
+    Args:
+        label: The column's name, for messages.
+        option: The option that chooses the column.
+        ids: "as_written" to take ids that look damaged, or "trimmed" to drop the spaces round them.
     """
 
     def __init__(self, label: str, option: str, ids: str | None = None) -> None:
-        self._label, self._option, self._reading, self._is_uuid = label, option, ids, False
+        from jaxfront._io.tabular.ids._hash_table import HashTable  # It imports Numba.
+
+        self._label = label
+        self._option = option
+        self._treatment = ids
+        self._is_uuid = False
         self._has_text = False  # Integers that kept their type show no damage.
-        self._codes, self._rows = np.empty(0, np.int32), 0
-        self._offsets, self._text, self._ids = np.zeros(1, np.int64), np.empty(0, np.uint8), 0
-        self._cells = np.zeros(1, np.int64)
+        self._table = HashTable()
+        self._codes = np.empty(0, np.int32)
+        self._rows = 0
 
     @property
     def nbytes(self) -> int:
         """The memory that it has filled."""
-        return 4 * self._rows + 8 * self._ids + int(self._offsets[self._ids]) + self._cells.nbytes
+        return self._codes.itemsize * self._rows + self._table.nbytes
 
-    def add(self, ids: pa.Array, locate: Callable[[int], str]) -> None:
-        """Appends a block of ids. `locate` gives a row's place in the file, for errors."""
+    def add(self, ids: pa.Array, locate: Locate) -> None:
+        """Appends a block of ids."""
         import pyarrow as pa
 
-        from jaxfront._io.tabular.ids._hash_table import move_cells, number_strings
+        from jaxfront._io.tabular.ids._hash_table import MOST_STRINGS, Strings, with_room
 
         if not len(ids):
             return
         ids = self._exact(ids, locate)
-        offsets, text = string_buffers(ids if ids.type == pa.large_binary() else ids.cast(pa.large_string()))
-        # Numba would compile the kernel again for the buffers that Arrow lets it write.
-        offsets.flags.writeable = text.flags.writeable = False
-        if (most := self._ids + len(ids)) > MOST_IDS:
-            raise InputError(f"{self._label} has too many distinct ids; keep them below {MOST_IDS:,}.")
-        if 2 * most > len(self._cells):
-            old, self._cells = self._cells, np.zeros(1 << (2 * most - 1).bit_length(), np.int64)
-            move_cells(old, self._cells)
-        self._codes = _with_room(self._codes, self._rows, len(ids))
-        self._offsets = _with_room(self._offsets, self._ids + 1, len(ids))
-        self._text = _with_room(self._text, self._offsets[self._ids], offsets[-1] - offsets[0])
-        codes = self._codes[self._rows : self._rows + len(ids)]
-        self._ids = number_strings(offsets, text, self._cells, self._offsets, self._text, self._ids, codes)
+        if ids.type != pa.large_binary():
+            ids = ids.cast(pa.large_string())
+        if self._table.count + len(ids) > MOST_STRINGS:
+            raise InputError(f"{self._label} has too many distinct ids; keep them below {MOST_STRINGS:,}.")
+        self._codes = with_room(self._codes, self._rows, len(ids))
+        self._table.number(Strings(*string_buffers(ids)), self._codes[self._rows : self._rows + len(ids)])
         self._rows += len(ids)
 
     def finish(self, notes: list[str]) -> tuple[np.ndarray, pa.LargeStringArray]:
         """Returns every row's int32 code, and each code's id as text."""
         import pyarrow as pa
 
-        codes, offsets = self._codes[: self._rows], self._offsets[: self._ids + 1]
-        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(self._text[: offsets[-1]])]
-        ids = pa.Array.from_buffers(pa.large_binary(), self._ids, buffers)
+        codes = self._codes[: self._rows]
+        buffers = [None, *map(pa.py_buffer, self._table.known())]
+        ids = pa.Array.from_buffers(pa.large_binary(), self._table.count, buffers)
         if self._is_uuid:
             return codes, pa.array((str(uuid.UUID(bytes=i.as_py())) for i in ids), pa.large_string())
         try:
@@ -94,11 +88,11 @@ class Vocabulary:
         except pa.ArrowInvalid:
             notes.append(f"The ids in {self._label} are bytes and not text, so they are named in hex.")
             return codes, pa.array((i.as_py().hex() for i in ids), pa.large_string())
-        if self._reading != "as_written" and self._has_text:
+        if self._treatment != "as_written" and self._has_text:
             refuse_damaged_ids(codes, names, self._label)
         return codes, names
 
-    def _exact(self, ids: pa.Array, locate: Callable[[int], str]) -> pa.Array:
+    def _exact(self, ids: pa.Array, locate: Locate) -> pa.Array:
         """Returns the ids as integers, text or bytes, or refuses them if one is missing or inexact."""
         import pyarrow as pa
         import pyarrow.compute as pc
@@ -109,22 +103,19 @@ class Vocabulary:
             self._is_uuid = ids.type.extension_name == "arrow.uuid"
             ids = ids.storage
         kind = ids.type
+        is_bytes = kind in (pa.binary(), pa.large_binary(), pa.binary_view())
+        is_whole = pa.types.is_integer(kind) or (pa.types.is_decimal(kind) and not kind.scale)
         if kind in (pa.string(), pa.large_string(), pa.string_view()):
-            ids, self._has_text = ids.cast(pa.large_string()), True
-            ids = pc.utf8_trim(ids, SPACES) if self._reading == "trimmed" else ids
+            self._has_text = True
+            ids = ids.cast(pa.large_string())
+            ids = pc.utf8_trim(ids, SPACES) if self._treatment == "trimmed" else ids
             missing = pc.equal(pc.ascii_trim(ids, " \t"), "")
-        elif kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(
-            kind
-        ):
+        elif is_bytes or pa.types.is_fixed_size_binary(kind):
             ids = ids.cast(pa.large_binary())
             missing = pc.equal(ids, b"")
         elif pa.types.is_floating(kind):
             missing = pc.is_nan(ids.cast(pa.float64()))
-        elif (
-            pa.types.is_integer(kind)
-            or pa.types.is_null(kind)
-            or (pa.types.is_decimal(kind) and not kind.scale)
-        ):
+        elif is_whole or pa.types.is_null(kind):
             missing = ids.is_null()
         else:
             raise InputError(
@@ -139,7 +130,7 @@ class Vocabulary:
             )
         return self._integers(ids, locate) if pa.types.is_floating(kind) else ids
 
-    def _integers(self, ids: pa.Array, locate: Callable[[int], str]) -> pa.Array:
+    def _integers(self, ids: pa.Array, locate: Locate) -> pa.Array:
         import pyarrow as pa
 
         values = ids.to_numpy()

@@ -3,14 +3,14 @@
 import dataclasses
 import json
 import math
-from typing import Any
 
 import numpy as np
 
 from jaxfront._core._errors import InputError, positive_number, whole_number
+from jaxfront._core._types import Json
 
 # What `transformers` assumes of each family where the file is silent.
-_DEFAULTS: dict[str, dict[str, Any]] = {
+_DEFAULTS: dict[str, dict[str, Json]] = {
     "llama": {"max_position_embeddings": 2048},
     "mistral": {"max_position_embeddings": 131_072, "num_key_value_heads": 8, "sliding_window": 4096},
     "qwen2": {
@@ -21,7 +21,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     },
 }
 # Settings that would change the arithmetic, and the values, besides null, that leave it as it is here.
-_SUPPORTED: dict[str, tuple[Any, ...]] = {
+_SUPPORTED: dict[str, tuple[Json, ...]] = {
     "hidden_act": ("silu", "swish"),
     "quantization_config": (),
     "auto_map": (),
@@ -64,7 +64,7 @@ class DecoderConfig:
     mlp_bias: bool
 
 
-def decoder_config(stored: dict[str, Any]) -> DecoderConfig:
+def decoder_config(stored: dict[str, Json]) -> DecoderConfig:
     """Reads the spellings of `transformers` 4 and 5, and refuses what this decoder would compute wrongly."""
     family = stored.get("model_type")
     _require("model_type", family, tuple(_DEFAULTS))
@@ -77,8 +77,10 @@ def decoder_config(stored: dict[str, Any]) -> DecoderConfig:
     def size(name: str, default: int | None = None) -> int:
         return whole_number(name, default if settings.get(name) is None else settings[name], minimum=1)
 
-    hidden_size, heads = size("hidden_size"), size("num_attention_heads")
-    kv_heads, head_dim = size("num_key_value_heads", heads), size("head_dim", hidden_size // heads)
+    hidden_size = size("hidden_size")
+    heads = size("num_attention_heads")
+    kv_heads = size("num_key_value_heads", heads)
+    head_dim = size("head_dim", hidden_size // heads)
     if heads % kv_heads:
         raise InputError(f"num_key_value_heads is {kv_heads}; give a divisor of the {heads} attention heads.")
     if head_dim % 2:
@@ -102,18 +104,16 @@ def decoder_config(stored: dict[str, Any]) -> DecoderConfig:
     )
 
 
-def _require(name: str, value: Any, supported: tuple[Any, ...]) -> None:
+def _require(name: str, value: Json, supported: tuple[Json, ...]) -> None:
     if value not in supported:
         wanted = f"with {' or '.join(map(json.dumps, supported))}" if supported else "without it"
         raise InputError(f"{name} is {json.dumps(value):.80}, which is not supported; give a model {wanted}.")
 
 
-def _windows(settings: dict[str, Any], layers: int) -> tuple[int | None, ...]:
-    family, window, kinds = (
-        settings["model_type"],
-        settings.get("sliding_window"),
-        settings.get("layer_types"),
-    )
+def _windows(settings: dict[str, Json], layers: int) -> tuple[int | None, ...]:
+    family = settings["model_type"]
+    window = settings.get("sliding_window")
+    kinds = settings.get("layer_types")
     if family == "qwen2" and not settings.get("use_sliding_window"):
         window = None
     if window is not None:
@@ -127,14 +127,13 @@ def _windows(settings: dict[str, Any], layers: int) -> tuple[int | None, ...]:
         return tuple(window if layer >= first else None for layer in range(layers))
     if not isinstance(kinds, list) or len(kinds) != layers:
         raise InputError(f"layer_types does not list {layers} layers; give one entry for each.")
+    supported = ("full_attention", "sliding_attention") if window else ("full_attention",)
     for kind in kinds:
-        _require(
-            "an entry of layer_types", kind, ("full_attention", "sliding_attention")[: 2 if window else 1]
-        )
+        _require("an entry of layer_types", kind, supported)
     return tuple(window if kind == "sliding_attention" else None for kind in kinds)
 
 
-def _frequencies(settings: dict[str, Any], head_dim: int) -> np.ndarray:
+def _frequencies(settings: dict[str, Json], head_dim: int) -> np.ndarray:
     section = "rope_scaling" if settings.get("rope_scaling") else "rope_parameters"
     if not isinstance(rope := settings.get(section) or {}, dict):
         raise InputError(f"{section} is {rope!r}; give an object or null.")

@@ -1,12 +1,12 @@
-"""A Llama-family decoder with its KV cache.
+"""A Llama-family decoder with its KV cache, which is updated in place.
 
 A layer is compiled on its own and called for each layer in turn. A new shape then costs one layer's
-compilation, so shapes can follow the work closely, and no weights are sliced out of a stack as under `scan`.
+compilation at any depth, so shapes can follow the work closely. No weights are sliced out of a stack, as they
+are under `scan`.
 """
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,14 +15,15 @@ import numpy as np
 from jaxfront._jobs.generate.model._config import DecoderConfig
 from jaxfront._jobs.generate.model._layers import Head, Layer, LayerCache, Places
 from jaxfront._jobs.generate.model._ops import DefaultOps, InvariantOps
-from jaxfront._jobs.generate.model._weights import Weights
+from jaxfront._jobs.generate.model._weights import Parameters, Weights
 
 
 class Decoder:
     """Holds a cache of `slots` sequences of up to `length` tokens, which starts with none."""
 
     def __init__(self, config: DecoderConfig, weights: Weights, *, invariant: bool) -> None:
-        self.config, self._weights = config, weights
+        self.config = config
+        self._weights = weights
         self.ops = InvariantOps() if invariant else DefaultOps()
         self.slots = self.length = 0
         self._caches: list[LayerCache] = []
@@ -64,7 +65,8 @@ class Decoder:
         """
         rotations = np.stack([self._rotation(position) for position in positions.ravel().tolist()])
         places = jax.device_put(Places(positions, slots, rotations))  # type: ignore[arg-type]
-        x, outputs = _take_rows(self._weights.embeddings, tokens.ravel()), []
+        x = _take_rows(self._weights.embeddings, tokens.ravel())
+        outputs = []
         for number, (layer, parameters) in enumerate(zip(self._layers, self._weights.layers, strict=True)):
             x, self._caches[number] = _apply_layer(layer, parameters, x, self._caches[number], places)
             if every_layer:
@@ -73,9 +75,9 @@ class Decoder:
 
     def logits(self, hidden: jax.Array, rows: np.ndarray | None = None) -> jax.Array:
         """float32[rows, vocab_size], for some rows of the last layer's output or for all."""
-        return _apply_head(
-            self._head, self._weights.head, hidden if rows is None else _take_rows(hidden, rows)
-        )
+        if rows is not None:
+            hidden = _take_rows(hidden, rows)
+        return _apply_head(self._head, self._weights.head, hidden)
 
     def _rotation(self, position: int) -> np.ndarray:
         """Worked out in float64 for one position at a time, so that no batch has a say in it."""
@@ -91,13 +93,15 @@ def _take_rows(matrix: jax.Array, rows: jax.Array) -> jax.Array:
 
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=3)
-def _apply_layer(layer: Layer, parameters: Any, x: jax.Array, cache: LayerCache, places: Places) -> Any:
-    return layer.apply({"params": parameters}, x, cache, places)
+def _apply_layer(
+    layer: Layer, parameters: Parameters, x: jax.Array, cache: LayerCache, places: Places
+) -> tuple[jax.Array, LayerCache]:
+    return layer.bind({"params": parameters})(x, cache, places)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _apply_head(head: Head, parameters: Any, x: jax.Array) -> Any:
-    return head.apply({"params": parameters}, x)
+def _apply_head(head: Head, parameters: Parameters, x: jax.Array) -> jax.Array:
+    return head.bind({"params": parameters})(x)
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))

@@ -1,13 +1,12 @@
 """How a model's makers ask that its tokens be chosen."""
 
-from typing import Any
-
 from jaxfront._core._errors import InputError, positive_number
 from jaxfront._core._spelling import spell
+from jaxfront._core._types import Json
 from jaxfront._jobs.generate.model._pretrained import CONFIG, GENERATION_CONFIG, Pretrained
 
 # Settings that nothing here carries out, each with the value, besides an empty one, that asks for nothing.
-_UNSUPPORTED: dict[str, Any] = {
+_UNSUPPORTED: dict[str, Json] = {
     **dict.fromkeys(("num_beams", "guidance_scale", "encoder_repetition_penalty"), 1),
     **dict.fromkeys(("no_repeat_ngram_size", "encoder_no_repeat_ngram_size", "penalty_alpha"), 0),
     **dict.fromkeys(("min_length", "min_new_tokens"), 0),

@@ -5,7 +5,7 @@ between operations, and are float32 within each. Whatever is more than one round
 through `ops.rowwise`, since XLA fuses multiplications with additions, and drops roundings, by shape.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -72,7 +72,8 @@ class Layer(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, cache: LayerCache, places: Places) -> tuple[jax.Array, LayerCache]:
-        config, ops, dtype = self.config, self.ops, x.dtype
+        config, ops = self.config, self.ops
+        dtype = x.dtype
         all_heads = config.heads + 2 * config.kv_heads
 
         normed = _Norm(ops, config.epsilon, name="attention_norm")(x)
@@ -114,7 +115,7 @@ def _take(stored: jax.Array, slots: jax.Array) -> jax.Array:
 
 
 def _rotated_heads(
-    config: DecoderConfig, dtype: Any, qkv: jax.Array, rotations: jax.Array
+    config: DecoderConfig, dtype: jnp.dtype, qkv: jax.Array, rotations: jax.Array
 ) -> list[jax.Array]:
     """Queries, keys and values. Coordinate i of a query's or a key's head turns with i + head_dim / 2."""
     heads = qkv.reshape(len(qkv), -1, config.head_dim)

@@ -2,16 +2,19 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax.lax import optimization_barrier
 
 from jaxfront.determinism import invariant
 
 # A GPU would otherwise multiply float32 as TF32, without a word.
 _PRECISION = jax.lax.Precision.HIGHEST
 _FEW_ROWS = 64
+
+_Result = TypeVar("_Result")
 
 
 def _einsum(subscripts: str, a: jax.Array, b: jax.Array) -> jax.Array:
@@ -32,16 +35,19 @@ class DefaultOps:
 
     def project(self, x: jax.Array, kernel: jax.Array) -> jax.Array:
         """`x @ kernel.T` in float32, for `[rows, inputs]` and `[outputs, inputs]`."""
-        rows, barrier = len(x), jax.lax.optimization_barrier
+        rows = len(x)
         if jax.default_backend() != "cpu" or rows > _FEW_ROWS:
             return _einsum("mk,nk->mn", x, kernel)
         # XLA's CPU kernels repack their right operand on every call, so that should be the small one. The
         # outer barriers keep XLA from swapping the two back.
         if x.dtype == jnp.float32:
-            return barrier(jax.lax.dot_general(kernel, x, (((1,), (1,)), ((), ())), _PRECISION)).T
+            return optimization_barrier(
+                jax.lax.dot_general(kernel, x, (((1,), (1,)), ((), ())), _PRECISION)
+            ).T
         # XLA would convert a whole bfloat16 kernel if it saw a transposed operand, or a single row.
-        columns = barrier(jnp.pad(x, ((0, int(rows == 1)), (0, 0))).T.ravel()).reshape(x.shape[1], -1)
-        return barrier(_einsum("nk,km->nm", kernel, columns)).T[:rows]
+        padded = jnp.pad(x, ((0, int(rows == 1)), (0, 0)))
+        columns = optimization_barrier(padded.T.ravel()).reshape(x.shape[1], -1)
+        return optimization_barrier(_einsum("nk,km->nm", kernel, columns)).T[:rows]
 
     def rms_norm(self, x: jax.Array, scale: jax.Array, epsilon: float) -> jax.Array:
         wide = x.astype(jnp.float32)
@@ -51,7 +57,7 @@ class DefaultOps:
     def softmax(self, x: jax.Array) -> jax.Array:
         return jax.nn.softmax(x)
 
-    def rowwise(self, fn: Callable[..., Any], *rows: jax.Array) -> Any:
+    def rowwise(self, fn: Callable[..., _Result], *rows: jax.Array) -> _Result:
         """Applies a function that treats each index of its arguments' first axis on its own."""
         return fn(*rows)
 
@@ -85,7 +91,7 @@ class InvariantOps(DefaultOps):
     def softmax(self, x: jax.Array) -> jax.Array:
         return invariant.softmax(x)
 
-    def rowwise(self, fn: Callable[..., Any], *rows: jax.Array) -> Any:
+    def rowwise(self, fn: Callable[..., _Result], *rows: jax.Array) -> _Result:
         return invariant.rowwise(fn, *rows)
 
     def attention(

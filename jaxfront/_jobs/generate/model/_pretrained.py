@@ -8,12 +8,17 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import ml_dtypes  # noqa: F401  Teaches NumPy the name bfloat16, which safetensors asks it for.
 import numpy as np
 
 from jaxfront._core._errors import InputError
+from jaxfront._core._types import Json
+
+if TYPE_CHECKING:
+    import safetensors
 
 CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
 TOKENIZER, TOKENIZER_CONFIG = "tokenizer.json", "tokenizer_config.json"
@@ -26,7 +31,7 @@ _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 _FLOAT_TYPES = ("BF16", "F16", "F32", "F64")
 
 
-def llm_package(name: str) -> Any:
+def llm_package(name: str) -> ModuleType:
     """Imports a package of the `llm` extra."""
     try:
         return importlib.import_module(name)
@@ -46,14 +51,16 @@ class Pretrained:
     """
 
     def __init__(self, model: str, revision: str | None = None) -> None:
-        self.source, self.revision = model, revision
+        self.source = model
+        self.revision = revision
         path = Path(os.path.expanduser(model))
         if path.is_dir():
             if revision is not None:
                 raise InputError(
                     f"--revision picks a commit on the hub, and {model} is a folder. Leave it out."
                 )
-            self.source, self.folder = os.path.abspath(path), path
+            self.source = os.path.abspath(path)
+            self.folder = path
         elif path.exists():
             raise InputError(
                 f"--model={model} is a file. Give the folder that holds {CONFIG} and the weights."
@@ -82,7 +89,7 @@ class Pretrained:
         except InputError as error:
             raise InputError(f"{os.path.join(self.source, name) if name else self.source}: {error}") from None
 
-    def settings(self, name: str) -> dict[str, Any]:
+    def settings(self, name: str) -> dict[str, Json]:
         """A JSON file's object, which is empty if there is no such file."""
         if not (self.folder / name).is_file():
             return {}
@@ -117,7 +124,8 @@ class Pretrained:
 
     def checksum(self, *, added_tokens: bool = True) -> str:
         """Covers every file that is read, wherever the folder lies. That of `added_tokens` may not be."""
-        digests, names = {}, (*_SMALL_FILES, ADDED_TOKENS) if added_tokens else _SMALL_FILES
+        names = (*_SMALL_FILES, ADDED_TOKENS) if added_tokens else _SMALL_FILES
+        digests = {}
         for path in [*(self.folder / name for name in names), *self.weight_files()]:
             if path.is_file():
                 with path.open("rb") as file:
@@ -163,7 +171,7 @@ class Tensors(Mapping[str, np.ndarray]):
     def __len__(self) -> int:
         return len(self._paths)
 
-    def _open(self, path: Path) -> Any:
+    def _open(self, path: Path) -> "safetensors.safe_open":
         try:
             return self._safetensors.safe_open(path, framework="numpy")
         except self._safetensors.SafetensorError as error:

@@ -1,4 +1,8 @@
-"""Picks each request's next token from its own logits, tokens, seed and position, and from nothing else."""
+"""Picks each request's next token from its own logits, tokens, seed and position, and from nothing else.
+
+A sample is the argmax of the logits plus Gumbel noise, which is a hash of the request's seed, the position
+and the token. `top_p` sums probabilities as integers.
+"""
 
 import dataclasses
 import functools
@@ -8,7 +12,7 @@ import jax.numpy as jnp
 
 from jaxfront import determinism
 from jaxfront._jobs.generate.model._ops import DefaultOps
-from jaxfront.determinism._hash._hash import absorb
+from jaxfront.determinism import invariant
 
 # Probabilities are counted in units of 2**-30, since sums of integers do not depend on their order.
 _PROBABILITY_BITS = 30
@@ -62,10 +66,10 @@ def next_tokens(
 
 
 def _perturbed(scaled: jax.Array, seeds: jax.Array, positions: jax.Array) -> jax.Array:
-    """The noise comes from the digests' hash, which no version or setting of JAX changes."""
-    candidates = jnp.arange(scaled.shape[1], dtype=jnp.uint32)[None]
-    first, second = absorb((seeds[:, :1], seeds[:, 1:]), [positions.astype(jnp.uint32)[:, None], candidates])
-    uniform = (((first + second) >> 9).astype(jnp.float32) + 0.5) * 2.0**-23
+    """No version or setting of JAX changes this noise."""
+    candidates = jnp.arange(scaled.shape[1], dtype=jnp.uint32)
+    bits = invariant.random_bits(seeds[:, None], positions[:, None], candidates)
+    uniform = ((bits >> 9).astype(jnp.float32) + 0.5) * 2.0**-23
     return scaled - jnp.log(-jnp.log(uniform))
 
 

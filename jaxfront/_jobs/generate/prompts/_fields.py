@@ -1,9 +1,13 @@
-"""The fields beside a prompt that would change its answer, by the names that other programs give them."""
+"""The fields beside a prompt that would change its answer, by the names that other programs give them.
 
-from typing import Any
+`max_tokens` and `system` replace the run's option for their prompt. The other options of sampling must agree
+with the run's. What nothing here carries out, such as `tools`, `n` or the `input` beside an `instruction`, is
+refused unless it has the value that asks for nothing.
+"""
 
 from jaxfront._core._errors import InputError, whole_number
 from jaxfront._core._spelling import spell
+from jaxfront._core._types import Json
 from jaxfront._io.tabular._columns import name_key
 
 _OTHER_NAMES = {
@@ -16,7 +20,7 @@ _OTHER_NAMES = {
     "repetition_penalty": ("repeat_penalty",),
     "ignore_eos": (),
 }
-_NEUTRAL: dict[str, Any] = {
+_NEUTRAL: dict[str, Json] = {
     **dict.fromkeys(("n", "best_of", "num_beams", "num_return_sequences"), 1),
     **dict.fromkeys(("length_penalty", "typical_p"), 1),
     **dict.fromkeys(("presence_penalty", "frequency_penalty", "no_repeat_ngram_size", "min_p"), 0),
@@ -46,9 +50,9 @@ def setting_named(field: str) -> str | None:
     return _SETTINGS.get(name_key(field))
 
 
-def settings_in(fields: dict[str, Any]) -> dict[str, Any]:
+def settings_in(fields: dict[str, Json]) -> dict[str, Json]:
     """Those of `fields` that ask for something, by our names."""
-    settings: dict[str, Any] = {}
+    settings: dict[str, Json] = {}
     for field, value in fields.items():
         name = setting_named(field)
         if name is None or value in (None, "", [], {}):
@@ -58,7 +62,7 @@ def settings_in(fields: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def check_settings(settings: dict[str, Any], shared: dict[str, Any]) -> None:
+def check_settings(settings: dict[str, Json], shared: dict[str, Json]) -> None:
     """A prompt may have its own `max_tokens` and `system`. Other settings must be the run's, `shared`."""
     is_greedy = not shared["temperature"]
     wanted = _NEUTRAL | {name: shared[name] for name in _OTHER_NAMES} | {"do_sample": not is_greedy}

@@ -1,7 +1,9 @@
 """Tells a table of prompts from plain lines.
 
 A line of plain text may hold any delimiter and any quote, whatever the file is called. So text is a table
-only by its header or an option, and text that could be either is refused.
+only by its header or an option, and text that could be either is refused. A header counts by itself if it has
+`id`, or a name for prompts beside `seed`, an index or a tab. In a file named `.csv` or `.tsv`, the name for
+prompts is enough.
 """
 
 import re
@@ -9,7 +11,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from jaxfront._io._messages import shown
-from jaxfront._io.tabular._columns import INDEX_NAME, name_key
+from jaxfront._io.tabular._columns import is_index_name, name_key
 from jaxfront._io.tabular.delimited._dialect import DELIMITERS, Dialect
 
 PROMPT_NAMES = frozenset({"prompt", "prompts"})
@@ -54,7 +56,7 @@ def find_header(lines: list[str], names: Collection[str]) -> Header | None:
 
 def could_be_header(header: Header) -> bool:
     """False for prompts such as `Question:`, `Text, please` or `Question|Why`."""
-    if not all(_COLUMN_NAME.fullmatch(cell) or _is_index(cell) for cell in header.cells):
+    if not all(_COLUMN_NAME.fullmatch(cell) or is_index_name(cell) for cell in header.cells):
         return False
     if len(header.cells) == 1:
         return not header.above or header.keys <= PROMPT_NAMES
@@ -73,7 +75,7 @@ def is_surely_header(header: Header, has_table_name: bool) -> bool:
     if not header.keys.isdisjoint(ID_NAMES | {"seed"}):
         return True
     is_regular = {len(cells) for cells in header.beneath} == {width}
-    return is_regular and (has_table_name or _is_index(header.cells[0]) or header.delimiter == "\t")
+    return is_regular and (has_table_name or is_index_name(header.cells[0]) or header.delimiter == "\t")
 
 
 def sign_of_table(lines: list[str]) -> str | None:
@@ -96,7 +98,3 @@ def splitting_delimiters(lines: list[str]) -> list[str]:
     """Those that are outside the quotes in most of the first rows."""
     samples = {delimiter: Dialect(delimiter).sample(lines) for delimiter in DELIMITERS}
     return [d for d, rows in samples.items() if 2 * sum(len(row.cells) > 1 for row in rows) > len(rows)]
-
-
-def _is_index(cell: str) -> bool:
-    return INDEX_NAME.fullmatch(name_key(cell)) is not None

@@ -8,11 +8,15 @@ import collections
 import hashlib
 import json
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jaxfront._core._errors import InputError, whole_number
 from jaxfront._core._spelling import spell
+from jaxfront._core._types import Json
 from jaxfront._jobs.generate.prompts._fields import setting_named
+
+Entry = tuple[str, dict[str, Json]]
+"""A request's place in its file, and its fields as a line of JSON would have them."""
 
 
 class PromptFormat(NamedTuple):
@@ -45,16 +49,16 @@ class Prompt(NamedTuple):
 
     id: str | int
     place: str
-    content: str | list[dict[str, Any]]
+    content: str | list[dict[str, Json]]
     seed: int | None
-    settings: dict[str, Any]
+    settings: dict[str, Json]
 
 
-def named_prompts(requests: Iterable[tuple[str, dict[str, Any]]]) -> list[Prompt]:
-    """Takes each request's place and its fields, as a line of JSON would have them."""
+def named_prompts(entries: Iterable[Entry]) -> list[Prompt]:
+    """The prompts, each with an id of its own."""
     repeats: collections.Counter[str] = collections.Counter()
     prompts: dict[str | int, Prompt] = {}
-    for place, fields in requests:
+    for place, fields in entries:
         content = fields.get("messages") or fields["prompt"]
         if (seed := fields.get("seed")) is not None:
             whole_number(f'{place}: "seed"', seed, minimum=0)

@@ -1,23 +1,22 @@
 """Prompts as a spreadsheet or a data frame exports them: a column of them, and perhaps ids and settings."""
 
-import json
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spell
+from jaxfront._core._types import Json
 from jaxfront._io._messages import shown
-from jaxfront._io.tabular._columns import INDEX_NAME, Expected, Tabular, TextFormat, name_key
+from jaxfront._io.tabular._columns import Block, Expected, Tabular, TextFormat, is_index_name, name_key
+from jaxfront._io.tabular.delimited._header import header_options, title_note
 from jaxfront._io.tabular.delimited._open import open_delimited
-from jaxfront._io.tabular.ids._vocabulary import Vocabulary
+from jaxfront._io.tabular.ids._vocabulary import PLAIN_INTEGER, Vocabulary
 from jaxfront._jobs.generate.prompts import _header as headers
 from jaxfront._jobs.generate.prompts._fields import TEXT_SETTINGS, setting_named
 from jaxfront._jobs.generate.prompts._header import ID_NAMES, NO_DELIMITER, OTHER_PROMPT_NAMES, PROMPT_NAMES
-from jaxfront._jobs.generate.prompts._prompt import PromptFormat
+from jaxfront._jobs.generate.prompts._prompt import Entry, PromptFormat
 
 _SEED = "seed"
-_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,19}")
 
 
 def as_table(lines: list[str], form: PromptFormat, has_table_name: bool, notes: list[str]) -> Tabular | None:
@@ -30,8 +29,8 @@ def as_table(lines: list[str], form: PromptFormat, has_table_name: bool, notes: 
         return None
     if found:
         if title := "\n".join(lines[: found.line]).strip():
-            notes.append(f"Skipped the title above line {found.line + 1}: {shown(title)}.")
-        lines = [""] * found.line + lines[found.line :]
+            notes.append(title_note(title, found.line))
+        lines = [""] * found.line + lines[found.line :]  # The others keep their numbers.
         delimiter: str | None = NO_DELIMITER if len(found.cells) == 1 else form.delimiter or found.delimiter
         header: bool | None = True
     else:
@@ -65,47 +64,51 @@ def _without_known_header(lines: list[str], form: PromptFormat) -> tuple[str | N
     if splitting := headers.splitting_delimiters(lines):
         return splitting[0] if len(splitting) == 1 else None, form.header
     if form.header is None and (sign := headers.first_line_as_name(lines)):
-        raise InputError(
-            f"{sign} or a prompt; say which with {spell('header', True)} or {spell('header', False)}."
-        )
+        raise InputError(f"{sign} or a prompt; say which with {header_options()}.")
     return NO_DELIMITER, bool(form.header)
 
 
-def table_requests(table: Tabular, form: PromptFormat) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yields each row's place and its fields, as a line of JSON would have them."""
-    columns, rows = _choose(table, form), 0
+def table_entries(table: Tabular, form: PromptFormat) -> Iterator[Entry]:
+    columns = _choose(table, form)
+    rows = 0
     for block in table.blocks(list(columns.values())):
-        cells = dict(zip(columns, block.columns, strict=True))
-        fields = {"prompt": cells.pop("prompt").to_pylist()}
-        for row, prompt in enumerate(fields["prompt"]):
-            if not isinstance(prompt, str) or not prompt.strip():
-                raise InputError(
-                    f"{block.locate(row)} has no text in {table.label(columns['prompt'])}; fill in or remove "
-                    f"such rows, or choose another column with {spell('prompt_column')}."
-                )
-        if "id" in cells:
-            # Exact whatever their type in Parquet. Plain integers are integers, as in JSON, and 007 is not.
-            vocabulary = Vocabulary(table.label(columns["id"]), "id_column", "as_written")
-            vocabulary.add(cells.pop("id"), block.locate)
-            codes, ids = vocabulary.finish(table.notes)
-            fields["id"] = list(map(_integer_if_plain, ids.take(codes).to_pylist()))
-        for name, column in cells.items():
-            is_text = setting_named(name) in TEXT_SETTINGS
-            fields[name] = [cell if is_text else _value(cell) for cell in column.to_pylist()]
+        fields = _fields(table, columns, block)
         for values in zip(*fields.values(), strict=True):
             rows += 1
             yield f"row {rows}", dict(zip(fields, values, strict=True))
 
 
+def _fields(table: Tabular, columns: dict[str, int], block: Block) -> dict[str, list[Json]]:
+    """Each field's value in each row, with the type that JSON would give it."""
+    cells = dict(zip(columns, block.columns, strict=True))
+    fields = {"prompt": cells.pop("prompt").to_pylist()}
+    for row, prompt in enumerate(fields["prompt"]):
+        if not isinstance(prompt, str) or not prompt.strip():
+            raise InputError(
+                f"{block.locate(row)} has no text in {table.label(columns['prompt'])}; fill in or remove "
+                f"such rows, or choose another column with {spell('prompt_column')}."
+            )
+    if "id" in cells:
+        # Exact whatever their type in Parquet. Plain integers are integers, as in JSON, and 007 is not.
+        vocabulary = Vocabulary(table.label(columns["id"]), "id_column", "as_written")
+        vocabulary.add(cells.pop("id"), block.locate)
+        codes, ids = vocabulary.finish(table.notes)
+        fields["id"] = list(map(_integer_if_plain, ids.take(codes).to_pylist()))
+    for name, column in cells.items():
+        is_text = setting_named(name) in TEXT_SETTINGS
+        fields[name] = [cell if is_text else _value(cell) for cell in column.to_pylist()]
+    return fields
+
+
 def _integer_if_plain(text: str) -> str | int:
-    return int(text) if _INTEGER.fullmatch(text) else text
+    return int(text) if re.fullmatch(PLAIN_INTEGER, text) else text
 
 
-def _value(cell: Any) -> Any:
+def _value(cell: object) -> Json:
     """A number or a truth value. A data frame makes floats of integers in a column that has gaps."""
     text = "" if cell is None else str(cell).strip()
     if text.lower() in ("true", "false"):
-        return json.loads(text.lower())
+        return text.lower() == "true"
     if re.fullmatch(r"-?[0-9]{1,15}\.[0-9]*[1-9][0-9]*|0,[0-9]+", text):
         return float(text.replace(",", "."))
     return _integer_if_plain(re.sub(r"\A([0-9]{1,15})(\.0+|,00?)\Z", r"\1", text)) if text else None
@@ -113,36 +116,28 @@ def _value(cell: Any) -> Any:
 
 def _choose(table: Tabular, form: PromptFormat) -> dict[str, int]:
     """The columns by field: as asked, else by a usual name. The prompts' may also be the only one left."""
-    keys = [name_key(name) for name in table.names] if table.names else ["?"] * table.width
-    asked = {"prompt": form.prompt_column, "id": form.id_column}
-    columns = {
-        field: table.find(name, f"{field}_column") for field, name in asked.items() if name is not None
-    }
+    columns = {}
+    if form.prompt_column is not None:
+        columns["prompt"] = table.find(form.prompt_column, "prompt_column")
+    if form.id_column is not None:
+        columns["id"] = table.find(form.id_column, "id_column")
+    data = [index for index in range(table.width) if not (table.names and is_index_name(table.names[index]))]
 
-    def free(names: frozenset[str] | None = None) -> list[int]:
-        indices = (i for i in range(table.width) if i not in columns.values())
-        return [i for i in indices if (keys[i] in names if names else not INDEX_NAME.fullmatch(keys[i]))]
+    def free(indices: list[int]) -> list[int]:
+        return [index for index in indices if index not in columns.values()]
 
-    if seeds := free(frozenset({_SEED})):
+    if seeds := free(table.named({_SEED})):
         columns[_SEED] = seeds[0]
-    if "id" not in columns and (ids := free(ID_NAMES)):
-        columns["id"] = _only(table, ids, "ids", "id_column")
+    if "id" not in columns and (ids := free(table.named(ID_NAMES))):
+        columns["id"] = table.only(ids, "ids", "id_column")
     if "prompt" not in columns:
-        candidates = free(PROMPT_NAMES) or free(OTHER_PROMPT_NAMES) or free()
-        columns["prompt"] = _only(table, candidates, "prompts", "prompt_column")
-    columns |= {table.names[i].strip(): i for i in free() if table.names and setting_named(keys[i])}
-    if unread := free():
+        candidates = free(table.named(PROMPT_NAMES)) or free(table.named(OTHER_PROMPT_NAMES)) or free(data)
+        columns["prompt"] = table.only(candidates, "prompts", "prompt_column")
+    if names := table.names:
+        columns |= {names[index].strip(): index for index in free(data) if setting_named(names[index])}
+    if unread := free(data):
         table.notes.append(
             f"Read the prompts from {table.label(columns['prompt'])}, and not these columns: "
             f"{table.listing(unread)}."
         )
     return columns
-
-
-def _only(table: Tabular, candidates: list[int], what: str, option: str) -> int:
-    if len(candidates) != 1:
-        raise InputError(
-            f"the column of {what} is not clear; set {spell(option)} to one of these: "
-            f"{table.listing(range(table.width))}."
-        )
-    return candidates[0]

@@ -1,13 +1,14 @@
 """The tokens that are matched whole in a text, which four of a model's files may declare."""
 
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jaxfront._core._errors import InputError
+from jaxfront._core._types import Json
 from jaxfront._jobs.generate.model import _pretrained
 from jaxfront._jobs.generate.model._pretrained import Pretrained
 
-Token = dict[str, Any]
+Token = dict[str, Json]
 """As `tokenizer.json` lists one."""
 
 # New tokens get their numbers in this order.
@@ -35,7 +36,8 @@ def declared_tokens(model: Pretrained, defaults: dict[str, str]) -> DeclaredToke
     named: dict[str, Token | None] = dict.fromkeys(_ROLES)
     named |= {role: _token(role, text, special=True) for role, text in defaults.items()}
     extra: list[Token] = []
-    for name in (_pretrained.TOKENIZER_CONFIG, _pretrained.SPECIAL_TOKENS)[: 1 + is_older]:
+    older_files = [_pretrained.SPECIAL_TOKENS] if is_older else []
+    for name in (_pretrained.TOKENIZER_CONFIG, *older_files):
         settings = model.settings(name)
         with model.blame(name):
             named |= _named_in(settings)
@@ -54,7 +56,7 @@ def declared_tokens(model: Pretrained, defaults: dict[str, str]) -> DeclaredToke
     return DeclaredTokens(found, extra, numbered, have_flags=not is_older)
 
 
-def with_added_tokens(stored: dict[str, Any], declared: DeclaredTokens) -> list[Token]:
+def with_added_tokens(stored: dict[str, Json], declared: DeclaredTokens) -> list[Token]:
     """The added tokens of `stored`, a `tokenizer.json`, with the declared flags and the new tokens."""
     vocab = _vocabulary(stored["model"])
     tokens = {token["content"]: token for token in stored.get("added_tokens") or []}
@@ -83,13 +85,13 @@ def misnumbered(tokens: Collection[Token], declared: DeclaredTokens) -> dict[int
     }
 
 
-def _vocabulary(model: dict[str, Any]) -> dict[str, int]:
+def _vocabulary(model: dict[str, Json]) -> dict[str, int]:
     """A Unigram model lists its pieces with their scores."""
     vocab = model["vocab"]
     return vocab if isinstance(vocab, dict) else {piece: number for number, (piece, _) in enumerate(vocab)}
 
 
-def _named_in(settings: dict[str, Any]) -> dict[str, Token | None]:
+def _named_in(settings: dict[str, Json]) -> dict[str, Token | None]:
     entries = {
         name: value
         for name, value in settings.items()
@@ -101,7 +103,7 @@ def _named_in(settings: dict[str, Any]) -> dict[str, Token | None]:
     return {name: _token(name, value, special=True) if value else None for name, value in entries.items()}
 
 
-def _listed_in(settings: dict[str, Any]) -> list[Token]:
+def _listed_in(settings: dict[str, Json]) -> list[Token]:
     for name in _LISTS:
         if (values := settings.get(name)) and not isinstance(values, dict):
             if not isinstance(values, list):
@@ -110,7 +112,7 @@ def _listed_in(settings: dict[str, Any]) -> list[Token]:
     return []
 
 
-def _token(place: str, value: Any, *, special: bool) -> Token:
+def _token(place: str, value: Json, *, special: bool) -> Token:
     """From its text, or from an object with its text and any of its flags."""
     fields = value if isinstance(value, dict) else {"content": value}
     if not isinstance(text := fields.get("content"), str) or not text:

@@ -4,15 +4,19 @@ import datetime
 import functools
 import json
 import re
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spell
+from jaxfront._core._types import Json
 from jaxfront._io.files._stream import open_stream
 from jaxfront._jobs.generate.model import _pretrained
 from jaxfront._jobs.generate.model._pretrained import Pretrained, llm_package
 
-Message = dict[str, Any]
+if TYPE_CHECKING:
+    import jinja2
+
+Message = dict[str, Json]
 
 _CLOCK = "strftime_now"
 # A block of `transformers`' own, which marks the text to train on. It renders its body, as `with` does.
@@ -51,7 +55,8 @@ class ChatTemplate:
     """Runs in a sandbox, since it is a stranger's code. `variables` are the special tokens."""
 
     def __init__(self, text: str, variables: dict[str, str]) -> None:
-        self._text, self._variables = text, variables
+        self._text = text
+        self._variables = variables
 
     @property
     def asks_for_date(self) -> bool:
@@ -59,7 +64,8 @@ class ChatTemplate:
 
     def render(self, messages: list[Message], now: datetime.datetime | None) -> str:
         """The conversation, up to where the assistant's answer begins."""
-        template, clock = self._compiled, {_CLOCK: lambda format: now.strftime(format)} if now else {}
+        template = self._compiled
+        clock = {_CLOCK: lambda format: now.strftime(format)} if now else {}
         fixed = {"tools": None, "documents": None, "add_generation_prompt": True}
         try:
             text = template.render(self._variables | clock | fixed, messages=messages)
@@ -86,7 +92,7 @@ class ChatTemplate:
                     )
 
     @functools.cached_property
-    def _compiled(self) -> Any:
+    def _compiled(self) -> "jinja2.Template":
         environment = llm_package("jinja2.sandbox").ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
@@ -104,6 +110,6 @@ def _raise_exception(message: str) -> NoReturn:
     raise ValueError(message)
 
 
-def _to_json(value: Any, ensure_ascii: bool = False, indent: Any = None, **layout: Any) -> str:
+def _to_json(value: Json, ensure_ascii: bool = False, indent: int | str | None = None, **layout: Json) -> str:
     """Jinja's own filter escapes HTML."""
     return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, **layout)

@@ -2,10 +2,11 @@
 
 import datetime
 import json
-from typing import Any
+from typing import TYPE_CHECKING
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spell
+from jaxfront._core._types import Json
 from jaxfront._jobs.generate.model import _pretrained
 from jaxfront._jobs.generate.model._pretrained import Pretrained, llm_package
 from jaxfront._jobs.generate.tokenizer._chat_template import (
@@ -15,6 +16,9 @@ from jaxfront._jobs.generate.tokenizer._chat_template import (
     find_template,
 )
 from jaxfront._jobs.generate.tokenizer._settings import with_settings, without_settings
+
+if TYPE_CHECKING:
+    import tokenizers
 
 # What `clean_up_tokenization_spaces` joins to the word before, in its order.
 _SPACED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
@@ -29,7 +33,8 @@ class Tokenizer:
     """
 
     def __init__(self, model: Pretrained, *, settings: bool = True) -> None:
-        self._model, self._has_settings = model, settings
+        self._model = model
+        self._has_settings = settings
         model.require(_pretrained.TOKENIZER)
         # Padding and truncation that were saved from training would change a prompt in silence.
         stored = model.settings(_pretrained.TOKENIZER) | {"padding": None, "truncation": None}
@@ -55,9 +60,9 @@ class Tokenizer:
         is_closed = usual != first and usual[-1:] == last
         before, after = (usual[:-1], last) if is_closed else (usual, [])
         if "bos_token" in ends:
-            before = first * ends["bos_token"]
+            before = first if ends["bos_token"] else []
         if "eos_token" in ends:
-            after = last * ends["eos_token"]
+            after = last if ends["eos_token"] else []
         return before + self._encode(text, add_special_tokens=False) + after
 
     def encode_chat(self, messages: list[Message], now: datetime.datetime | None = None) -> list[int]:
@@ -80,11 +85,11 @@ class Tokenizer:
             text = text.replace(spaced, spaced.strip())
         return text
 
-    def _build(self, definition: dict[str, Any]) -> Any:
-        tokenizers = llm_package("tokenizers")
+    def _build(self, definition: dict[str, Json]) -> "tokenizers.Tokenizer":
+        library = llm_package("tokenizers")
         with self._model.blame(_pretrained.TOKENIZER):
             try:
-                tokenizer = tokenizers.Tokenizer.from_str(json.dumps(definition))
+                tokenizer = library.Tokenizer.from_str(json.dumps(definition))
                 return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
             except Exception as error:  # Before 1.0, the library raises a bare Exception.
                 raise InputError(f"this is not a tokenizer ({error}); copy it again.") from None

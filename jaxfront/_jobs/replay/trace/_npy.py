@@ -1,4 +1,7 @@
-"""Reads a trace's ids from .npy or from raw integers."""
+"""Reads a trace's ids from .npy: integers of any width and byte order, row by row.
+
+Up to 8 columns of which one never falls are taken for records, and refused.
+"""
 
 import io
 import math
@@ -7,35 +10,11 @@ import os
 import numpy as np
 
 from jaxfront._core._errors import InputError
-from jaxfront._core._spelling import spell
 from jaxfront._io.files._npy import read_npy_header
-from jaxfront._jobs.replay.trace._raw import SAMPLE_NBYTES, raw_dtype
+from jaxfront._jobs.replay.trace._raw import read_up_to
 
-_CHUNK_NBYTES = 1 << 24
-_MOST_FIELDS, _FEWEST_RECORDS = 8, 20
-
-
-def _read_up_to(stream: io.BufferedReader, nbytes: int) -> np.ndarray:
-    """In chunks, so that memory follows what the file holds and not what it claims."""
-    data = bytearray()
-    while chunk := stream.read(min(nbytes - len(data), _CHUNK_NBYTES)):
-        data += chunk
-    return np.frombuffer(data, np.uint8)
-
-
-def read_raw(
-    stream: io.BufferedReader, dtype: str | None, byte_order: str | None, most: int
-) -> tuple[np.ndarray, str]:
-    """Returns the first `most` ids, and the format's name."""
-    start = _read_up_to(stream, SAMPLE_NBYTES)
-    kind = raw_dtype(start, dtype, byte_order)
-    data = np.concatenate([start, _read_up_to(stream, max(most * kind.itemsize - len(start), 0))])
-    if len(data) % kind.itemsize:
-        raise InputError(
-            f"its {len(data):,} bytes are not a whole number of {kind.name}, so it is cut short or has "
-            f"another type; copy it again, or set {spell('dtype')}."
-        )
-    return data.view(kind)[:most], f"raw {kind.name}, {'big' if kind.str[0] == '>' else 'little'}-endian"
+_MOST_FIELDS = 8
+_FEWEST_RECORDS = 20
 
 
 def _check_length(nbytes: int, wanted: int, count: int, kind: np.dtype) -> None:
@@ -53,7 +32,8 @@ def read_npy(stream: io.BufferedReader, most: int) -> tuple[np.ndarray, str]:
             f"this .npy file holds {kind}{list(shape)}, and ids are integers; save them as int64, without "
             "passing them through a float, or as text."
         )
-    count, is_table = math.prod(shape), sum(length > 1 for length in shape) > 1
+    count = math.prod(shape)
+    is_table = sum(length > 1 for length in shape) > 1
     is_by_column = is_fortran and is_table
     if is_by_column and count > most:
         raise InputError(
@@ -63,7 +43,7 @@ def read_npy(stream: io.BufferedReader, most: int) -> tuple[np.ndarray, str]:
     wanted = min(count, most) * kind.itemsize
     if stream.seekable():
         _check_length(os.fstat(stream.fileno()).st_size - stream.tell(), wanted, count, kind)
-    data = _read_up_to(stream, wanted)
+    data = read_up_to(stream, wanted)
     _check_length(len(data), wanted, count, kind)
     if count <= most and stream.read(1):
         raise InputError(

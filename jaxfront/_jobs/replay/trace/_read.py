@@ -1,4 +1,4 @@
-"""A trace: ids in the order of their use, from text, Parquet, .npy or raw integers."""
+"""A trace, and which reader its files get. It takes 32 bytes a request, and has fewer than 2^31."""
 
 import codecs
 import contextlib
@@ -21,7 +21,8 @@ from jaxfront._io.shards._find import TABULAR_SUFFIXES, Shard, find_shards
 from jaxfront._io.tabular._columns import Expected, TextFormat
 from jaxfront._io.tabular._dataset import open_dataset
 from jaxfront._io.tabular._open import tabular_in
-from jaxfront._jobs.replay.trace._npy import read_npy, read_raw
+from jaxfront._jobs.replay.trace._npy import read_npy
+from jaxfront._jobs.replay.trace._raw import byte_order_of, read_raw
 from jaxfront._jobs.replay.trace._table import known_names, read_column
 
 # What reading and replaying a request take at their peak, apart from the caches.
@@ -29,8 +30,9 @@ _REQUEST_NBYTES = 32
 _MOST_REQUESTS = 2**31 - 2
 _SUFFIXES = (*TABULAR_SUFFIXES, ".txt", ".npy", ".bin", ".trace")
 _CONTROLS = re.compile(rb"[\x00-\x08\x0e-\x19\x1b-\x1e]")
-_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-_TEXT_OPTIONS, _RAW_OPTIONS = ("id_column", "delimiter", "encoding", "header"), ("dtype", "byte_order")
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_TEXT_OPTIONS = ("id_column", "delimiter", "encoding", "header")
+_RAW_OPTIONS = ("dtype", "byte_order")
 
 
 class TraceFormat(NamedTuple):
@@ -115,17 +117,20 @@ def _read(shards: Sequence[Shard], form: TraceFormat, most: int, notes: list[str
             notes += table.notes
             kind = "text" if table.delimiter else "Parquet"
             return Trace(requests, distinct), f"{kind}, {label}{compression}"
-        ids, kind = _read_binary(stream, form, most)
-    parts = [ids]
-    form = form._replace(dtype=ids.dtype.name, byte_order="big" if ids.dtype.str[0] == ">" else "little")
-    for shard in shards[1:]:
+        first, kind = _read_binary(stream, form, most)
+    return Trace.of(_with_later_shards(first, shards[1:], form, most)), kind + compression
+
+
+def _with_later_shards(first: np.ndarray, later: Sequence[Shard], form: TraceFormat, most: int) -> np.ndarray:
+    """Raw integers in the `later` shards have the type of the `first` ids."""
+    form = form._replace(dtype=first.dtype.name, byte_order=byte_order_of(first.dtype))
+    parts = [first]
+    for shard in later:
         if (most := most - len(parts[-1])) == 0:
             break
         with open_stream(shard.path) as (stream, _):
             parts.append(_read_binary(stream, form, most)[0])
-    if len(parts) > 1:
-        ids = np.concatenate(parts, dtype=np.int64, casting="unsafe")
-    return Trace.of(ids), kind + compression
+    return np.concatenate(parts, dtype=np.int64, casting="unsafe") if len(parts) > 1 else first
 
 
 def _is_table(head: bytes, form: TraceFormat) -> bool:
@@ -143,7 +148,7 @@ def _could_be_text(head: bytes) -> bool:
     """A tenth of all bytes are control characters. Text that is damaged or unmarked is left to its reader."""
     bare = head.replace(b"\0", b"")
     has_lines = bare == head or b"\n" in bare
-    return head.startswith(_WIDE_MARKS) or (has_lines and 100 * len(_CONTROLS.findall(bare)) <= len(bare))
+    return head.startswith(_UTF16_MARKS) or (has_lines and 100 * len(_CONTROLS.findall(bare)) <= len(bare))
 
 
 def _read_binary(stream: io.BufferedReader, form: TraceFormat, most: int) -> tuple[np.ndarray, str]:

@@ -1,4 +1,8 @@
-"""Reads a trace's ids from one column of text or Parquet."""
+"""Reads a trace's ids from one column of text or Parquet.
+
+Ids in text are numbers if all are plain 64-bit integers, and are otherwise compared as text. Spaces round
+them do not count.
+"""
 
 from __future__ import annotations
 
@@ -9,17 +13,15 @@ import numpy as np
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spell
 from jaxfront._io._messages import shown
-from jaxfront._io.tabular._columns import Tabular, matching, name_key
-from jaxfront._io.tabular.ids._vocabulary import Vocabulary
+from jaxfront._io.tabular._cells import matching
+from jaxfront._io.tabular._columns import Tabular
+from jaxfront._io.tabular.ids._vocabulary import PLAIN_INTEGER, Vocabulary
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 _OPTION = "id_column"
-_USUAL_NAMES = {"id", "ids", "key", "keys"} | {
-    word + ending for word in ("item", "obj", "object") for ending in ("", "id")
-}
-_INTEGER = r"^(0|-?[1-9][0-9]{0,19})$"
+_USUAL_NAMES = {"id", "ids", "key", "keys", "item", "itemid", "obj", "objid", "object", "objectid"}
 _SEVERAL_NUMBERS = r"^\s*[-+]?[0-9][^\s]*(\s+[-+]?[0-9][^\s]*)+\s*$"
 _FEWEST_TO_JUDGE = 20
 
@@ -30,14 +32,15 @@ def known_names(asked: str | None) -> set[str]:
 
 
 def read_column(
-    table: Tabular, asked: str | None, reading: str | None, most: int
+    table: Tabular, asked: str | None, treatment: str | None, most: int
 ) -> tuple[np.ndarray, np.ndarray, str]:
     """Returns the first `most` requests as indices, the int64 ids that they index, and the column's label."""
     import pyarrow.compute as pc
 
     index = _choose(table) if asked is None else table.find(asked, _OPTION)
-    label, rows = table.label(index), 0
-    vocabulary = Vocabulary(label, _OPTION, reading)
+    label = table.label(index)
+    vocabulary = Vocabulary(label, _OPTION, treatment)
+    rows = 0
     for block in table.blocks([index]):
         cells = block.columns[0][: most - rows]
         if table.delimiter is not None:
@@ -51,7 +54,7 @@ def read_column(
     if asked is None and len(table.data_columns()) > 1 and len(names) == rows >= _FEWEST_TO_JUDGE:
         raise InputError(
             f"no id in {label} repeats, so it may number the requests; set {spell(_OPTION)} to one of "
-            f"these: {table.listing(range(table.width))}."
+            f"these: {table.listing()}."
         )
     if (ids := _as_integers(names)) is None:
         _refuse_joined_ids(table, names)
@@ -64,20 +67,14 @@ def _choose(table: Tabular) -> int:
     data = table.data_columns()
     if table.width == 1 or len(data) == 1:
         return data[0] if data else 0
-    usual = [i for i, name in enumerate(table.names or ()) if name_key(name) in _USUAL_NAMES]
-    if len(usual) != 1:
-        raise InputError(
-            f"the column of ids is not clear; set {spell(_OPTION)} to one of these: "
-            f"{table.listing(range(table.width))}."
-        )
-    return usual[0]
+    return table.only(table.named(_USUAL_NAMES), "ids", _OPTION)
 
 
 def _as_integers(names: pa.Array) -> np.ndarray | None:
     """The ids themselves, if each is a 64-bit integer in its one plain spelling."""
     import pyarrow as pa
 
-    if matching(names, _INTEGER).all():
+    if matching(names, PLAIN_INTEGER).all():
         for kind in (pa.int64(), pa.uint64()):
             try:
                 return names.cast(kind).to_numpy().view(np.int64)

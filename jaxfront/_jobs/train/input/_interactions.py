@@ -1,4 +1,8 @@
-"""(user, item) interactions, as integer codes and the names behind them."""
+"""(user, item) interactions, as integer codes and the names behind them.
+
+Reading keeps 8 bytes a row and, for each distinct id, its text and 24 to 40 bytes. It stops once that is half
+of the memory.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +10,7 @@ import dataclasses
 import hashlib
 import itertools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,7 +19,7 @@ from jaxfront._core._errors import InputError
 from jaxfront._core._memory import require_memory
 from jaxfront._core._spelling import spell
 from jaxfront._io.shards._find import TABULAR_SUFFIXES, find_shards
-from jaxfront._io.tabular._columns import Block, Expected, Tabular, TextFormat, name_key
+from jaxfront._io.tabular._columns import Expected, Tabular, TextFormat, name_key
 from jaxfront._io.tabular._dataset import open_dataset
 from jaxfront._io.tabular.ids._vocabulary import Vocabulary, string_buffers
 from jaxfront._jobs.train.input import _labels
@@ -54,12 +58,8 @@ class Interactions:
     def checksum(self) -> str:
         """Returns the SHA-256 of the codes and names, which the format of their file does not change."""
         digest = hashlib.sha256()
-        for part in (
-            self.users,
-            self.items,
-            *_lengths_and_text(self.user_names),
-            *_lengths_and_text(self.item_names),
-        ):
+        names = [*_lengths_and_text(self.user_names), *_lengths_and_text(self.item_names)]
+        for part in (self.users, self.items, *names):
             digest.update(part.nbytes.to_bytes(8, "little"))
             digest.update(np.ascontiguousarray(part, part.dtype.newbyteorder("<")).data)
         return digest.hexdigest()
@@ -97,38 +97,19 @@ def read_interactions(
         labels = [table.label(index) for index in indices]
         users, items = (Vocabulary(label, option, ids) for label, option in zip(labels, asked, strict=True))
         rows = 0
-        for block in _interactions(table, indices, label_column):
-            rows += len(block.columns[0])
+        for block in _labels.positive_blocks(table, indices, label_column):
+            rows += block.rows
             users.add(block.columns[0], block.locate)
             items.add(block.columns[1], block.locate)
             # A growing array is there twice for a moment, so half of the memory is the limit.
             require_memory(2 * (users.nbytes + items.nbytes), f"its first {rows:,} rows", "give fewer rows")
-            on_block(len(block.columns[0]))
+            on_block(block.rows)
         if not rows:
             raise InputError("it has no rows that are interactions; give a file with one row for each.")
         user_codes, user_names = users.finish(table.notes)
         item_codes, item_names = items.finish(table.notes)
     source = f"{os.path.basename(os.path.normpath(path))} (users: {labels[0]}, items: {labels[1]})"
     return Interactions(user_codes, item_codes, user_names, item_names, source, (*notes, *table.notes))
-
-
-def _interactions(table: Tabular, indices: list[int], label_column: str | int | None) -> Iterator[Block]:
-    """The users and items of the rows that count."""
-    if label_column == _labels.NO_LABEL:
-        yield from table.blocks(indices)
-    elif label_column is not None:
-        index = table.find(label_column, "label_column")
-        for block in table.blocks([*indices, index]):
-            yield block.filter(_labels.positives(table, index, block.columns[2], block.locate))
-    else:
-        possible, watched = _labels.possible_labels(table, indices), None
-        for block in table.blocks([*indices, *possible]):
-            others = dict(zip(possible, block.columns[2:], strict=True))
-            if watched is None:
-                watched = [index for index, cells in others.items() if _labels.is_label(table, index, cells)]
-            for index in watched:
-                _labels.refuse_negatives(table, index, others[index], block.locate)
-            yield block
 
 
 def _choose_columns(
@@ -147,9 +128,8 @@ def _choose_columns(
             raise InputError(
                 f"{spell(one)} and {spell(other)} are both {table.label(chosen[one])}; give two columns."
             )
-    keys = [name_key(name) for name in table.names or ()]
     for option in [option for option in asked if option not in chosen]:
-        usual = [i for i, key in enumerate(keys) if key in _USUAL_NAMES[option] and i not in chosen.values()]
+        usual = [index for index in table.named(_USUAL_NAMES[option]) if index not in chosen.values()]
         if len(usual) > 1:
             raise InputError(
                 f"several columns could be meant ({table.listing(usual)}); choose with {spell(option)}."
@@ -162,7 +142,7 @@ def _choose_columns(
     if unset and len(left) != len(unset):
         raise InputError(
             f"the columns to use are not clear; set {' and '.join(map(spell, unset))} from these: "
-            f"{table.listing(range(table.width))}."
+            f"{table.listing()}."
         )
     chosen |= zip(unset, left, strict=False)
     return [chosen[option] for option in asked]

@@ -1,10 +1,14 @@
-"""Which rows of a log are interactions, where a column says whether each one happened."""
+"""Which rows of a log are interactions, where a column says whether each one happened.
+
+Unless the user names that column, a row that did not happen is refused: a 0, false or blank under a name such
+as `click` or `purchased`, or among the 0s and 1s of `label`, `target` or `rating`.
+"""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,7 +16,7 @@ import numpy as np
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spell
 from jaxfront._io._messages import shown
-from jaxfront._io.tabular._columns import Tabular, name_key
+from jaxfront._io.tabular._columns import Block, Locate, Tabular, name_key
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -32,7 +36,31 @@ _WORDS = dict.fromkeys(("true", "t", "yes", "y", "positive", "like"), 1)
 _WORDS |= dict.fromkeys(("false", "f", "no", "n", "negative", "dislike"), 0)
 
 
-def possible_labels(table: Tabular, id_columns: Sequence[int]) -> list[int]:
+def positive_blocks(table: Tabular, ids: list[int], label_column: str | int | None) -> Iterator[Block]:
+    """The rows that count. A block starts with the columns of the `ids`."""
+    if label_column == NO_LABEL:
+        yield from table.blocks(ids)
+    elif label_column is None:
+        yield from _blocks_without_negatives(table, ids)
+    else:
+        index = table.find(label_column, "label_column")
+        for block in table.blocks([*ids, index]):
+            yield block.filter(_positives(table, index, block.columns[-1], block.locate))
+
+
+def _blocks_without_negatives(table: Tabular, ids: list[int]) -> Iterator[Block]:
+    possible = _possible_labels(table, ids)
+    labels = None
+    for block in table.blocks([*ids, *possible]):
+        others = dict(zip(possible, block.columns[len(ids) :], strict=True))
+        if labels is None:
+            labels = [index for index, cells in others.items() if _is_label(table, index, cells)]
+        for index in labels:
+            _refuse_negatives(table, index, others[index], block.locate)
+        yield block
+
+
+def _possible_labels(table: Tabular, id_columns: Sequence[int]) -> list[int]:
     """The columns that may say whether a row happened: by their names, or as the only other one."""
     others = [index for index in range(table.width) if index not in id_columns]
     if table.names is None:
@@ -41,8 +69,8 @@ def possible_labels(table: Tabular, id_columns: Sequence[int]) -> list[int]:
     return [index for index in others if _OUTCOME.fullmatch(keys[index]) or _GRADE.fullmatch(keys[index])]
 
 
-def is_label(table: Tabular, index: int, first_cells: pa.Array) -> bool:
-    """Whether one of the `possible_labels` is one, going by its name or by its first cells."""
+def _is_label(table: Tabular, index: int, first_cells: pa.Array) -> bool:
+    """Whether one of the `_possible_labels` is one, going by its name or by its first cells."""
     if table.names and _OUTCOME.fullmatch(name_key(table.names[index])):
         return True
     values = _values(first_cells, blank=math.nan)
@@ -50,7 +78,7 @@ def is_label(table: Tabular, index: int, first_cells: pa.Array) -> bool:
     return len(known) > 0 and bool(np.isin(known, (-1, 0, 1)).all())
 
 
-def refuse_negatives(table: Tabular, index: int, cells: pa.Array, locate: Callable[[int], str]) -> None:
+def _refuse_negatives(table: Tabular, index: int, cells: pa.Array, locate: Locate) -> None:
     if (negative := _values(cells) <= 0).any():
         row = int(negative.argmax())
         raise InputError(
@@ -60,7 +88,7 @@ def refuse_negatives(table: Tabular, index: int, cells: pa.Array, locate: Callab
         )
 
 
-def positives(table: Tabular, index: int, cells: pa.Array, locate: Callable[[int], str]) -> np.ndarray:
+def _positives(table: Tabular, index: int, cells: pa.Array, locate: Locate) -> np.ndarray:
     """Whether each cell is true or above 0."""
     if (unclear := np.isnan(values := _values(cells))).any():
         row = int(unclear.argmax())

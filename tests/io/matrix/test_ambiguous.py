@@ -12,7 +12,7 @@ import pytest
 from jaxfront._core._errors import InputError
 from jaxfront._io.files import _text
 from jaxfront._io.matrix._open import open_matrix
-from jaxfront._io.matrix.decoded import _decode as _tabular
+from jaxfront._io.matrix.decoded import _columns
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.standard_normal((40, 3)).round(3)
@@ -192,7 +192,7 @@ def test_spark_s_dense_and_sparse_vectors(read, monkeypatch):
     def vector(kind, size, indices, values):
         return {"type": kind, "size": size, "indices": indices, "values": values}
 
-    monkeypatch.setattr(_tabular, "_DENSE_VALUES", 6)
+    monkeypatch.setattr(_columns, "_DENSE_VALUES", 6)
     vectors = [vector(0, 3, [0, 2], [1.5, 2.5]), vector(1, None, None, [4.0, 5.0, 6.0]), vector(0, 3, [], [])]
     assert read({"rating": [1, 2, 3], "features": vectors}) == [[1.5, 0, 2.5], [4, 5, 6], [0, 0, 0]]
     for wrong in (vector(0, 3, [3], [1.0]), vector(0, 3, [0], []), vector(0, 4, [], []), None):
