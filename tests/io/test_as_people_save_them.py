@@ -216,9 +216,7 @@ def test_a_table_gives_the_clean_result_or_names_the_flag_that_settles_it(tmp_pa
 )
 def test_a_flagfile_gives_the_clean_flags(tmp_path, quoted, blank_rows, title, spaced):
     values = {"data": "Café, 2024.csv", "delimiter": ";", "l2": "0.5", "user_column": "007"}
-    rows = [
-        [f" --{name.upper()} = {value} " if spaced else f"--{name}={value}"] for name, value in values.items()
-    ]
+    rows = [[f" --{name} = {value} " if spaced else f"--{name}={value}"] for name, value in values.items()]
     text = written(["flag"], rows, Layout("\t", quoted, blank_rows, title, None, False))
     expected = flags_of("train", *(f"--{name}={value}" for name, value in values.items()))
     for encoding, line_end, compress in BYTES[quoted + 2 * title : 30 : 7]:

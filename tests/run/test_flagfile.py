@@ -33,7 +33,8 @@ def read(content, *more, name="f", **keywords):
     [
         "# a\n// b\n\n--steps=5\n-policy=lfu\n--data\nmy file.csv\n--noheader",
         "  # a\r --steps = 5 \r--policy= lfu\r--data= my file.csv\r--header false\r",
-        "--steps 5\n--Policy\tlfu\n--data my file.csv\n--noheader\n",
+        "--steps 5\n--policy\tlfu\n--data my file.csv\n--noheader\n",
+        '--noheader\n-steps=5\n--policy\nlfu\n--data\n"my file.csv"\n',
         "--steps=\"5\"\n--policy 'lfu'\n--data=\u201cmy file.csv\u201d\n--noheader\n",
         '"# a, b"\n"--steps=5"\n""\n\'--policy=lfu\'\n"--data=""my file.csv"""\n"--noheader"\n',
     ],
@@ -67,21 +68,43 @@ def test_quotes_round_a_text_are_refused_unless_they_are_on_the_command_line():
     assert read("--steps=2", '--system="Be brief."')[0].system == '"Be brief."'
 
 
-def test_flagfiles_nest_in_place_and_a_circle_is_cut():
-    Path("in ner").write_text("--steps=2\n--policy=lfu\n--data=a\n--flagfile=./f\n", "utf-16")
-    with pytest.warns(UserWarning, match="in ner, line 4: Skipped ./f"):
-        options, _ = read('--steps=9\n--flagfile "in ner"\n--data=b\n--flagfile=\n', "--policy=lru")
+@pytest.mark.parametrize(
+    "line", ["--data=a # x", '--data "a" # "x"', "--data # x", "--steps=5 // x", "--system=Be brief. #x"]
+)
+def test_a_comment_after_a_value_is_refused(line):
+    with pytest.raises(InputError, match=r"f, line 1: the comment after the value of --\w+ could be part"):
+        read(line)
+
+
+def test_a_hash_that_is_no_comment_stays_in_its_value():
+    Path("a # b").touch()
+    assert read("--data=a # b\n--system=You are #1\n--delimiter=#")[0] == Options(
+        data="a # b", system="You are #1", delimiter="#"
+    )
+    assert read('--data="c # d"')[0].data == "c # d"
+
+
+def test_flagfiles_nest_in_place():
+    Path("in ner").write_text("--steps=2\n--policy=lfu\n--data=a\n", "utf-16")
+    options, _ = read('--steps=9\n--flagfile "in ner"\n--data=b\n--flagfile=\n', "--policy=lru")
     assert options == Options(2, "lru", "b")
+
+
+def test_a_circle_of_flagfiles_is_refused():
+    with pytest.raises(InputError, match=r"whether \./f leads back to itself"):
+        read("--steps=2\n--flagfile=./f")
 
 
 def test_what_absl_could_use_keeps_its_meaning():
     Path('"a"').touch()
-    text = 'runs/a\n--data="a"\n--delimiter= |\n--undefok=O-d\n--O-d=1\n--system="Hi" = \'you\' # x\nruns/b'
+    text = 'runs/a\n--data="a"\n--delimiter= |\n--undefok=O-d\n--O-d=1\n--system="Hi" = \'you\'\nruns/b'
     found = read(text, has_positionals=True)
-    assert found == (Options(data='"a"', delimiter=" |", system="\"Hi\" = 'you' # x"), ["runs/a", "runs/b"])
+    assert found == (Options(data='"a"', delimiter=" |", system="\"Hi\" = 'you'"), ["runs/a", "runs/b"])
 
 
-@pytest.mark.parametrize("value", ['"a"', "''", '"', " a", "= a", "--steps=3", "# a", "a\u2028b\x0cc", ""])
+@pytest.mark.parametrize(
+    "value", ['"a"', "''", '"', " a", "= a", "--steps=3", "# a # b", "a\u2028b\x0cc", ""]
+)
 def test_a_workdirs_flags_come_back_as_they_were(value):
     options = Options(data=value, delimiter=value, system=value)
     assert read(f"# jaxfront train\n{as_flagfile(options)}", name="flags.txt")[0] == options
@@ -93,6 +116,7 @@ def test_a_workdirs_flags_come_back_as_they_were(value):
         ("--steps=2\n\n--steps=0\n--steps=3", "in f, line 3: .*--steps=0"),
         ("--steps\n2\n--step=3", "in f, line 3: .*Did you mean: steps"),
         ("--steps=2 --policy=lfu", "in f, line 1: .*--steps=2 --policy"),
+        ("--Steps=2", "in f, line 1: .*Did you mean: steps"),
         ("--noheader=1", "in f, line 1: .*does not take an argument"),
         ("--steps=2\nwords", "f, line 2: 'words' is no flag"),
         ("user,item\n1,2", "f, line 1: 'user,item' is no flag"),
