@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spelling
-from jaxfront._io.files import _text as _decoding
+from jaxfront._io.files import _text
 from jaxfront._io.tabular._columns import Expected, TextFormat
 from jaxfront._io.tabular._open import open_tabular
-from jaxfront._io.tabular.delimited import _open as _delimited
+from jaxfront._io.tabular.delimited import _open
 from jaxfront._run.options._flags import as_flag
 
 NAMES = ["key", "label", "score"]
@@ -45,8 +45,8 @@ def read(tmp_path_factory):
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(_decoding, "CHUNK_NBYTES", 16)
-    monkeypatch.setattr(_delimited, "_HEAD_CHARACTERS", 32)
+    monkeypatch.setattr(_text, "CHUNK_NBYTES", 16)
+    monkeypatch.setattr(_open, "_HEAD_CHARACTERS", 32)
 
 
 def parquet_bytes(table, **options):
@@ -226,8 +226,8 @@ def test_reads_what_python_writes_at_any_chunk_size(read, rows, delimiter, quoti
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter, quoting=quoting).writerows([["key", "label"], *rows])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_decoding, "CHUNK_NBYTES", chunk_nbytes)
-        patch.setattr(_delimited, "_HEAD_CHARACTERS", 20)
+        patch.setattr(_text, "CHUNK_NBYTES", chunk_nbytes)
+        patch.setattr(_open, "_HEAD_CHARACTERS", 20)
         try:
             found = read(text.getvalue().encode(encoding), known_names=["key", "label"])
         except InputError as error:

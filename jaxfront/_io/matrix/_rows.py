@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike, DTypeLike
 from jaxfront._core._errors import InputError
 from jaxfront._core._memory import require_memory
 from jaxfront._io.files._data_file import DataFile
-from jaxfront._io.matrix._options import Reading, SharedReading  # noqa: F401
 
 PIECE_NBYTES = 1 << 20
 """Rows that need converting pass through a buffer of this size, which stays in the CPU's cache."""

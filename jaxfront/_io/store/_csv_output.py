@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import csv
 import io
-import itertools
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -29,7 +28,7 @@ _INNER_FORMULA = re.compile(r"[;\t]\s*[-+=@]")
 
 
 def write_csv(path: str | os.PathLike[str], columns: Mapping[str, Column]) -> None:
-    """Writes a header and the columns' rows to `path` atomically, as UTF-8.
+    """Writes a header and the columns' rows to `path` atomically, as UTF-8 with no byte-order mark.
 
     Text that a spreadsheet would run gets an apostrophe before it: text that, after any apostrophes of its
     own, starts with a tab, a carriage return or, spaces aside, one of `= + - @`, and is not a plain negative
@@ -54,15 +53,6 @@ def read_text_column(path: Path, name: str) -> pa.Array:
         return pa.array([cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell for cell in cells])
     except (csv.Error, KeyError, TypeError, UnicodeError):
         raise InputError(f"{path} has been edited or damaged. Use an intact copy.") from None
-
-
-def have_same_cells(a: Path, b: Path) -> bool:
-    """Whether two of our CSV files differ at most in which cells have quotes, as two releases' may."""
-    with a.open(newline="", encoding="latin-1") as one, b.open(newline="", encoding="latin-1") as other:
-        try:
-            return all(x == y for x, y in itertools.zip_longest(csv.reader(one), csv.reader(other)))
-        except csv.Error:
-            return False
 
 
 def _encoded(columns: Sequence[Column]) -> bytes:

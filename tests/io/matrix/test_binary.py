@@ -16,7 +16,7 @@ import pytest
 from jaxfront import kmeans
 from jaxfront._core import _memory
 from jaxfront._core._errors import InputError
-from jaxfront._io.matrix import _rows as _matrix_rows
+from jaxfront._io.matrix import _rows
 from jaxfront._io.matrix._files import load_npy
 from jaxfront.kmeans import open_matrix
 
@@ -78,7 +78,7 @@ FORMATS = [
 @pytest.mark.parametrize(("suffix", "dtype"), FORMATS)
 @pytest.mark.parametrize("sharded", [False, True])
 def test_any_rows_of_any_format_come_as_stored_or_converted(tmp_path, monkeypatch, suffix, dtype, sharded):
-    monkeypatch.setattr(_matrix_rows, "PIECE_NBYTES", 50)
+    monkeypatch.setattr(_rows, "PIECE_NBYTES", 50)
     x = X.astype(getattr(ml_dtypes, dtype, dtype))
     for number, part in zip((2, 9, 10), np.split(x, [7, 8]) if sharded else [x], strict=False):
         path = save(tmp_path / f"part-{number}.{suffix}", part)
@@ -94,7 +94,7 @@ def test_any_rows_of_any_format_come_as_stored_or_converted(tmp_path, monkeypatc
 @pytest.mark.parametrize("array", [X, np.asfortranarray(X), X[:0]])
 @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
 def test_every_kind_of_npy_file_is_known_by_its_content(tmp_path, monkeypatch, array, version):
-    monkeypatch.setattr(_matrix_rows, "PIECE_NBYTES", 5)
+    monkeypatch.setattr(_rows, "PIECE_NBYTES", 5)
     with (tmp_path / "x").open("wb") as file:
         np.lib.format.write_array(file, array, version)
     with open_matrix(tmp_path / "x") as matrix:

@@ -15,12 +15,12 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from jaxfront._core._errors import InputError
-from jaxfront._io.files import _text as _decoding
+from jaxfront._io.files import _text
 from jaxfront._io.matrix._open import open_matrix
 from jaxfront._io.tabular import _parquet
 from jaxfront._io.tabular._columns import Expected, TextFormat
 from jaxfront._io.tabular._open import open_tabular
-from jaxfront._io.tabular.delimited import _open as _delimited
+from jaxfront._io.tabular.delimited import _open
 
 X = np.array([[1.5, -2.25, 1234.5], [0.125, 3.0, 7.5], [-4.0, 0.5, 0.001], [8.0, 9.5, 2.0]])
 ROWS = [",".join(map(str, row)) for row in X]
@@ -166,8 +166,8 @@ def test_small_plain_files_are_not_doubtful(read, text, expected):
 )
 @pytest.mark.parametrize("chunk_nbytes", [16, 1 << 20])
 def test_a_cell_that_is_no_number_is_named_by_line_and_column(read, monkeypatch, cell, chunk_nbytes):
-    monkeypatch.setattr(_decoding, "CHUNK_NBYTES", chunk_nbytes)
-    monkeypatch.setattr(_delimited, "_HEAD_CHARACTERS", 32)
+    monkeypatch.setattr(_text, "CHUNK_NBYTES", chunk_nbytes)
+    monkeypatch.setattr(_open, "_HEAD_CHARACTERS", 32)
     shown = re.escape(repr(cell.strip('"'))) if cell else "no value"
     with pytest.raises(InputError, match=f"line 7 has {shown} in 'y'"):
         read(f"{CLEAN}\n1,{cell},2\n{BODY}")
@@ -224,8 +224,8 @@ def test_a_table_without_numbers_is_refused(read, text, message):
 def test_text_gives_back_every_bit_at_any_chunk_size(read, x, delimiter, mark, chunk_nbytes):
     text = "\n".join(delimiter.join(repr(value).replace(".", mark) for value in row) for row in x.tolist())
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_decoding, "CHUNK_NBYTES", chunk_nbytes)
-        patch.setattr(_delimited, "_HEAD_CHARACTERS", 400)
+        patch.setattr(_text, "CHUNK_NBYTES", chunk_nbytes)
+        patch.setattr(_open, "_HEAD_CHARACTERS", 400)
         found, _ = read(
             text.encode("utf-16"), delimiter=delimiter[0], decimal=mark, header=False, strict=False
         )

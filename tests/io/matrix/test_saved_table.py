@@ -4,7 +4,7 @@ import pytest
 
 from jaxfront import embedding
 from jaxfront._core._errors import InputError
-from jaxfront._io.matrix import _saved_table as _matrix_table
+from jaxfront._io.matrix import _saved_table
 from jaxfront._io.matrix._open import open_matrix
 from jaxfront._io.store import _table_file
 
@@ -15,7 +15,7 @@ def table():
 
 
 def test_the_rows_are_those_of_a_dictionary_after_each_save(table, tmp_path, monkeypatch):
-    monkeypatch.setattr(_matrix_table, "_BUCKET_NBYTES", 200)
+    monkeypatch.setattr(_saved_table, "_BUCKET_NBYTES", 200)
     monkeypatch.setattr(_table_file, "_BLOCK_NBYTES", 1000)
     random, expected = np.random.default_rng(0), {}
     pool = random.integers(-(2**63), 2**63 - 1, 150)

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxfront._io.store import _csv_output
-from jaxfront._io.store._csv_output import have_same_cells, write_csv
+from jaxfront._io.store._csv_output import write_csv
 
 
 def read(path):
@@ -37,13 +37,9 @@ def test_formulas_stay_text(tmp_path, text):
 
 
 def test_a_formula_stays_text_where_semicolons_separate_cells(tmp_path):
-    new, old = tmp_path / "new.csv", tmp_path / "old.csv"
+    new = tmp_path / "new.csv"
     write_csv(new, {"item": ["a;=1+1", "a;b"], "cluster": np.arange(2)})
     assert new.read_bytes() == b'item,cluster\r\n"a;=1+1",0\r\na;b,1\r\n'
-    old.write_bytes(new.read_bytes().replace(b'"', b""))
-    assert have_same_cells(new, old)
-    old.write_bytes(new.read_bytes()[:-7])
-    assert not have_same_cells(new, old)
 
 
 @settings(max_examples=50)

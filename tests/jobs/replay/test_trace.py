@@ -12,7 +12,7 @@ import pytest
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spelling
-from jaxfront._jobs.replay.trace import _read as _trace
+from jaxfront._jobs.replay.trace import _read
 from jaxfront._jobs.replay.trace._read import TraceFormat, read_trace
 from jaxfront._run.options._flags import as_flag
 
@@ -221,7 +221,7 @@ def test_a_bad_or_ambiguous_file_is_refused_with_its_cause(read, case):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_a_trace_too_long_for_memory_is_refused_and_its_start_is_not(read, monkeypatch, form):
-    monkeypatch.setattr(_trace, "memory_nbytes", lambda: 32_000)
+    monkeypatch.setattr(_read, "memory_nbytes", lambda: 32_000)
     content = RANKS.tobytes() if form == "raw" else FORMS[form]
     with pytest.raises(InputError, match=r"over 1,000 requests.*--max_requests"):
         read(content)
@@ -231,7 +231,7 @@ def test_a_trace_too_long_for_memory_is_refused_and_its_start_is_not(read, monke
 @pytest.mark.parametrize("first", ["home,", "#tag,", "home,5,"])
 def test_a_first_row_with_gaps_is_no_title(tmp_path, first):
     (tmp_path / "trace").write_text(f"{first}\np1,5\np2,3\np1,4\n")
-    found = _trace.read_trace(tmp_path / "trace", _trace.TraceFormat(id_column="1", header=False))
+    found = read_trace(tmp_path / "trace", TraceFormat(id_column="1", header=False))
     assert len(found.requests) == 4
 
 

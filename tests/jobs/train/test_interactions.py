@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from jaxfront._core import _memory
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spelling
-from jaxfront._io.files import _text as _decoding
+from jaxfront._io.files import _text
 from jaxfront._io.tabular import _parquet
-from jaxfront._io.tabular.delimited import _open as _delimited
+from jaxfront._io.tabular.delimited import _open
 from jaxfront._jobs.train.input._interactions import read_interactions
 from jaxfront._run.options._flags import as_flag
 
@@ -50,8 +50,8 @@ def test_codes_follow_first_appearance_in_every_format_and_across_blocks(read, r
     text = "user,item\n" + "".join(f"{user},{item}\n" for user, item in rows)
     as_text = {"user": list(map(str, users)), "item": pa.array(map(str, items)).dictionary_encode()}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_decoding, "CHUNK_NBYTES", 16)
-        patch.setattr(_delimited, "_HEAD_CHARACTERS", 16)
+        patch.setattr(_text, "CHUNK_NBYTES", 16)
+        patch.setattr(_open, "_HEAD_CHARACTERS", 16)
         patch.setattr(_parquet, "BLOCK_ROWS", 3)
         found = [read(c) for c in (text, text.replace(",", "\t"), {"user": users, "item": items}, as_text)]
     for data in found:

@@ -1,7 +1,8 @@
 """A tensor of a safetensors file.
 
 The library reads and checks the header. The rows are read as every other format's are: the library's slices
-keep what they touch resident, and have no float8 in NumPy.
+keep what they touch resident, and have no float8 in NumPy. A quantized tensor that has scales beside it is
+refused, if `strict`.
 """
 
 import math

@@ -11,7 +11,7 @@ from jaxfront._io.tabular._columns import Block, Expected, Tabular, TextFormat, 
 from jaxfront._io.tabular.delimited._header import header_options, title_note
 from jaxfront._io.tabular.delimited._open import open_delimited
 from jaxfront._io.tabular.ids._vocabulary import PLAIN_INTEGER, Vocabulary
-from jaxfront._jobs.generate.prompts import _header as headers
+from jaxfront._jobs.generate.prompts import _header
 from jaxfront._jobs.generate.prompts._fields import TEXT_SETTINGS, setting_named
 from jaxfront._jobs.generate.prompts._header import ID_NAMES, NO_DELIMITER, OTHER_PROMPT_NAMES, PROMPT_NAMES
 from jaxfront._jobs.generate.prompts._prompt import Entry, PromptFormat
@@ -24,7 +24,7 @@ def as_table(lines: list[str], form: PromptFormat, has_table_name: bool, notes: 
     names = PROMPT_NAMES | OTHER_PROMPT_NAMES | ID_NAMES
     if form.prompt_column and not form.prompt_column.strip().isdigit():
         names = frozenset({name_key(form.prompt_column)})
-    found = None if form.header is False else headers.find_header(lines, names)
+    found = None if form.header is False else _header.find_header(lines, names)
     if not form.table_options() and not _is_table(lines, found, has_table_name):
         return None
     if found:
@@ -40,14 +40,14 @@ def as_table(lines: list[str], form: PromptFormat, has_table_name: bool, notes: 
     return open_delimited([text], TextFormat(delimiter, header=header), Expected(known), notes)
 
 
-def _is_table(lines: list[str], found: headers.Header | None, has_table_name: bool) -> bool:
+def _is_table(lines: list[str], found: _header.Header | None, has_table_name: bool) -> bool:
     """Raises if the file does not show it."""
-    if found and headers.could_be_header(found):
-        if headers.is_surely_header(found, has_table_name):
+    if found and _header.could_be_header(found):
+        if _header.is_surely_header(found, has_table_name):
             return True
         sign: str | None = f"line {found.line + 1} ({shown(lines[found.line])}) could be a header"
     else:
-        sign = headers.sign_of_table(lines) if has_table_name else None
+        sign = _header.sign_of_table(lines) if has_table_name else None
     if sign:
         raise InputError(
             f"this could be a table or a prompt on each line, since {sign}; give {spell('table', True)}, or "
@@ -61,9 +61,9 @@ def _without_known_header(lines: list[str], form: PromptFormat) -> tuple[str | N
     """The delimiter, and whether there is a header. What is None is left to the reader of tables."""
     if form.delimiter is not None:
         return form.delimiter, form.header
-    if splitting := headers.splitting_delimiters(lines):
+    if splitting := _header.splitting_delimiters(lines):
         return splitting[0] if len(splitting) == 1 else None, form.header
-    if form.header is None and (sign := headers.first_line_as_name(lines)):
+    if form.header is None and (sign := _header.first_line_as_name(lines)):
         raise InputError(f"{sign} or a prompt; say which with {header_options()}.")
     return NO_DELIMITER, bool(form.header)
 

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from jaxfront._io.matrix._saved_table import TableRows  # noqa: F401
