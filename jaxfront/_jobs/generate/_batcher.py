@@ -3,6 +3,9 @@
 A request takes a free slot of the cache as soon as there is one. While any prompt has tokens left to feed,
 a pass is a prefill; otherwise it decodes one token for every slot. The schedule depends on tokens alone,
 never on time, so that a run repeats even where its bits depend on the batch.
+
+Waiting prompts are packed into prefill passes, and only a prompt's last token gets logits. The cache is
+updated in place, grows in steps from 128 tokens, and loses slots when half are idle.
 """
 
 import collections
@@ -80,6 +83,51 @@ class _Sequence:
     cached: int = 0
 
 
+_Slots = list[_Sequence | None]
+
+
+class _Piece(NamedTuple):
+    """A row of a pass's input: the positions that it feeds to one slot. Padding has none."""
+
+    slot: int
+    positions: range
+
+
+class _Packed(NamedTuple):
+    """A pass's input.
+
+    Attributes:
+        tokens: [pieces, width], which `rows` describes.
+        fed: The same tokens, by request.
+        last_rows: For each slot that now has all its tokens, the last one's row in the flattened output.
+    """
+
+    tokens: np.ndarray
+    rows: Rows
+    fed: list[Span]
+    last_rows: dict[int, int]
+
+
+def _pack(slots: _Slots, pieces: list[_Piece], width: int) -> _Packed:
+    """Also counts the tokens as cached."""
+    tokens = np.zeros((len(pieces), width), np.int32)
+    positions = np.full((len(pieces), width), -1, np.int32)
+    owners: list[str | int | None] = [None] * len(pieces)
+    fed: dict[int, Span] = {}
+    last_rows: dict[int, int] = {}
+    for row, (slot, span) in enumerate(pieces):
+        if span and (sequence := slots[slot]):
+            given = sequence.tokens[span.start : span.stop]
+            tokens[row, : len(span)] = given
+            positions[row, : len(span)] = span
+            owners[row] = sequence.request.id
+            sequence.cached = span.stop
+            fed.setdefault(slot, Span(sequence.request, span.start, [])).tokens.extend(given)
+            if span.stop == len(sequence.tokens):
+                last_rows[slot] = row * width + len(span) - 1
+    return _Packed(tokens, Rows(owners, positions), list(fed.values()), last_rows)
+
+
 def _bucket(count: int) -> int:
     """The least of 1, 2, 3, 4, 6, 8, 12, ... that holds `count`: few shapes, and under a third of padding."""
     power = _power_of_two(count)
@@ -106,7 +154,7 @@ class Batcher:
     def run(self, requests: Sequence[Request]) -> Iterator[Pass]:
         """Serves `requests` in order, from an empty cache."""
         waiting = collections.deque(requests)
-        slots: list[_Sequence | None] = [None] * min(self.batch_size, len(requests))
+        slots: _Slots = [None] * min(self.batch_size, len(requests))
         longest = max(len(request.prompt) for request in requests[: len(slots)])
         self.decoder.clear(len(slots), _cache_length(longest))
         while waiting or any(slots):
@@ -118,7 +166,7 @@ class Batcher:
             is_prefill = any(each and each.cached < len(each.request.prompt) for each in slots)
             yield self._prefill(slots) if is_prefill else self._decode(slots)
 
-    def _fit_cache(self, slots: list[_Sequence | None]) -> list[_Sequence | None]:
+    def _fit_cache(self, slots: _Slots) -> _Slots:
         """A pass reads the whole cache, so it grows only when it must, and shrinks when half is unused."""
         kept = list(range(len(slots)))
         count = max(_FEW_ROWS, _power_of_two(sum(sequence is not None for sequence in slots)))
@@ -129,57 +177,36 @@ class Batcher:
             self.decoder.resize(kept, length)
         return [slots[slot] for slot in kept]
 
-    def _prefill(self, slots: list[_Sequence | None]) -> Pass:
+    def _prefill(self, slots: _Slots) -> Pass:
         """Packs prompts in pieces. Each reads its slot's whole cache, so long caches get wide pieces."""
         width = min(self.prefill_chunk, max(_LEAST_WIDTH, _power_of_two(self.decoder.length) // 8))
         most = self.prefill_chunk // width
         pieces = [
-            (slot, range(start, min(start + width, len(sequence.request.prompt))))
+            _Piece(slot, range(start, min(start + width, len(sequence.request.prompt))))
             for slot, sequence in enumerate(slots)
             if sequence
             for start in range(sequence.cached, len(sequence.request.prompt), width)[:most]
         ][:most]
-        pieces += [(0, range(0))] * (min(_bucket(len(pieces)), most) - len(pieces))
+        pieces += [_Piece(0, range(0))] * (min(_bucket(len(pieces)), most) - len(pieces))
         return self._run_pass("prefill", slots, pieces, width)
 
-    def _decode(self, slots: list[_Sequence | None]) -> Pass:
+    def _decode(self, slots: _Slots) -> Pass:
         spans = [range(each.cached, each.cached + 1) if each else range(0) for each in slots]
-        return self._run_pass("decode", slots, list(enumerate(spans)), 1)
+        return self._run_pass("decode", slots, [_Piece(slot, span) for slot, span in enumerate(spans)], 1)
 
-    def _run_pass(
-        self, stage: str, slots: list[_Sequence | None], pieces: list[tuple[int, range]], width: int
-    ) -> Pass:
-        """`pieces` are slots and the positions to feed them. Frees the slots whose requests end."""
-        tokens, positions = (
-            np.zeros((len(pieces), width), np.int32),
-            np.full((len(pieces), width), -1, np.int32),
-        )
-        owners: list[str | int | None] = [None] * len(pieces)
-        fed: dict[int, Span] = {}
-        last_rows: dict[int, int] = {}
-        for piece, (slot, span) in enumerate(pieces):
-            if span and (sequence := slots[slot]):
-                given = sequence.tokens[span.start : span.stop]
-                tokens[piece, : len(span)], positions[piece, : len(span)] = given, span
-                owners[piece], sequence.cached = sequence.request.id, span.stop
-                fed.setdefault(slot, Span(sequence.request, span.start, [])).tokens.extend(given)
-                if span.stop == len(sequence.tokens):
-                    last_rows[slot] = piece * width + len(span) - 1
+    def _run_pass(self, stage: str, slots: _Slots, pieces: list[_Piece], width: int) -> Pass:
+        """Frees the slots whose requests end."""
+        packed = _pack(slots, pieces, width)
         is_slot_by_slot = stage == "decode" or len(pieces) == len(slots) == 1
-        piece_slots = None if is_slot_by_slot else np.array([slot for slot, _ in pieces], np.int32)
-        layers = self.decoder.feed(tokens, positions, piece_slots, every_layer=self.every_layer)
-
-        logits, ending = None, list(slots)
+        piece_slots = None if is_slot_by_slot else np.array([piece.slot for piece in pieces], np.int32)
+        layers = self.decoder.feed(
+            packed.tokens, packed.rows.positions, piece_slots, every_layer=self.every_layer
+        )
+        logits: jax.Array | None
         if stage == "decode":
-            logits = self.decoder.logits(layers[-1])
+            logits, ending = self.decoder.logits(layers[-1]), list(slots)
         else:
-            ending = [slots[slot] for slot in last_rows]
-            if ending:
-                padding = min(len(slots), max(_FEW_ROWS, _power_of_two(len(ending)))) - len(ending)
-                logits = self.decoder.logits(
-                    layers[-1], np.array([*last_rows.values(), *[0] * padding], np.int32)
-                )
-                ending += [None] * padding
+            logits, ending = self._prompt_logits(layers[-1], slots, packed.last_rows)
         ends = Rows(
             [each.request.id if each else None for each in ending],
             np.array([each.cached - 1 if each else -1 for each in ending], np.int32),
@@ -187,17 +214,27 @@ class Batcher:
         chosen = np.zeros(0, np.int32) if logits is None else self._choose(logits, ending, ends.positions)
         return Pass(
             stage=stage,
-            fed=list(fed.values()),
-            pieces=Rows(owners, positions),
+            fed=packed.fed,
+            pieces=packed.rows,
             layers=jax.block_until_ready(layers),
             ends=ends,
             logits=logits,
             tokens=chosen,
-            finished=self._retire(slots, last_rows),
-            shapes=(*positions.shape, len(slots), self.decoder.length, len(ending)),
+            finished=self._retire(slots, packed.last_rows),
+            shapes=(*packed.tokens.shape, len(slots), self.decoder.length, len(ending)),
         )
 
-    def _choose(self, logits: jax.Array, ending: list[_Sequence | None], positions: np.ndarray) -> np.ndarray:
+    def _prompt_logits(
+        self, hidden: jax.Array, slots: _Slots, last_rows: dict[int, int]
+    ) -> tuple[jax.Array | None, _Slots]:
+        """Those of the prompts that a prefill has ended, and whose each row is. Padding is nobody's."""
+        if not last_rows:
+            return None, []
+        padding = min(len(slots), max(_FEW_ROWS, _power_of_two(len(last_rows)))) - len(last_rows)
+        rows = np.array([*last_rows.values(), *[0] * padding], np.int32)
+        return self.decoder.logits(hidden, rows), [*(slots[slot] for slot in last_rows), *[None] * padding]
+
+    def _choose(self, logits: jax.Array, ending: _Slots, positions: np.ndarray) -> np.ndarray:
         seeds = np.array([each.request.seed if each else (0, 0) for each in ending], np.uint32)
         if (penalty := self.sampling.repetition_penalty) != 1:
             seen = np.zeros(logits.shape, bool)
@@ -216,14 +253,13 @@ class Batcher:
             sequence.tokens.append(token)
         return chosen
 
-    def _retire(
-        self, slots: list[_Sequence | None], served: Iterable[int]
-    ) -> list[tuple[Request, list[int]]]:
+    def _retire(self, slots: _Slots, served: Iterable[int]) -> list[tuple[Request, list[int]]]:
         """`served` are the slots that have just got a token."""
         finished = []
         for slot in served:
             if sequence := slots[slot]:
-                request, new = sequence.request, sequence.tokens[len(sequence.request.prompt) :]
+                request = sequence.request
+                new = sequence.tokens[len(request.prompt) :]
                 if len(new) == request.max_tokens or self.has_ended(request, new):
                     finished.append((request, new))
                     slots[slot] = None

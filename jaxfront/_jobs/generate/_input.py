@@ -6,13 +6,13 @@ import hashlib
 import json
 import os
 import struct
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._memory import require_memory
+from jaxfront._core._types import Json
 from jaxfront._jobs.generate._batcher import Request
 from jaxfront._jobs.generate._options import GenerateOptions
 from jaxfront._jobs.generate.model._config import DecoderConfig, decoder_config
@@ -24,7 +24,7 @@ from jaxfront._jobs.generate.prompts._prompt import Prompt, PromptFormat, named_
 from jaxfront._jobs.generate.prompts._read import read_prompts
 from jaxfront._jobs.generate.tokenizer._tokenizer import Tokenizer
 from jaxfront._run._progress import say
-from jaxfront._run.options._flags import storable_delimiter
+from jaxfront._run.options._flags import Flags, storable_delimiter
 from jaxfront._run.workdir._workdir import Workdir
 
 BUILT_IN_PROMPTS = (
@@ -82,7 +82,7 @@ class GenerateInput:
             case "reversed":
                 return self.requests[::-1]
             case "shuffled":
-                return sorted(self.requests, key=lambda each: _words(["order", self.options.seed, each.id]))
+                return sorted(self.requests, key=lambda each: _hashed(["order", self.options.seed, each.id]))
             case "longest":
                 return sorted(self.requests, key=lambda each: -len(each.prompt))
         return self.requests
@@ -101,19 +101,8 @@ def read_input(options: GenerateOptions, workdir: Workdir | None = None) -> Gene
     with model.blame(CONFIG):
         config = decoder_config(stored)
     tokenizer = Tokenizer(model, settings=options.tokenizer_settings)
-    penalty = 1.0
-    if options.generation_config:
-        penalty = repetition_penalty(model, is_greedy=not options.temperature)
-    chat, origin = _is_chat(options, tokenizer), options.prompts or "the built-in prompts"
-    options = dataclasses.replace(
-        options,
-        model=model.source,
-        revision=model.revision,
-        prompts=options.prompts and os.path.abspath(options.prompts),
-        chat=chat,
-        date=_date(options, began, tokenizer) if chat else options.date,
-        repetition_penalty=options.repetition_penalty or penalty,
-    )
+    origin = options.prompts or "the built-in prompts"
+    options = _settled(options, began, model, tokenizer)
     requests = []
     for prompt in prompts:
         try:
@@ -124,10 +113,6 @@ def read_input(options: GenerateOptions, workdir: Workdir | None = None) -> Gene
         _require_room(requests, options, config)
     for note in notes:
         say(note)
-    checksum = model.checksum(added_tokens=options.tokenizer_settings)
-    content: list[Any] = [checksum, [(prompt.id, prompt.content, prompt.seed) for prompt in prompts]]
-    if any(settings := [_settings(prompt, options) for prompt in prompts]):
-        content.append(settings)
     return GenerateInput(
         options=options,
         model=model,
@@ -136,12 +121,41 @@ def read_input(options: GenerateOptions, workdir: Workdir | None = None) -> Gene
         prompts=prompts,
         requests=requests,
         source=f"{model.source} and {options.prompts or origin}",
-        sha256=hashlib.sha256(json.dumps(content, sort_keys=True, default=str).encode()).hexdigest(),
+        sha256=_checksum(options, model, prompts),
     )
 
 
+def _settled(
+    options: GenerateOptions, began: Flags, model: Pretrained, tokenizer: Tokenizer
+) -> GenerateOptions:
+    """With the defaults that the model decides. `began` has the flags of the run's first start, if any."""
+    penalty = 1.0
+    if options.generation_config:
+        penalty = repetition_penalty(model, is_greedy=not options.temperature)
+    chat = _is_chat(options, tokenizer)
+    return dataclasses.replace(
+        options,
+        model=model.source,
+        revision=model.revision,
+        prompts=options.prompts and os.path.abspath(options.prompts),
+        chat=chat,
+        date=_date(options, began, tokenizer) if chat else options.date,
+        repetition_penalty=options.repetition_penalty or penalty,
+    )
+
+
+def _checksum(options: GenerateOptions, model: Pretrained, prompts: list[Prompt]) -> str:
+    content: list[Json] = [
+        model.checksum(added_tokens=options.tokenizer_settings),
+        [(prompt.id, prompt.content, prompt.seed) for prompt in prompts],
+    ]
+    if any(settings := [_settings(prompt, options) for prompt in prompts]):
+        content.append(settings)
+    return hashlib.sha256(json.dumps(content, sort_keys=True, default=str).encode()).hexdigest()
+
+
 def _read_prompts(
-    options: GenerateOptions, began: dict[str, Any], notes: list[str]
+    options: GenerateOptions, began: Flags, notes: list[str]
 ) -> tuple[GenerateOptions, list[Prompt]]:
     if options.prompts is None:
         return options, named_prompts(
@@ -169,7 +183,7 @@ def _is_chat(options: GenerateOptions, tokenizer: Tokenizer) -> bool:
     return bool(tokenizer.template) if options.chat is None else options.chat
 
 
-def _date(options: GenerateOptions, began: dict[str, Any], tokenizer: Tokenizer) -> str | None:
+def _date(options: GenerateOptions, began: Flags, tokenizer: Tokenizer) -> str | None:
     """A run keeps the day on which it began. It has no hour, so that two runs of one day agree."""
     if options.date or not (tokenizer.template and tokenizer.template.asks_for_date):
         return options.date
@@ -205,16 +219,16 @@ def _request(
             f"the tokenizer gives token {max(tokens)}, and the model has {config.vocab_size}; give the model "
             "its own tokenizer."
         )
-    seed = _words([options.seed, prompt.id] if prompt.seed is None else [prompt.seed])
+    seed = _hashed([options.seed, prompt.id] if prompt.seed is None else [prompt.seed])
     max_tokens = settings.get("max_tokens", options.max_tokens)
     return Request(prompt.id, tokens, seed, min(max_tokens, config.context - len(tokens)))
 
 
-def _settings(prompt: Prompt, options: GenerateOptions) -> dict[str, Any]:
+def _settings(prompt: Prompt, options: GenerateOptions) -> dict[str, Json]:
     return settings_in(prompt.settings) if options.prompt_settings else {}
 
 
-def _has_system_message(content: str | list[dict[str, Any]]) -> bool:
+def _has_system_message(content: str | list[dict[str, Json]]) -> bool:
     return not isinstance(content, str) and content[0]["role"] == "system"
 
 
@@ -222,11 +236,13 @@ def _require_room(requests: list[Request], options: GenerateOptions, config: Dec
     """For the weights and the cache, on a CPU. A text that may end early counts only with its prompt."""
     if jax.default_backend() != "cpu":
         return
-    item_nbytes, layers = jnp.dtype(options.dtype).itemsize, len(config.windows)
+    item_nbytes = jnp.dtype(options.dtype).itemsize
+    layers = len(config.windows)
     layer = 2 * (config.heads + config.kv_heads) * config.head_dim + 3 * config.mlp_size
     weights = config.hidden_size * (layers * layer + config.vocab_size)
     require_memory(weights * item_nbytes, "The model", "give a smaller one, or --dtype=bfloat16")
-    is_endless, slots = options.ignore_eos and options.stop is None, min(options.batch_size, len(requests))
+    is_endless = options.ignore_eos and options.stop is None
+    slots = min(options.batch_size, len(requests))
     lengths = sorted(len(each.prompt) + each.max_tokens * is_endless for each in requests)
     # Every slot is as long as the longest, and any full batch has a request of at least this length.
     cache = 2 * layers * config.kv_heads * config.head_dim * slots * lengths[slots - 1]
@@ -237,5 +253,6 @@ def _require_room(requests: list[Request], options: GenerateOptions, config: Dec
     )
 
 
-def _words(facts: list[str | int]) -> tuple[int, int]:
+def _hashed(facts: list[str | int]) -> tuple[int, int]:
+    """As two 32-bit words."""
     return struct.unpack_from(">II", hashlib.sha256(json.dumps(facts).encode()).digest())

@@ -16,7 +16,8 @@ _probabilities = jax.jit(invariant.softmax)
 def record_pass(log: determinism.Recorder, step: int, done: Pass, options: GenerateOptions) -> None:
     """Records causes before their effects, since a diff names the first difference."""
     shape = len(done.fed), max(len(span.tokens) for span in done.fed)
-    tokens, positions = np.zeros(shape, np.int32), np.full(shape, -1, np.int32)
+    tokens = np.zeros(shape, np.int32)
+    positions = np.full(shape, -1, np.int32)
     for row, span in enumerate(done.fed):
         tokens[row, : len(span.tokens)] = span.tokens
         positions[row, : len(span.tokens)] = range(span.start, span.start + len(span.tokens))

@@ -27,10 +27,11 @@ def summary(results: Results, prompts: list[str | list[Json]], flags: GenerateFl
     lines = [line for exchange in exchanges[:_MOST_SHOWN] for line in _exchange(*exchange)]
     if len(exchanges) > _MOST_SHOWN:
         lines += [f"... and {len(exchanges) - _MOST_SHOWN:,} more", ""]
-    finishes = collections.Counter(results["finishes"])
+    finishes: collections.Counter[str] = collections.Counter(results["finishes"])
     rates = {stage: results[f"{stage}_tokens_per_second"] for stage in ("prefill", "decode")}
     speeds = ", ".join(f"{stage} {rate:,.0f} tokens/s" for stage, rate in rates.items() if rate)
-    lines += [
+    return [
+        *lines,
         f"Model     {results['model']} in {results['dtype']}, "
         + ("through its chat template" if results["chat"] else "with no chat template"),
         f"Requests  {len(exchanges):,}: "
@@ -43,4 +44,3 @@ def summary(results: Results, prompts: list[str | list[Json]], flags: GenerateFl
         f"Digest    {results['digest']}, of every request's tokens",
         f"Workdir   {flags.workdir}, with every text in {COMPLETIONS}",
     ]
-    return lines

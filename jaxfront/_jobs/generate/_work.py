@@ -1,7 +1,7 @@
 """The work of `generate`: answer the prompts, and fingerprint every token.
 
-Requests run in rounds, each from an empty cache. A checkpoint therefore needs only what the finished rounds
-wrote, and a resumed run forms the batches of an uninterrupted one.
+Requests run in rounds, each from an empty cache. A checkpoint therefore needs no KV cache, but only what the
+finished rounds wrote, and a resumed run forms the batches of an uninterrupted one.
 """
 
 import collections

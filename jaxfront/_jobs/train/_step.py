@@ -1,6 +1,6 @@
 """The main job's training step, as a pure function."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,9 +8,10 @@ import optax
 
 from jaxfront import determinism, embedding
 from jaxfront._core._errors import InputError
+from jaxfront._core._types import PyTree
 from jaxfront._jobs.train._model import Recommender, sampled_softmax_loss
 from jaxfront._jobs.train._options import TrainOptions
-from jaxfront._jobs.train._shares import Shares
+from jaxfront._jobs.train._sharding import MeshLayout
 from jaxfront._jobs.train.input._pairs import Example
 
 # Every pair of every step moves the dense weights, which therefore take smaller steps than a row does.
@@ -27,21 +28,28 @@ class Diverged(InputError):
 class Dense(NamedTuple):
     """All that is trained outside the table."""
 
-    variables: Any
-    optimizer_state: Any
+    variables: PyTree
+    optimizer_state: optax.OptState
+
+
+class _Candidates(NamedTuple):
+    """One value for each pair's true item, and one for each negative."""
+
+    true: jax.Array
+    negatives: jax.Array
 
 
 class Step:
     """Call it on `(dense, batch, example)` for the new `Dense`, the rows' gradient and the fingerprints.
 
-    With `shares`, which laid out the batch, each device scores its own pairs, and XLA adds up the gradients
+    With `layout`, which laid out the batch, each device scores its own pairs, and XLA adds up the gradients
     of what they share: the dense weights and the negatives.
     """
 
     __name__ = "train_step"  # What JAX calls it in a trace
 
-    def __init__(self, options: TrainOptions, shares: Shares | None = None) -> None:
-        self._shares = shares
+    def __init__(self, options: TrainOptions, layout: MeshLayout | None = None) -> None:
+        self._layout = layout
         self.model = Recommender(options.dim)
         self._optimizer = optax.adagrad(options.learning_rate * _DENSE_RATE_SHARE)
         self._l2 = options.l2
@@ -52,33 +60,39 @@ class Step:
         return Dense(variables, self._optimizer.init(variables))
 
     def _loss(
-        self, variables: Any, rows: jax.Array, batch: embedding.Batch, example: Example
+        self, variables: PyTree, rows: jax.Array, batch: embedding.Batch, example: Example[jax.Array]
     ) -> tuple[jax.Array, jax.Array]:
         """Summed over the batch, so that a row's gradient does not shrink as the batch grows."""
-        vectors, n = batch.gather(rows), len(example.users)
-        halves: Any = [(x[:n], x[n:]) for x in (example.items, example.log_frequencies)]
-        if self._shares:
-            users, items, negatives = self._shares.vectors(vectors)
+        vectors = batch.gather(rows)
+        n = len(example.users)
+        ids = _Candidates(example.items[:n], example.items[n:])
+        log_frequencies = _Candidates(example.log_frequencies[:n], example.log_frequencies[n:])
+        if self._layout:
+            users, items, negatives = self._layout.vectors(vectors)
             penalised = items
             # XLA would otherwise split these first, and then shift the halves between devices.
-            halves = jax.lax.with_sharding_constraint(halves, self._shares.replicated)
-        else:  # With one slice for both uses, XLA could fuse the gradients otherwise and change runs' bits.
-            users, both = vectors["user"], vectors["item"]
-            items, negatives, penalised = both[:n], both[n:], both[:n]
+            ids, log_frequencies = jax.lax.with_sharding_constraint(
+                (ids, log_frequencies), self._layout.replicated
+            )
+        else:
+            users = vectors["user"]
+            items, negatives = vectors["item"][:n], vectors["item"][n:]
+            # With one slice for both uses, XLA could fuse the gradients otherwise and change runs' bits.
+            penalised = vectors["item"][:n]
         model = self.model.bind(variables)
-        queries, (ids, log_frequencies) = model.tower(users), halves
-        true = model.paired(queries, items, log_frequencies[0])
-        sampled = model.scores(queries, negatives, log_frequencies[1])
+        queries = model.tower(users)
+        true = model.paired(queries, items, log_frequencies.true)
+        sampled = model.scores(queries, negatives, log_frequencies.negatives)
         logits = jnp.column_stack([true, sampled])
-        if self._shares:
-            logits = self._shares.split(logits)
-        is_hit = ids[0][:, None] == ids[1][None]
+        if self._layout:
+            logits = self._layout.split(logits)
+        is_hit = ids.true[:, None] == ids.negatives[None]
         # On the users' rows instead of their queries, the tower would learn to scale its way round it.
         penalty = self._l2 * (jnp.sum(queries**2) + jnp.sum(penalised**2))
         return sampled_softmax_loss(logits, example.log_expected_draws, is_hit).sum() + penalty, logits
 
     def update(
-        self, dense: Dense, batch: embedding.Batch, example: Example
+        self, dense: Dense, batch: embedding.Batch, example: Example[jax.Array]
     ) -> tuple[Dense, jax.Array, jax.Array, jax.Array]:
         """The new `Dense`, the rows' gradient, the mean loss and the logits."""
         (loss, logits), (dense_grads, row_grads) = jax.value_and_grad(self._loss, (0, 1), has_aux=True)(
@@ -89,12 +103,12 @@ class Step:
         return dense, row_grads, loss / len(logits), logits
 
     def __call__(
-        self, dense: Dense, batch: embedding.Batch, example: Example
+        self, dense: Dense, batch: embedding.Batch, example: Example[jax.Array]
     ) -> tuple[Dense, jax.Array, determinism.Summary]:
         dense, row_grads, loss, logits = self.update(dense, batch, example)
         fingerprints = determinism.summary({"logits": logits, "loss": loss})
-        if self._shares:
+        if self._layout:
             dense, fingerprints = jax.lax.with_sharding_constraint(
-                (dense, fingerprints), self._shares.replicated
+                (dense, fingerprints), self._layout.replicated
             )
         return dense, row_grads, fingerprints

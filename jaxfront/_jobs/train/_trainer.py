@@ -4,9 +4,9 @@ import dataclasses
 import functools
 import math
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypedDict, cast
 
 import jax
 import numpy as np
@@ -17,9 +17,10 @@ from jaxfront import cost, determinism, embedding
 from jaxfront._io.store._checkpoint import MANIFEST
 from jaxfront._jobs.train._memory import check_memory, release_idle_memory
 from jaxfront._jobs.train._options import TrainOptions
-from jaxfront._jobs.train._shares import Shares
-from jaxfront._jobs.train._step import Diverged, Step
+from jaxfront._jobs.train._sharding import MeshLayout
+from jaxfront._jobs.train._step import Dense, Diverged, Step
 from jaxfront._jobs.train.input._pairs import Example, Pairs, Sampler
+from jaxfront._run._outcome import Results
 from jaxfront._run._progress import progress
 from jaxfront._run.launch._launch import ALONE, Launch
 from jaxfront._run.workdir._lines import MetricsFile
@@ -38,14 +39,23 @@ class Totals:
     timed_seconds: float = 0.0
 
 
-def example_ids(example: Example) -> dict[str, np.ndarray]:
+class _Extra(TypedDict):
+    """What a checkpoint holds beside the table."""
+
+    dense: Dense
+    totals: dict[str, float]
+
+
+def example_ids(example: Example[np.ndarray]) -> dict[str, np.ndarray]:
     return {"user": example.users, "item": example.items}
 
 
 @functools.lru_cache(maxsize=4)
-def _step_for(dim: int, learning_rate: float, l2: float, shares: Shares | None) -> tuple[Step, Any]:
+def _step_for(
+    dim: int, learning_rate: float, l2: float, layout: MeshLayout | None
+) -> tuple[Step, jax.stages.Wrapped]:
     """The step and its jitted form, kept so that a profile or a process's next run need not compile it."""
-    step = Step(TrainOptions(dim=dim, learning_rate=learning_rate, l2=l2), shares)
+    step = Step(TrainOptions(dim=dim, learning_rate=learning_rate, l2=l2), layout)
     return step, jax.jit(step)
 
 
@@ -56,15 +66,20 @@ class Trainer:
     """
 
     def __init__(self, options: TrainOptions, pairs: Pairs, checkpoint: Path, launch: Launch = ALONE) -> None:
-        self._options, self._checkpoint, self._processes = options, checkpoint, launch.processes
+        self._options = options
+        self._checkpoint = checkpoint
+        self._processes = launch.processes
         self._steps = cast(int, options.steps)
         with launch.processes.together():
             check_memory(options, pairs, launch.processes.count)
-        shares = None
-        self._pickers: dict[str, Any] = {"ids": example_ids}
+        layout = None
+        # What the table is asked for an example: its keywords, and how each is made
+        self._pickers: dict[str, Callable[[Example[np.ndarray]], dict[str, np.ndarray]]] = {
+            "ids": example_ids
+        }
         if launch.mesh is not None:
-            shares = Shares(launch.mesh, launch.processes, options.batch_size, options.negatives)
-            self._pickers = {"ids": shares.ids, "mask": shares.mask}
+            layout = MeshLayout(launch.mesh, launch.processes, options.batch_size, options.negatives)
+            self._pickers = {"ids": layout.ids, "mask": layout.mask}
         self._sample = Sampler(
             pairs,
             steps=self._steps,
@@ -72,8 +87,17 @@ class Trainer:
             negatives=options.negatives,
             seed=options.seed,
         )
-        step, self._jitted = _step_for(options.dim, options.learning_rate, options.l2, shares)
-        self.model, self.dense, self.totals = step.model, step.initial(), Totals()
+        step, self._jitted = _step_for(options.dim, options.learning_rate, options.l2, layout)
+        self.model = step.model
+        self.dense = step.initial()
+        self.totals = Totals()
+        self._open_table(launch)
+        if layout:
+            self.dense = layout.on_all(self.dense)
+
+    def _open_table(self, launch: Launch) -> None:
+        """A checkpoint also restores the dense weights and the totals."""
+        options, checkpoint = self._options, self._checkpoint
         settings: dict[str, Any] = {
             "cache_rows": options.cache_rows,
             "optimizer": optax.adagrad(options.learning_rate),
@@ -88,10 +112,8 @@ class Trainer:
             self.totals = Totals(**self.table.extra["totals"])
         else:
             self.table = embedding.Table(options.dim, seed=options.seed, **settings)
-        if shares:
-            self.dense = shares.on_all(self.dense)
 
-    def _extra(self) -> dict[str, Any]:
+    def _extra(self) -> _Extra:
         return {"dense": self.dense, "totals": dataclasses.asdict(self.totals)}
 
     def train(self, log: determinism.Recorder, metrics: MetricsFile) -> None:
@@ -110,12 +132,15 @@ class Trainer:
 
         The stages have spans, which any JAX profiler records. `draw` lies within `lookup`, some steps ahead.
         """
-        table, every, first = self.table, self._options.checkpoint_every, self.table.step
+        table, first = self.table, self.table.step
+        every = self._options.checkpoint_every
         examples = table.prefetch(map(self._draw, range(first, self._steps)), **self._pickers)
         window = _Window(table)
         for step in range(first, self._steps):
             with StepTraceAnnotation("train", step_num=step):
-                fingerprints, done, loss = self._take_step(examples, log), step + 1, None
+                fingerprints = self._take_step(examples, log)
+                loss = None
+                done = step + 1
                 is_checkpoint = done == self._steps or (every > 0 and done % every == 0)
                 if is_checkpoint or step == first or done % _WINDOW_STEPS == 0:
                     with TraceAnnotation("metrics"):
@@ -132,11 +157,13 @@ class Trainer:
             yield loss
         next(examples, None)  # Ends the table's thread, with all processes together.
 
-    def _draw(self, step: int) -> Example:
+    def _draw(self, step: int) -> Example[np.ndarray]:
         with TraceAnnotation("draw"):
             return self._sample(step)
 
-    def _take_step(self, examples: Iterator[Any], log: determinism.Recorder) -> determinism.Summary:
+    def _take_step(
+        self, examples: Iterator[tuple[embedding.Batch, Example[np.ndarray]]], log: determinism.Recorder
+    ) -> determinism.Summary:
         step = self.table.step
         with TraceAnnotation("lookup"):
             batch, example = next(examples)
@@ -160,9 +187,10 @@ class Trainer:
             extra = None if self._processes.index else self._extra()  # Each has its own timings.
             self.table.save(checkpoint, extra=extra, incremental=self.table.step < self._steps)
 
-    def speed(self) -> dict[str, Any]:
+    def speed(self) -> Results:
         """The results that describe the table's and the step's work."""
-        totals, (flops, nbytes) = self.totals, self._work_per_step()
+        totals = self.totals
+        flops, nbytes = self._work_per_step()
         samples = totals.timed_steps * self._options.batch_size
         return {
             "implementation": self.table.implementation,
@@ -195,16 +223,16 @@ class _Window:
     """Some consecutive steps, with no checkpoint among them."""
 
     def __init__(self, table: embedding.Table) -> None:
-        self._table, self._step, self._stats = table, table.step, table.stats
+        self._table = table
+        self._first_step, self._first_stats = table.step, table.stats
         self._start = time.perf_counter()
 
     def close(self, totals: Totals, batch_size: int, *, is_timed: bool) -> dict[str, float | None]:
         """Adds the window to `totals`, and returns its own rates."""
-        seconds, steps = time.perf_counter() - self._start, self._table.step - self._step
-        hits, misses = (
-            self._table.stats.hits - self._stats.hits,
-            self._table.stats.misses - self._stats.misses,
-        )
+        seconds = time.perf_counter() - self._start
+        steps = self._table.step - self._first_step
+        hits = self._table.stats.hits - self._first_stats.hits
+        misses = self._table.stats.misses - self._first_stats.misses
         totals.hits += hits
         totals.misses += misses
         if is_timed:

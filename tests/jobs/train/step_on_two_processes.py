@@ -11,7 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxfront import determinism, embedding
 from jaxfront._core._mesh import Processes
 from jaxfront._jobs.train._options import TrainOptions
-from jaxfront._jobs.train._shares import Shares
+from jaxfront._jobs.train._sharding import MeshLayout
 from jaxfront._jobs.train._step import Step
 from jaxfront._jobs.train._trainer import example_ids
 from jaxfront._jobs.train.analysis._scaling import transfers
@@ -22,14 +22,14 @@ mesh, processes = Mesh(np.array(jax.devices()), (AXIS,)), Processes(jax.process_
 random = np.random.default_rng(0)
 
 
-def stepped(options, example, dense, shares):
+def stepped(options, example, dense, layout):
     """The new dense model, the loss, the updated rows and the compiled step."""
-    table = embedding.Table(options.dim, cache_rows=1024, optimizer=optax.sgd(1.0), mesh=shares and mesh)
-    if shares:
-        batch, dense = table.lookup(shares.ids(example), mask=shares.mask(example)), shares.on_all(dense)
+    table = embedding.Table(options.dim, cache_rows=1024, optimizer=optax.sgd(1.0), mesh=layout and mesh)
+    if layout:
+        batch, dense = table.lookup(layout.ids(example), mask=layout.mask(example)), layout.on_all(dense)
     else:
         batch = table.lookup(example_ids(example))
-    program = jax.jit(Step(options, shares)).lower(dense, batch, example).compile()
+    program = jax.jit(Step(options, layout)).lower(dense, batch, example).compile()
     dense, grads, prints = program(dense, batch, example)
     table.update(batch, grads)
     return (jax.device_get(dense), prints.sum("loss"), table.read(example_ids(example)), len(table)), program
@@ -43,7 +43,7 @@ for pairs, negatives in (37, 3), (48, 20):
         lambda x: x + random.random(x.shape, np.float32), jax.device_get(Step(options).initial())
     )
     alone, _ = stepped(options, example, dense, None)
-    together, program = stepped(options, example, dense, Shares(mesh, processes, pairs, negatives))
+    together, program = stepped(options, example, dense, MeshLayout(mesh, processes, pairs, negatives))
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-6), alone, together)
 
 # The prediction prices what the step moves, and the logits stay on their devices.

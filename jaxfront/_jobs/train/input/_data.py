@@ -1,7 +1,8 @@
 """The main job's data, in the form that it keeps while it trains."""
 
 import dataclasses
-from typing import Any
+
+import pyarrow as pa
 
 from jaxfront._jobs.train._memory import release_idle_memory
 from jaxfront._jobs.train._options import TrainOptions
@@ -22,14 +23,14 @@ class TrainInput:
         sha256: The interactions' checksum.
         rows: Their number, with repeats.
         pairs: The distinct ones, split as the options said.
-        item_names: An Arrow array of the items' ids.
+        item_names: The items' ids, as the data spells them.
     """
 
     source: str
     sha256: str
     rows: int
     pairs: Pairs
-    item_names: Any
+    item_names: pa.Array
 
 
 def read_data(options: TrainOptions) -> TrainInput:

@@ -2,12 +2,15 @@
 
 import dataclasses
 import enum
-from typing import Any, NamedTuple, Self
+from typing import Generic, NamedTuple, Self, TypeVar
 
+import jax
 import numpy as np
 
 from jaxfront._core._memory import require_memory
 from jaxfront._jobs.train.input._interactions import Interactions
+
+Array = TypeVar("Array", np.ndarray, jax.Array)
 
 _SPLIT_ROW_NBYTES = 8 + 8 + 2  # The two codes, both in one word, and whether that is a repeat.
 
@@ -44,6 +47,7 @@ class Pairs:
         require_memory(
             _SPLIT_ROW_NBYTES * len(data.users), f"Sorting {len(data.users):,} interactions", "give fewer"
         )
+        # Each pair as one word, built in place to spare memory
         codes = data.users.astype(np.int64)
         codes <<= 32
         codes |= data.items
@@ -96,13 +100,20 @@ class Pairs:
         return np.log(self.item_counts[items] / self.train_total).astype(np.float32)
 
 
-class Example(NamedTuple):
-    """One step's data. `items` holds each user's true item, and then the negatives that all share."""
+class Example(NamedTuple, Generic[Array]):
+    """One step's data, on the host or inside the jitted step.
 
-    users: np.ndarray
-    items: np.ndarray
-    log_frequencies: Any
-    log_expected_draws: Any
+    Attributes:
+        users: One for each pair.
+        items: Each pair's true item, and then the negatives that all share.
+        log_frequencies: Of `items`, among the training pairs.
+        log_expected_draws: How often each negative is drawn on average.
+    """
+
+    users: Array
+    items: Array
+    log_frequencies: Array
+    log_expected_draws: Array
 
 
 class Sampler:
@@ -119,27 +130,32 @@ class Sampler:
 
     def _shuffle(self, epoch: int) -> None:
         """`_order` holds the pairs from position `_start` on, in the run of all passes."""
-        pairs, self._start, self._order = self._pairs, epoch * self._pairs.train_total, np.empty(0)
+        pairs = self._pairs
+        self._start = epoch * pairs.train_total
+        self._order = np.empty(0)  # Frees the last pass's before the next is made.
         numbers = np.delete(np.arange(len(pairs.items), dtype=pairs.starts.dtype), pairs.held_out)
         _generator(self._seed, _Stream.ORDER, epoch).shuffle(numbers)
         self._order = numbers[: self._stop - self._start].copy()
 
     def _batch(self, step: int) -> np.ndarray:
         """The next pairs of a run of shuffled passes over the training pairs."""
-        parts, position, stop = [], step * self._batch_size, (step + 1) * self._batch_size
+        parts = []
+        position, stop = step * self._batch_size, (step + 1) * self._batch_size
         assert stop <= self._stop
         while position < stop:
             if not 0 <= position - self._start < len(self._order):
                 self._shuffle(position // self._pairs.train_total)
             if 2 * (position - self._start) > len(self._order):  # The table grows as this shrinks.
-                self._start, self._order = position, self._order[position - self._start :].copy()
+                self._order = self._order[position - self._start :].copy()
+                self._start = position
             parts.append(self._order[position - self._start : stop - self._start])
             position += len(parts[-1])
         return np.concatenate(parts)
 
-    def __call__(self, step: int) -> Example:
+    def __call__(self, step: int) -> Example[np.ndarray]:
         """Half the negatives are drawn by popularity, and half uniformly so that rare items get some too."""
-        pairs, random = self._pairs, _generator(self._seed, _Stream.NEGATIVES, step)
+        pairs = self._pairs
+        random = _generator(self._seed, _Stream.NEGATIVES, step)
         popular = self._negatives // 2
         uniform = self._negatives - popular
         ranks = random.integers(pairs.train_total, size=popular)  # Among the training pairs
