@@ -3,6 +3,11 @@
     python -m experiments.determinism_speed [--parts=fingerprint,train,diff]
 
 Each figure is a ratio of two things that take turns in this run. The diff's peer is `json.loads`.
+
+The figure of the main job comes from 2,500 pairs of steps with and without recording, in random order. That
+log keys nothing; a default one takes a hash for each record and each token fed. The logs of the diff hold
+1,000 requests of 1,000 positions, with their batch lines. Its memory grows with the requests, their input
+ranges, and the records that wait for a partner.
 """
 
 import functools

@@ -3,6 +3,9 @@
     python -m experiments.generate_invariance --out=runs/invariance [-- MORE_FLAGS_OF_GENERATE]
 
 The workdirs stay in `--out`, and a second run reuses them. Exits with status 1 if invariant runs differ.
+
+The eight built-in prompts are answered in one batch, alone, and reversed in batches of 3 with prefill chunks
+of 13.
 """
 
 import contextlib

@@ -5,6 +5,11 @@
 One batch of the built-in prompts runs on both paths, which take turns pass by pass, so that they meet the
 same noise. A run of the first layer alone compiles everything beforehand. Recording is timed after each pass
 until its work on the device is done, as if nothing overlapped it.
+
+The prompts have 36 to 49 tokens. Recording is timed without --tap_layers and --md5. The default path is
+tuned: it fuses projections, keeps its cache heads first, and for up to 64 rows makes the weights the left
+operand, so that XLA does not repack them. On jax 0.10.2, unlike 0.12.1, XLA converts a bfloat16 cache to
+float32 and back in every pass.
 """
 
 import collections

@@ -5,6 +5,10 @@
 A pass is a whole fit from given centroids, over the number of times that it labelled the rows. The contenders
 take turns, so a slow spell of the machine falls on all. A peer or a data set that is absent is left out, with
 a line on how to get it. Exits with status 1 if the inertias disagree.
+
+Fits take up to 10 iterations, on all cores. faiss runs with its subsampling off. SuperKMeans picks its own
+start, and runs with no sampling, hierarchy or early stop. `portable` is timed with AVX2 masked but AVX and
+FMA left on, so its product has the same instructions as that of faiss. `xla` skips no centroids.
 """
 
 import contextlib
@@ -240,8 +244,8 @@ class KMeansSpeed(Job[Flags, dict[str, str]]):
             "agree": all(_gap(rows) <= _INERTIA_TOLERANCE for rows in races),
         }
 
-    def is_complete(self, run: "Run[Flags, dict[str, str]]", results: Results) -> bool:
-        return all(one["name"] in run.data for one in results["absent"])
+    def is_current(self, run: "Run[Flags, dict[str, str]]", stored: Results) -> bool:
+        return all(one["name"] in run.data for one in stored["absent"])
 
     def summary(self, run: "Run[Flags, dict[str, str]]", results: Results) -> list[str]:
         lines = [f"{os.cpu_count()} cores"]

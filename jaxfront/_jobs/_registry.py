@@ -17,5 +17,6 @@ _LISTED = (
     "generate:Generate",
 )
 
-_CLASSES = [pkgutil.resolve_name(f"{__package__}.{line.replace(':', '._job:')}") for line in _LISTED]
-JOBS: Jobs = {job.name: job() for job in _CLASSES}
+_LOADED = [pkgutil.resolve_name(f"{__package__}.{line.replace(':', '._job:')}")() for line in _LISTED]
+JOBS: Jobs = {job.name: job for job in _LOADED}
+assert len(JOBS) == len(_LOADED), "Two jobs have one name."

@@ -1,7 +1,7 @@
 """Compares two runs: those with steps by their fingerprints, and the others by their results."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -92,19 +92,17 @@ def _first_change(pairs: list[ResultPair]) -> str | None:
 def result_pairs(job: AnyJob | None, a: Results, b: Results) -> list[ResultPair]:
     """Those that the job compares. Results that only a later release has are left out."""
     a, b = json.loads(json.dumps([a, b]))  # As they are stored, with lists for tuples.
-    if job and job.compared:
-        a = {name: a[name] for name in job.compared if name in a}
-    return list(_pairs("", a, b, job.uncompared if job else ()))
+    return list(_pairs("", job.comparable(a) if job else a, b))
 
 
-def _pairs(name: str, a: Json, b: Json, uncompared: Collection[str]) -> Iterator[ResultPair]:
+def _pairs(name: str, a: Json, b: Json) -> Iterator[ResultPair]:
     if isinstance(a, dict) and isinstance(b, dict):
         for key in a:
-            if key in b and key not in uncompared:
-                yield from _pairs(f"{name}.{key}".lstrip("."), a[key], b[key], uncompared)
+            if key in b:
+                yield from _pairs(f"{name}.{key}".lstrip("."), a[key], b[key])
     elif isinstance(a, list) and isinstance(b, list):
         yield ResultPair(f"the length of {name}", len(a), len(b))
         for index, (x, y) in enumerate(zip(a, b, strict=False)):
-            yield from _pairs(f"{name}[{index}]", x, y, uncompared)
+            yield from _pairs(f"{name}[{index}]", x, y)
     else:
         yield ResultPair(name, a, b)

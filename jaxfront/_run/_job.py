@@ -26,13 +26,11 @@ import abc
 import contextlib
 import dataclasses
 import hashlib
-import inspect
 import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, cast, runtime_checkable
 
 from jaxfront._run._outcome import Outcome, Results, scalars
-from jaxfront._run.options._flags import Role, with_role
 from jaxfront._run.options._shared import OutputFlags
 
 if TYPE_CHECKING:
@@ -63,12 +61,14 @@ class Input(Generic[Options, Data]):
         source: Where the data came from, in a line.
         sha256: Gives the checksum of the data's values, which only a workdir needs. A run resumes, and
             verifies, only on data with the same one.
+        remedy: What `verify` advises if the data is not what the run read.
     """
 
     options: Options
     data: Data
     source: str = "its flags"
     sha256: Callable[[], str] = lambda: sha256_of(None)
+    remedy: str = "Give the original with --data, and any flags that say how the run read it."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,8 +96,6 @@ class Job(abc.ABC, Generic[Options, Data]):
     A job holds no state: all that belongs to one run is in its `Input` and its `Run`.
     """
 
-    # Options
-
     name: str
     """The command. A subcommand's has two words, such as "collective fit"."""
     options: type[Options]
@@ -105,108 +103,97 @@ class Job(abc.ABC, Generic[Options, Data]):
     `ProcessFlags` among its bases and a `devices` field, the job runs on a mesh."""
     example: str = ""
     """The flags of a typical call, for `--help`."""
-    script: str | None = None
-    """What users type to start a job that is no command of jaxfront, such as "python -m speed"."""
-
-    @property
-    def purpose(self) -> str:
-        return inspect.cleandoc(self.__doc__ or "").partition("\n")[0]
-
-    @property
-    def has_workdir(self) -> bool:
-        return "workdir" in with_role(self.options, Role.INVOCATION)
+    has_steps: bool = False
+    """Whether it logs fingerprints through `Run.steps`. If so, they decide whether two runs are the same."""
 
     def check(self, options: Options) -> None:
-        """Refuses, at once, flags that are wrong whatever the files hold. A sweep checks every point first.
-
-        `verify` does not call it: a run that has finished is not judged by today's rules for typing flags.
-        """
-
-    # Input
-
-    data_flag: str = "data"
-    """The option that `verify --data` replaces."""
-    runs_user_code: bool = False
-    """Whether it depends on code that no checksum covers. Stored results count only if a new run agrees."""
+        """Refuses typed flags that are wrong whatever the files hold. A sweep first checks every point."""
 
     def read(self, options: Options, context: Context) -> Input[Options, Data]:
         """Reads the input. It writes nothing and, among several processes, calls no collective."""
         return Input(options, cast(Data, None))
 
-    def input_remedy(self, options: Options) -> str:
-        """What `verify` advises if the input is not what the run read."""
-        return "Give the original with --data, and any flags that say how the run read it."
-
-    def has_unseen_input(self, options: Options) -> bool:
-        """Whether results may go stale while flags and files stay. A sweep then asks the job every time."""
-        return self.runs_user_code or bool(self.timing_conditions)
-
-    # Steps
-
-    has_steps: bool = False
-    """Whether it logs fingerprints through `Run.steps`. If so, they decide whether two runs are the same."""
-    logs: tuple[str, ...] = ()
-    """The names of its own logs in the workdir, which a new run must not overwrite."""
-
     @abc.abstractmethod
     def run(self, run: Run[Options, Data]) -> Results:
         """Does the work, or what remains of it, and returns results that JSON can hold."""
-
-    # Results
-
-    compared: tuple[str, ...] = ()
-    """The results that the flags and the data decide. Default: all but the `uncompared`."""
-    uncompared: tuple[str, ...] = ()
-    """The results, at any depth, and the outputs that a rerun need not repeat, such as a path or a time."""
-    timing_conditions: tuple[str, ...] = ()
-    """If the results are timings, how the names start of the facts of the environment, and of its variables,
-    that change them. Stored results count only under the same conditions, and `verify` refuses them."""
 
     def outputs(self, input: Input[Options, Data]) -> Sequence[str]:
         """The files that a finished run has in its workdir, by name. `verify` compares their bytes."""
         return ()
 
-    def is_complete(self, run: Run[Options, Data], results: Results) -> bool:
-        """Whether stored results hold all that can be had now. If not, the job runs again."""
-        return True
-
-    def audit(self, original: Workdir, rerun: Run[Options, Data]) -> Results:
-        """Works out results anew from a finished run's other files. `verify` holds them against the rerun's.
-
-        Raises:
-            InputError: If those files are damaged.
-        """
-        return {}
-
-    # Summary
-
-    headline: tuple[str, ...] = ()
-    """The results that a sweep shows for each point, with dots in nested ones' names. Default: the first."""
-
     def summary(self, run: Run[Options, Data], results: Results) -> list[str]:
-        """The lines that a person reads. The workdir of a job without steps keeps them."""
-        values = scalars(results)
-        width = max(map(len, values), default=0)
-        return [f"{name:<{width}}  {value}" for name, value in values.items()]
-
-    def outcome(self, run: Run[Options, Data], results: Results) -> Outcome:
-        """What this call prints, whether the results are new or stored. What it adds to them is not kept."""
-        return Outcome(results, self.summary(run, results))
-
-    # Figures
-
-    own_figures: tuple[str, ...] = ()
-    """The names of those of its figures that it draws into its own workdir. A resume removes them."""
-    incidental_flags: tuple[str, ...] = ()
-    """Those `Role.RESULT` flags that a user hopes change no bit. Runs that differ in them are compared."""
-    labels_show_input: bool = False
-    """Whether a figure's labels give the data's checksum, where a file changed between two runs."""
+        """The lines that a person reads."""
+        return [f"{name}  {value}" for name, value in scalars(results).items()]
 
     def figures(self) -> Figures:
         """What `jaxfront figures` draws of its runs. Default: where runs with steps diverge."""
         from jaxfront._run.figures._divergence import BY_STEP
 
         return (BY_STEP,) if self.has_steps else ()
+
+    # That is the protocol. The rest refines what one of the tools does, and a new job needs none of it.
+
+    # For its workdir
+    other_files: tuple[str, ...] = ()
+    """Those that it writes besides its `outputs`, such as timings. No run overwrites a user's."""
+    timing_conditions: tuple[str, ...] = ()
+    """If the results are timings, how the names start of the facts and variables of the environment that
+    change them. Stored results count only under the same conditions, and `verify` refuses them."""
+
+    def is_current(self, run: Run[Options, Data], stored: Results) -> bool:
+        """Whether stored results still hold, given the same flags and input. If not, the job runs again."""
+        return True
+
+    # For the command line
+    script: str | None = None
+    """What users type to start a job that is no command of jaxfront, such as "python -m speed"."""
+
+    def outcome(self, run: Run[Options, Data], results: Results) -> Outcome:
+        """What this call prints, whether the results are new or stored. What it adds to them is not kept."""
+        return Outcome(results, self.summary(run, results))
+
+    # For `verify` and `diff`
+    def comparable(self, results: Results) -> Results:
+        """Those that a rerun must repeat: no times, and no paths."""
+        return results
+
+    def audit(self, original: Workdir, rerun: Run[Options, Data]) -> Results:
+        """Works out results anew from a finished run's other files, and refuses damaged ones."""
+        return {}
+
+    # For `sweep`
+    headline: tuple[str, ...] = ()
+    """The results to show for each point, with dots in nested ones' names. Default: the first few."""
+
+    def has_unseen_input(self, options: Options) -> bool:
+        """Whether results may go stale while flags and files stay. A sweep then starts the job every time."""
+        return bool(self.timing_conditions)
+
+    # For `figures`
+    own_figures: tuple[str, ...] = ()
+    """The names of those of its figures that it draws into its own workdir. A resume removes them."""
+    incidental_flags: tuple[str, ...] = ()
+    """Those `Role.RESULT` flags that a user hopes change no bit. Runs that differ in them are compared."""
+    labels_show_input: bool = False
+
+    def __init__(self) -> None:
+        if lack := _lack(type(self)):
+            raise TypeError(f"The job {type(self).__name__} needs {lack}. See {__name__}.")
+
+
+def _lack(job: type[AnyJob]) -> str | None:
+    if not hasattr(job, "name"):
+        return "a `name`, which is its command"
+    if not job.__doc__:
+        return "a docstring, which is its --help"
+    options = getattr(job, "options", None)
+    is_dataclass = "__dataclass_fields__" in getattr(
+        options, "__dict__", {}
+    )  # A subclass only inherits them.
+    if not (is_dataclass and isinstance(options, type) and issubclass(options, OutputFlags)):
+        return "`options`: a frozen dataclass that has OutputFlags or WorkdirFlags among its bases"
+    bare = [field.name for field in dataclasses.fields(options) if "role" not in field.metadata]
+    return f"option(default, role, help) as the value of its option `{bare[0]}`" if bare else None
 
 
 AnyJob = Job[Any, Any]

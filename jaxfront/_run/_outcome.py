@@ -27,3 +27,10 @@ def scalars(values: Mapping[str, Json], prefix: str = "") -> Results:
         elif not isinstance(value, list):
             found[prefix + name] = value
     return found
+
+
+def without(value: Json, *names: str) -> Json:
+    """`value` without the keys of these names, at any depth."""
+    if isinstance(value, dict):
+        return {key: without(one, *names) for key, one in value.items() if key not in names}
+    return [without(one, *names) for one in value] if isinstance(value, list | tuple) else value

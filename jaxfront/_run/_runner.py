@@ -16,7 +16,6 @@ from jaxfront._core._printable import printable
 from jaxfront._core._types import Json
 from jaxfront._io.store._atomic import atomic_write
 from jaxfront._run import _steps
-from jaxfront._run._diff import first_changed_result
 from jaxfront._run._job import AnyJob, Context, Data, Input, Job, Jobs, Options
 from jaxfront._run._outcome import BAD_INPUT, FAILURE, Outcome, Results
 from jaxfront._run._progress import say
@@ -75,7 +74,7 @@ class Run(Generic[Options, Data]):
         return _steps.StepLog(self.workdir, first, clear_tokens=clear_tokens)
 
     def output(self, name: str) -> Path:
-        """Collective: where to write one of the job's `outputs`."""
+        """Collective: where to write one of the job's `outputs` or `other_files`."""
         if not self._has_begun:
             self._begin(0)
         return self.workdir.path / name
@@ -101,7 +100,11 @@ class Run(Generic[Options, Data]):
         if not self.is_kept:
             yield job.run(self)
             return
-        files = [*job.logs, *job.outputs(self.input), *([] if job.has_steps else [self.workdir.summary.name])]
+        files = [
+            *job.other_files,
+            *job.outputs(self.input),
+            *([] if job.has_steps else [self.workdir.summary.name]),
+        ]
         with self._claim.held(files):
             results = self._stored_results()
             yield self._new_results() if results is None else results
@@ -117,18 +120,10 @@ class Run(Generic[Options, Data]):
             outputs = (workdir.path / name for name in job.outputs(self.input))
             return not self._claim.is_longer() and all(path.exists() for path in outputs)
 
-        if results is None or not workdir.on_first(is_whole) or not job.is_complete(self, results):
+        if results is None or not workdir.on_first(is_whole) or not job.is_current(self, results):
             return None
-        if job.runs_user_code and (change := first_changed_result(job, results, job.run(self._throwaway()))):
-            raise InputError(
-                f"{workdir.path} holds results that no longer hold, as the code has changed, or something "
-                f"that it imports or reads: {change}. Give another --workdir."
-            )
         say(f"The run in {workdir.path} is finished. These are its stored results.")
         return _migration.completed_results(job.name, results)
-
-    def _throwaway(self) -> "Run[Options, Data]":
-        return Run(self._job, self.input, Context(self.launch, None, self._resources, self.jobs), None)
 
     def _new_results(self) -> Results:
         job, workdir = self._job, self.workdir

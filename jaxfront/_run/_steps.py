@@ -42,7 +42,7 @@ class StepLog(contextlib.ExitStack):
             raise
 
     def open_lines(self, name: str) -> MetricsFile:
-        """Collective: one of the job's own `logs`, which is kept as the metrics are."""
+        """Collective: a log among the job's `other_files`, which is kept as the metrics are."""
         file = MetricsFile(None)
         with self._workdir.processes.together():
             if self._workdir.processes.index == 0:

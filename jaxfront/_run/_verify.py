@@ -21,7 +21,7 @@ from jaxfront._run._runner import Run, on_devices
 from jaxfront._run.launch._launch import start
 from jaxfront._run.launch._local_processes import output_of
 from jaxfront._run.launch._options import ProcessFlags, place_of
-from jaxfront._run.options._flags import Flags, Role, as_arguments, with_role
+from jaxfront._run.options._flags import Flags, Role, as_arguments, data_flag, with_role
 from jaxfront._run.workdir._migration import refuse_old_seeding
 from jaxfront._run.workdir._workdir import Workdir
 from jaxfront.determinism import Comparison, Difference
@@ -75,7 +75,7 @@ def verify(path: str, request: Request, jobs: Jobs) -> Comparison:
         context = Context(launch, original, resources, jobs, is_rerun=True)
         with launch.processes.together():
             input = job.read(on_devices(options, launch), context)
-            _check_input(job, input, original)
+            _check_input(input, original)
             _require(original.path / name for name in job.outputs(input))
         return _rerun(job, Run(job, input, context, _scratch_folder(original, request.scratch)), original)
 
@@ -96,7 +96,7 @@ def _job_of(workdir: Workdir, jobs: Jobs) -> AnyJob:
 
 def _for_job(request: Request, job: AnyJob) -> Request:
     """Moves `data`, and `devices` where they only describe the input, among the job's `input_flags`."""
-    input_flags = request.input_flags | ({job.data_flag: request.data} if request.data else {})
+    input_flags = request.input_flags | ({data_flag(job.options): request.data} if request.data else {})
     devices = request.devices
     if devices is not None and not issubclass(job.options, ProcessFlags):
         if "devices" not in with_role(job.options, Role.INPUT):
@@ -111,11 +111,10 @@ def _require(paths: Iterable[Path]) -> None:
             raise InputError(f"{path} is missing, so the run cannot be checked. Use an intact copy.")
 
 
-def _check_input(job: Job[Options, Data], input: Input[Options, Data], original: Workdir) -> None:
+def _check_input(input: Input[Options, Data], original: Workdir) -> None:
     if input.sha256() != original.description()["input"]["sha256"]:
         raise InputError(
-            f"The data, {input.source}, is not what the run in {original.path} read. "
-            f"{job.input_remedy(input.options)}"
+            f"The data, {input.source}, is not what the run in {original.path} read. {input.remedy}"
         )
 
 
@@ -163,7 +162,7 @@ def _compared(
         comparison = determinism.diff(original.path, rerun.path)
     else:
         comparison = compare_results(job, original, rerun)
-    outputs = [name for name in job.outputs(run.input) if name not in job.uncompared]
+    outputs = job.outputs(run.input)
     if comparison.identical and (fault := next(_faults(job, original, rerun, audited, outputs), None)):
         first = Difference(reason=f"the {'fingerprints' if job.has_steps else 'results'} agree, but {fault}")
         return dataclasses.replace(comparison, identical=False, first=first)
@@ -171,7 +170,7 @@ def _compared(
 
 
 def _faults(
-    job: AnyJob, original: Workdir, rerun: Workdir, audited: Results, outputs: list[str]
+    job: AnyJob, original: Workdir, rerun: Workdir, audited: Results, outputs: Iterable[str]
 ) -> Iterator[str]:
     again = rerun.finished_results()
     for name, was, now in result_pairs(job, original.finished_results(), again):

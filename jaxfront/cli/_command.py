@@ -32,7 +32,8 @@ def job_command(job: AnyJob, jobs: Jobs) -> Command:
         return run_job(job, options, jobs)
 
     example = f"{job.script or f'jaxfront {job.name}'} {job.example}".rstrip()
-    return Command(job.name, (), job.purpose, example, job.options, run)
+    purpose = (job.__doc__ or "").strip().partition("\n")[0]
+    return Command(job.name, (), purpose, example, job.options, run)
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -49,7 +49,7 @@ class _Request(NamedTuple):
 
 
 def _parse(jobs: Jobs, arguments: Sequence[str]) -> tuple[Flags, list[_Request]]:
-    names = [name for name, job in jobs.items() if job.has_workdir]
+    names = [name for name, job in jobs.items() if hasattr(job.options, "workdir")]
     name = next((name for name in names if name.split() == list(arguments[: len(name.split())])), None)
     if name is None:
         raise InputError(f"sweep needs a command before any flag. Give one of {', '.join(names)}.")

@@ -2,6 +2,7 @@
 
 import ast
 import csv
+import dataclasses
 import json
 import os
 import re
@@ -15,6 +16,7 @@ import pytest
 import jaxfront as package
 from jaxfront import embedding
 from jaxfront._jobs._registry import JOBS
+from jaxfront._run._job import Job
 from jaxfront._run._runner import run_job
 from jaxfront._run.options import _shared
 from jaxfront._run.sweep import _sweep
@@ -131,6 +133,8 @@ def test_it_is_swept_and_drawn(jaxfront):
 
 def test_a_script_s_runs_are_compared_and_say_how_to_finish_them(jaxfront):
     class Outside(toy_jobs.Count):
+        """Not in the registry."""
+
         name, script = "outside", "python -m outside"
 
     for workdir, shortest in (("a", 1), ("b", 3)):
@@ -152,6 +156,33 @@ def test_one_folder_and_one_line_make_a_command():
     outcome = subprocess.run(command, env=variables, capture_output=True, text=True)
     assert outcome.returncode == 0, outcome.stderr
     assert [point["results"] for point in json.loads(outcome.stdout)["points"]] == [{"words": 3}]
+
+
+class Undecorated(_shared.WorkdirFlags):
+    side: float = 1.0
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class WithoutRole(_shared.WorkdirFlags):
+    side: float = 1.0
+
+
+@pytest.mark.parametrize(
+    ("missing", "replaced", "message"),
+    [
+        ("name", {}, "a `name`"),
+        ("__doc__", {}, "a docstring"),
+        ("options", {}, "`options`"),
+        ("run", {}, "abstract method '?run"),
+        (None, {"options": Undecorated}, "a frozen dataclass"),
+        (None, {"options": WithoutRole}, "its option `side`"),
+    ],
+)
+def test_a_job_that_lacks_a_piece_is_told_which(missing, replaced, message):
+    whole = {"name": "a", "__doc__": "A.", "options": _shared.WorkdirFlags, "run": lambda self, run: {}}
+    type("Whole", (Job,), whole)()
+    with pytest.raises(TypeError, match=message):
+        type("Lacking", (Job,), {name: whole[name] for name in whole if name != missing} | replaced)()
 
 
 def test_only_the_jobs_and_the_migration_name_a_job():

@@ -77,6 +77,7 @@ class Count(Job):
             return [[Row(run.flags["shortest"], run.results["words"]) for run in runs]] if runs else []
 
         def draw(page, rows):
-            page.panel("Words").plot(*zip(*rows, strict=True))
+            (axes,) = page.panels([100])
+            axes.plot(*zip(*rows, strict=True))
 
         return [Figure("words", tabulate, draw)]

@@ -26,8 +26,7 @@ class Cluster(Job[ClusterFlags, "ClusterInput"]):
     options = ClusterFlags
     example = "--workdir=runs/words --data=model.safetensors --select=wte.weight --k=1024"
     has_steps = True
-    logs = (TIMELINE,)
-    compared = ("inertia", "iterations", "levels", "digest")
+    other_files = (TIMELINE,)
     headline = ("inertia", "iterations", "wait_seconds", "digest")
 
     def check(self, options: ClusterFlags) -> None:
@@ -57,6 +56,10 @@ class Cluster(Job[ClusterFlags, "ClusterInput"]):
 
     def outputs(self, input: Input[ClusterFlags, ClusterInput]) -> Sequence[str]:
         return [CENTROIDS, LABELS, KEYED_LABELS] if input.data.is_table else [CENTROIDS, LABELS]
+
+    def comparable(self, results: Results) -> Results:
+        names = ("inertia", "iterations", "levels", "digest")
+        return {name: results[name] for name in names}
 
     def summary(self, run: ClusterRun, results: Results) -> list[str]:
         return summary(results, run.options.workdir)

@@ -6,7 +6,6 @@ import dataclasses
 import itertools
 import os
 import statistics
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar, cast
 
@@ -21,7 +20,7 @@ from jaxfront._jobs.collective._options import (
 )
 from jaxfront._jobs.collective._summary import ERRORS, prediction_summary, profile_summary
 from jaxfront._run._job import Context, Data, Figures, Input, Job, sha256_of
-from jaxfront._run._outcome import Outcome, Results
+from jaxfront._run._outcome import Outcome, Results, without
 from jaxfront._run._progress import say
 from jaxfront._run.options._collectives import absolute_paths, network_of, points_of
 from jaxfront._run.options._flags import storable_delimiter
@@ -38,11 +37,14 @@ Options = TypeVar("Options", bound=MeasureOptions | FitOptions)
 class _MakesProfile(Job[Options, Data]):
     """Keeps a profile in its workdir, and copies it to `--out`."""
 
-    uncompared = ("origin", PROFILE)  # Both say where a file was, which may have moved since.
+    other_files = (PROFILE,)  # It says where its files were, so a rerun need not have its bytes.
     headline = ERRORS
 
-    def outputs(self, input: Input[Options, Data]) -> Sequence[str]:
-        return [PROFILE]
+    def is_current(self, run: Run[Options, Data], stored: Results) -> bool:
+        return (run.workdir.path / PROFILE).exists()
+
+    def comparable(self, results: Results) -> Results:
+        return without(results, "origin")
 
     def summary(self, run: Run[Options, Data], results: Results) -> list[str]:
         return profile_summary(results)

@@ -23,9 +23,7 @@ class Generate(Job[GenerateFlags, "GenerateInput"]):
     name = "generate"
     options = GenerateFlags
     example = "--workdir=runs/batch-8 --prompts=prompts.txt --batch_size=8 --invariant"
-    data_flag = "prompts"
     has_steps = True
-    compared = ("texts", "digest")
     headline = ("new_tokens", "decode_tokens_per_second", "digest")
     incidental_flags = ("batch_size", "prefill_chunk", "order", "checkpoint_every")
 
@@ -33,10 +31,8 @@ class Generate(Job[GenerateFlags, "GenerateInput"]):
         from jaxfront._jobs.generate._input import read_input
 
         data = read_input(options, context.workdir)
-        return Input(cast(GenerateFlags, data.options), data, data.source, lambda: data.sha256)
-
-    def input_remedy(self, options: GenerateFlags) -> str:
-        return "Give the original model with --model, or the original prompts with --data."
+        remedy = "Give the original model with --model, or the original prompts with --data."
+        return Input(cast(GenerateFlags, data.options), data, data.source, lambda: data.sha256, remedy)
 
     def has_unseen_input(self, options: GenerateFlags) -> bool:
         """A model on a hub may change."""
@@ -49,6 +45,10 @@ class Generate(Job[GenerateFlags, "GenerateInput"]):
 
     def outputs(self, input: Input[GenerateFlags, GenerateInput]) -> Sequence[str]:
         return [COMPLETIONS]
+
+    def comparable(self, results: Results) -> Results:
+        names = ("texts", "digest")
+        return {name: results[name] for name in names}
 
     def summary(self, run: GenerateRun, results: Results) -> list[str]:
         return summary(results, [prompt.content for prompt in run.data.prompts], run.options)

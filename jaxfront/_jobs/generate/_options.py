@@ -27,6 +27,7 @@ class GenerateOptions:
         Role.INPUT,
         "A text file with a prompt on each line, JSON Lines, or a CSV, TSV or Parquet table. Default: eight "
         "built-in questions.",
+        is_data=True,
     )
     jsonl: bool | None = option(
         None,

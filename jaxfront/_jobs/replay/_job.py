@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from jaxfront._jobs.replay._options import ReplayOptions
 from jaxfront._jobs.replay._summary import summary
 from jaxfront._run._job import Context, Figures, Input, Job
-from jaxfront._run._outcome import Results
+from jaxfront._run._outcome import Results, without
 from jaxfront._run._progress import progress, say
 
 if TYPE_CHECKING:
@@ -23,8 +23,6 @@ class Replay(Job[ReplayOptions, "Trace"]):
     name = "replay"
     options = ReplayOptions
     example = "--trace=ids.csv --cache_rows=8192,65536 --policy=decay,lru --batch_size=4096"
-    data_flag = "trace"
-    uncompared = ("trace",)
     headline = ("cache_rows", "policy", "hit_rate", "optimal_hit_rate")
 
     def check(self, options: ReplayOptions) -> None:
@@ -68,6 +66,9 @@ class Replay(Job[ReplayOptions, "Trace"]):
             **rows[0],
             "results": rows,
         }
+
+    def comparable(self, results: Results) -> Results:
+        return without(results, "trace")
 
     def summary(self, run: Run[ReplayOptions, Trace], results: Results) -> list[str]:
         return summary(results)

@@ -19,6 +19,7 @@ class ReplayOptions(WorkdirFlags):
         Role.INPUT,
         "The ids in the order of their use: text, CSV, Parquet, .npy or raw integers, or a folder of such "
         "shards. It may be compressed with gzip, xz, bzip2 or zstd.",
+        is_data=True,
     )
     cache_rows: str | None = option(
         None,

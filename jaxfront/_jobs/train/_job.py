@@ -27,7 +27,6 @@ class Train(Job[TrainFlags, "Prepared"]):
     options = TrainFlags
     example = "--workdir=runs/films --data=ratings.csv --user_column=userId --item_column=movieId"
     has_steps = True
-    compared = ("auc", "recall", "popularity_auc", "popularity_recall", "inertia", "table_digest")
     headline = ("auc", "recall", "cache_rows", "policy", "hit_rate", "mfu", "table_digest")
     own_figures = ("training", "roofline")
     incidental_flags = ("devices",)
@@ -39,9 +38,6 @@ class Train(Job[TrainFlags, "Prepared"]):
         if context.is_rerun:
             options = dataclasses.replace(options, checkpoint_every=0)
         return prepare(options)
-
-    def input_remedy(self, options: TrainFlags) -> str:
-        return super().input_remedy(options) if options.data else "Use the Python that made the run."
 
     def run(self, run: TrainRun) -> Results:
         from jaxfront._jobs.train._work import train
@@ -56,6 +52,10 @@ class Train(Job[TrainFlags, "Prepared"]):
 
         disk_tier = rerun.options.disk_tier(rerun.workdir.path)
         return {"table_digest": checkpoint_digest(original, rerun.launch, disk_tier)}
+
+    def comparable(self, results: Results) -> Results:
+        names = ("auc", "recall", "popularity_auc", "popularity_recall", "inertia", "table_digest")
+        return {name: results[name] for name in names}
 
     def summary(self, run: TrainRun, results: Results) -> list[str]:
         return summary(results, run.options.workdir)

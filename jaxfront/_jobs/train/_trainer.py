@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any, TypedDict, cast
 
@@ -73,10 +73,8 @@ class Trainer:
         with launch.processes.together():
             check_memory(options, pairs, launch.processes.count)
         layout = None
-        # What the table is asked for an example: its keywords, and how each is made
-        self._pickers: dict[str, Callable[[Example[np.ndarray]], dict[str, np.ndarray]]] = {
-            "ids": example_ids
-        }
+        # The keywords of a lookup, each with the function that makes it of an example
+        self._pickers: dict[str, Any] = {"ids": example_ids}
         if launch.mesh is not None:
             layout = MeshLayout(launch.mesh, launch.processes, options.batch_size, options.negatives)
             self._pickers = {"ids": layout.ids, "mask": layout.mask}

@@ -43,7 +43,8 @@ def prepare(options: TrainFlags) -> Input[TrainFlags, Prepared]:
     kmeans.choose_implementation(options.implementation)
     pairs = data.pairs
     options = options.settled(users=pairs.user_total, items=pairs.item_total, train_pairs=pairs.train_total)
-    return Input(options, Prepared(data, scaling), data.source, lambda: data.sha256)
+    remedy = Input.remedy if options.data else "Use the Python that made the run."
+    return Input(options, Prepared(data, scaling), data.source, lambda: data.sha256, remedy)
 
 
 def train(run: TrainRun) -> Results:

@@ -39,13 +39,20 @@ class Role(enum.Enum):
 
 
 def option(
-    default: FlagValue, role: Role, help: str, *, is_text: bool = False, **limits: float | Sequence[str]
+    default: FlagValue,
+    role: Role,
+    help: str,
+    *,
+    is_text: bool = False,
+    is_data: bool = False,
+    **limits: float | Sequence[str],
 ) -> Any:
     """A dataclass field. `limits` are absl's `lower_bound`, `upper_bound` and `enum_values`.
 
-    If it `is_text`, and no name or path, quotes round its value in a flagfile are part of the value.
+    If it `is_text`, and no name or path, quotes round its value in a flagfile are part of the value. If it
+    `is_data`, `verify --data` replaces it, though it has another name.
     """
-    metadata = {"role": role, "help": help, "limits": limits, "is_text": is_text}
+    metadata = {"role": role, "help": help, "limits": limits, "is_text": is_text, "is_data": is_data}
     return dataclasses.field(default=default, metadata=metadata)
 
 
@@ -58,6 +65,10 @@ def as_flag(name: str, value: object = None) -> str:
 
 def with_role(options: DataclassInstance | type[DataclassInstance], *roles: Role) -> list[str]:
     return [field.name for field in dataclasses.fields(options) if field.metadata["role"] in roles]
+
+
+def data_flag(kind: type[DataclassInstance]) -> str:
+    return next((field.name for field in dataclasses.fields(kind) if field.metadata["is_data"]), "data")
 
 
 def plain_type(field: dataclasses.Field[Any]) -> type:

@@ -125,7 +125,7 @@ def _count_all_rivals(
     numbers: np.ndarray,
     launch: Launch,
 ) -> np.ndarray:
-    """Collective: `_count_rivals` over all items, as [blocks, outcomes, pairs], for `numbers` [blocks, pairs]."""
+    """Collective: `_count_rivals` over all items, for each block of pairs, which is a row of `numbers`."""
     split = whole = None
     if launch.mesh is not None:
         split = NamedSharding(launch.mesh.local_mesh, PartitionSpec(AXIS))
