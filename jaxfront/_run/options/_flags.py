@@ -8,14 +8,13 @@ import json
 import re
 import shlex
 import typing
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from absl import flags
 
 from jaxfront._core._errors import InputError
-from jaxfront._run.options._flagfile import Argument, Value, expand_flagfiles
+from jaxfront._run.options._flagfile import Argument, Syntax, read_flagfiles
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -105,22 +104,13 @@ def describe(kind: type[DataclassInstance]) -> str:
     return "\n".join(lines)
 
 
-def _takes(field: dataclasses.Field[Any]) -> Value:
-    if plain_type(field) is str and "enum_values" not in field.metadata["limits"]:
-        return Value.TEXT if field.metadata["is_text"] else Value.NAME
-    return Value.NONE if plain_type(field) is bool else Value.PARSED
-
-
 def expand(
     kind: type[DataclassInstance], arguments: Sequence[str], *, has_positionals: bool = False
 ) -> list[Argument]:
     """Replaces each --flagfile by its flags, which need not all be of `kind`. Warns of what it skips."""
-    notes: list[str] = []
-    takes = {field.name: _takes(field) for field in dataclasses.fields(kind)}
-    expanded = expand_flagfiles(arguments, takes, notes, has_positionals=has_positionals)
-    for note in notes:
-        warnings.warn(note, stacklevel=2)
-    return expanded
+    fields = dataclasses.fields(kind)
+    texts = [field.name for field in fields if field.metadata["is_text"]]
+    return read_flagfiles(arguments, Syntax([field.name for field in fields], texts, has_positionals))
 
 
 def parse(

@@ -204,7 +204,7 @@ def test_a_nested_shard_a_new_name_and_a_copy_with_the_old_date_are_noticed():
 
 
 def test_a_plan_is_always_asked_again_since_its_code_may_read_anything(jaxfront, started):
-    made = pathlib.Path(__file__).parents[1] / "released/e336510/inputs/step.py"
+    made = pathlib.Path(__file__).parents[2] / "released/e336510/inputs/step.py"
     command = ["sweep", "plan", f"--function={made}:step", "--mesh=data=1", "--device=NVIDIA H200"]
     assert [jaxfront(*command).status for _ in range(2)] == [0, 0]
     assert started == ["run", "run"]
@@ -230,7 +230,7 @@ def test_a_mistyped_point_is_forgotten_by_the_next_sweep(jaxfront, started):
 
 @pytest.mark.slow
 def test_points_have_their_own_processes_which_end_with_the_sweep(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(pathlib.Path(__file__).parents[2]))
+    monkeypatch.setenv("PYTHONPATH", str(pathlib.Path(__file__).parents[3]))
     os.mkfifo("pipe")
     command = [sys.executable, "-m", "jaxfront", *REPLAY, "--trace=pipe"]
     with subprocess.Popen(command) as sweep, open("pipe", "wb", buffering=0) as pipe:
