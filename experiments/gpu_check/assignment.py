@@ -6,22 +6,25 @@ import numpy as np
 from jax import lax
 
 from experiments.gpu_check.report import Report, require
-from jaxfront.kmeans._engines.pallas import _check as _pallas_check
-from jaxfront.pallas.assign._kernel import Target, shortlist
+from jaxfront.kmeans._engines.pallas._check import check
+from jaxfront.pallas.assign._kernel import Operands, shortlist
+from jaxfront.pallas.assign._plan import Target
 
 _PLACE_BITS = 4
 
 
-def _operands(rows: int, k: int, columns: int) -> list[jax.Array]:
+def _operands(rows: int, k: int, columns: int) -> Operands[jax.Array]:
     """Small multiples of a half, whose bounds are exact in any order of adding, and never zero."""
     random = np.random.default_rng(columns)
     x, factors = (random.integers(-8, 9, (count, columns), np.int8) for count in (rows, k))
     sizes, offsets, margins = (random.integers(0, 9, count).astype(np.float32) for count in (rows, k, k))
-    return jax.device_put([x.astype(np.float16), sizes, factors.astype(np.float16), offsets + 0.5, margins])
+    return jax.device_put(
+        Operands(x.astype(np.float16), sizes, factors.astype(np.float16), offsets + 0.5, margins)
+    )
 
 
 @jax.jit
-def _faults(operands: list[jax.Array], labels: jax.Array, bounds: jax.Array) -> dict[str, jax.Array]:
+def _faults(operands: Operands[jax.Array], labels: jax.Array, bounds: jax.Array) -> dict[str, jax.Array]:
     """How many rows break each of the kernel's promises."""
     x, sizes, factors, offsets, margins = (array.astype(jnp.float32) for array in operands)
     products = jnp.matmul(x, factors.T, precision=lax.Precision.HIGHEST)
@@ -46,11 +49,11 @@ def check_kernel(report: Report, target: Target) -> None:
         with report.check(f"{target.instruction} gives XLA's bounds for {columns} columns"):
             operands = _operands(rows, k, columns)
             for run in range(runs):  # A race need not show at once.
-                counts = jax.device_get(_faults(operands, *shortlist(*operands, target=target)))
+                counts = jax.device_get(_faults(operands, *shortlist(operands, target)))
                 faults = [
                     f"{fault} in {count:,} of {rows:,} rows" for fault, count in counts.items() if count
                 ]
                 require(not faults, f"in run {run}, {' and '.join(faults)}")
     if not report.toy:  # The kernel's own tests interpret it.
         with report.check(f"{target.instruction} passes its self-check, which bounds its rounding"):
-            _pallas_check.check(target)
+            check(target)

@@ -1,4 +1,16 @@
-"""The one place that decides which implementation an op gets."""
+"""The one place that decides which implementation an op gets.
+
+A hot op has three implementations, and one suite of tests for all of them:
+
+- "cpu": Numba kernels. The default on a CPU.
+- "pallas": GPU kernels. The default on an NVIDIA GPU from Ampere on, with jax 0.11.2 or later.
+  "pallas_interpreter" runs them slowly on a CPU, for tests.
+- "xla": the reference, in plain JAX. The default on any other accelerator.
+
+On its first use of a GPU, an op runs its kernels on a small, awkward input and compares them with the
+reference. If they disagree or do not compile, the default warns and uses XLA. An implementation that the
+caller names raises if it cannot run.
+"""
 
 import dataclasses
 import functools
@@ -28,11 +40,6 @@ class Op(NamedTuple):
 
     name: str
     self_check: Callable[[], None] | None = None
-
-
-class Choice(NamedTuple):
-    implementation: Implementation
-    reason: str
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -91,25 +98,6 @@ def _fault(op: Op, device: jax.Device) -> str | None:
         return None
     cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
     return f"its Pallas kernels failed their check on {device.device_kind} ({cause})"
-
-
-def fastest(op: Op) -> Choice:
-    """The implementation that `op` gets unless the caller names one, and why."""
-    device = default_device()
-    if device.platform == "cpu":
-        return Choice("cpu", "JAX's default device is a CPU")
-    if obstacle := _obstacle(op, device):
-        return Choice("xla", obstacle)
-    if fault := _fault(op, device):
-        warnings.warn(f"{op.name} uses XLA, since {fault}.", stacklevel=4)
-        return Choice("xla", fault)
-    return Choice("pallas", f"its Pallas kernels agree with the reference on {device.device_kind}")
-
-
-def has_failed_check(op: Op) -> bool:
-    """Whether the op's Pallas kernels should run on the default device, and do not pass there."""
-    device = default_device()
-    return _obstacle(op, device) is None and _fault(op, device) is not None
 
 
 def explain_choice(op: Op, requested: str | None) -> ImplementationChoice:

@@ -1,58 +1,55 @@
 """Labelling a stream of rows."""
 
 import threading
-from typing import Any, Literal, overload
+from typing import Literal, Unpack, overload
 
 import numpy as np
 from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
 from jaxfront._core._errors import InputError
-from jaxfront._core._mesh import checked_shards
 from jaxfront._io.matrix._open import MatrixLike
-from jaxfront.kmeans._lloyd._checkpoint import digest
-from jaxfront.kmeans._points._metric import metric_of, refuse_if_perhaps_cosine
-from jaxfront.kmeans._points._rows import Metric, check_scale, given_centroids, is_cosine
-from jaxfront.kmeans._stream._lanes import Lanes, open_lanes, processes_of
-from jaxfront.kmeans._stream._pipeline import Budget
+from jaxfront.kmeans._engines._interface import Chunk
+from jaxfront.kmeans._points._metric import Metric, metric_of, refuse_if_perhaps_cosine
+from jaxfront.kmeans._points._rows import check_scale, checked_centroids, digest
+from jaxfront.kmeans._stream._options import StreamKeywords, StreamOptions
+from jaxfront.kmeans._stream._placement import Placement
+from jaxfront.kmeans._stream._row_stream import RowStream, open_stream
 
 
-def label_rows(lanes: Lanes, centroids: np.ndarray, labels: Any, distances: np.ndarray | None) -> None:
-    """One sweep that fills `labels`, and `distances` if given, and refuses bad rows."""
-    with lanes.timeline.computing("update"):
-        searches = lanes.searchers(centroids)
-    writing = threading.Lock()  # `labels` may be the user's own kind of array.
+class PredictKeywords(StreamKeywords, total=False):
+    """The keywords that do not decide what `predict` returns."""
 
-    def label(lane: int, span: slice, chunk: Any) -> None:
-        found, squares = searches[lane](chunk)
-        if not squares.max() < np.inf:
-            lanes.pipelines[lane].check(span, chunk)
-        with writing:
-            labels[span] = found
-        if distances is not None:
-            distances[span] = squares
-
-    lanes.sweep("label", label)
+    metric: Metric | None
+    out: np.ndarray | None
 
 
 @overload
 def predict(
-    data: MatrixLike, centroids: ArrayLike, *, return_distances: Literal[False] = False, **options: Any
+    data: MatrixLike,
+    centroids: ArrayLike,
+    *,
+    return_distances: Literal[False] = False,
+    **options: Unpack[PredictKeywords],
 ) -> np.ndarray: ...
 
 
 @overload
 def predict(
-    data: MatrixLike, centroids: ArrayLike, *, return_distances: Literal[True], **options: Any
+    data: MatrixLike,
+    centroids: ArrayLike,
+    *,
+    return_distances: Literal[True],
+    **options: Unpack[PredictKeywords],
 ) -> tuple[np.ndarray, np.ndarray]: ...
 
 
-def predict(  # type: ignore[misc]
+def predict(
     data: MatrixLike,
     centroids: ArrayLike,
     *,
     metric: Metric | None = None,
-    out: Any = None,
+    out: np.ndarray | None = None,
     return_distances: bool = False,
     memory_nbytes: int | None = None,
     chunk_rows: int | None = None,
@@ -64,50 +61,87 @@ def predict(  # type: ignore[misc]
 ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
     """Labels each row of `data` with its nearest centroid, a chunk at a time.
 
+    Ties go to the lowest index.
+
     Args:
-      data, memory_nbytes, chunk_rows, overlap, progress, mesh, axis_name, implementation: As for
-        `fit`. Among several processes, each gets the labels of its own rows, those that `fit` gives it.
-      centroids: [k, d].
-      metric: By default that of the fit that returned `centroids`, and "euclidean" for any other array. It
-        must be named for distances from such an array's centroids of length one to rows of other lengths.
-      out: Where to write the labels: an integer array of shape [n], a memory map for instance.
-      return_distances: Whether to return the float64 squared distances too.
+        data: As for `fit`.
+        centroids: [k, d].
+        metric: By default that of the fit that returned `centroids`, and "euclidean" for any other array. It
+            must be named for distances from such an array's centroids of length one to rows of other lengths.
+        out: Where to write the labels: an integer array of shape [n], a memory map for instance.
+        return_distances: Whether to return the float64 squared distances too.
+        memory_nbytes: As for `fit`.
+        chunk_rows: As for `fit`.
+        overlap: As for `fit`.
+        progress: As for `fit`.
+        mesh: As for `fit`. Each process gets the labels of its own rows, those that `fit` gives it.
+        axis_name: As for `fit`.
+        implementation: As for `fit`.
 
     Returns:
-      The labels, in `out` or a new int32 array, or (labels, distances).
+        The labels, in `out` or a new int32 array. With `return_distances`, `(labels, distances)`.
+
+    Raises:
+        InputError: For a bad option, or a row or a centroid that `fit` would refuse.
+
+    Example:
+        >>> import numpy as np
+        >>> from jaxfront import kmeans
+        >>> kmeans.predict(np.float32([[1, 1], [8, 0]]), [[0, 1], [9, 1]]).tolist()
+        [0, 1]
     """
-    shards = checked_shards(mesh, axis_name)
-    processes = processes_of(shards)
+    placement = Placement(mesh, axis_name)
+    processes = placement.processes
     with processes.together():
-        chosen = metric_of(centroids, metric)
-        cosine, budget = is_cosine(chosen), Budget(memory_nbytes, chunk_rows, overlap)
-    with open_lanes(data, shards, cosine, budget, progress, implementation, cyclic=False) as lanes:
+        chosen_metric = metric_of(centroids, metric)
+        options = StreamOptions(memory_nbytes, chunk_rows, overlap, progress, implementation)
+    with open_stream(data, placement, options, cosine=chosen_metric == "cosine", cyclic=False) as stream:
+        source = stream.source
         with processes.together():
-            centres = given_centroids("centroids", centroids, lanes.source.columns, cosine)
-            out = checked_out(out, (len(lanes.rows),), len(centres))
-            if not cosine:
-                check_scale("centroids", np.abs(centres).max())
-            if metric is None and not cosine and return_distances:  # The labels are the same either way.
-                refuse_if_perhaps_cosine(centres, lanes.source, lanes.rows)
+            checked = checked_centroids("centroids", centroids, source.columns, stream.cosine)
+            labels = checked_out(out, (len(stream.rows),), len(checked))
+            if not stream.cosine:
+                check_scale("centroids", np.abs(checked).max())
+                if metric is None and return_distances:  # The labels are the same under either metric.
+                    refuse_if_perhaps_cosine(checked, source, stream.rows)
         if processes.count > 1:
-            shape = [lanes.source.rows, lanes.source.columns]
-            processes.agree({"shape": shape, "metric": chosen, "The centroids' digest": digest(centres)})
-        distances = np.empty(len(lanes.rows)) if return_distances else None
-        label_rows(lanes, centres, out, distances)
-    return out if distances is None else (out, distances)
+            shape = [source.rows, source.columns]
+            processes.agree(
+                {"shape": shape, "metric": chosen_metric, "The centroids' digest": digest(checked)}
+            )
+        distances = np.empty(len(stream.rows)) if return_distances else None
+        label_rows(stream, checked, labels, distances)
+    return labels if distances is None else (labels, distances)
 
 
-def checked_out(out: Any, needed: tuple[int, ...], k: int) -> Any:
+def label_rows(
+    stream: RowStream, centroids: np.ndarray, labels: np.ndarray, distances: np.ndarray | None
+) -> None:
+    """One sweep that fills `labels`, and `distances` if given, and refuses bad rows."""
+    with stream.timeline.computing("update"):
+        searches = stream.searchers(centroids)
+    writing = threading.Lock()  # `labels` may be the user's own kind of array.
+
+    def label(device: int, span: slice, chunk: Chunk) -> None:
+        chunk_labels, chunk_distances = searches[device](chunk)
+        if not chunk_distances.max() < np.inf:
+            stream.refuse_bad_rows(device, span, chunk)
+        with writing:
+            labels[span] = chunk_labels
+        if distances is not None:
+            distances[span] = chunk_distances
+
+    stream.sweep("label", label)
+
+
+def checked_out(out: np.ndarray | None, needed: tuple[int, ...], k: int) -> np.ndarray:
     """`out` if it can take labels of k clusters in the shape `needed`, or a new array for None."""
     if out is None:
         return np.empty(needed, np.int32)
-    shape, dtype = getattr(out, "shape", None), getattr(out, "dtype", None)
-    if (
-        shape != needed
-        or not isinstance(dtype, np.dtype)
-        or dtype.kind not in "iu"
-        or np.iinfo(dtype).max < k - 1
-    ):
+    shape = getattr(out, "shape", None)
+    dtype = getattr(out, "dtype", None)
+    holds_labels = isinstance(dtype, np.dtype) and dtype.kind in "iu" and np.iinfo(dtype).max >= k - 1
+    if shape != needed or not holds_labels:
         raise InputError(
             f"out has shape {shape} and dtype {dtype}; give an array of shape {needed} whose integers "
             f"reach {k - 1}."

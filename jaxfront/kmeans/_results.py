@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from jaxfront.kmeans._points._rows import Metric
+from jaxfront.kmeans._points._metric import Metric
 from jaxfront.kmeans._stream._timeline import Event, Timings
 
 
@@ -13,21 +13,23 @@ class Result:
     """What `fit` found. Labels, sizes and inertia belong to these centroids.
 
     Attributes:
-      centroids: [k, d] float32, or float64 for data that float32 would round. Under cosine they have
-        length one, and tell their metric to `predict` and `assign`.
-      metric: That of the fit. Store it with the centroids.
-      labels: The nearest centroid of each of `rows`, int32.
-      rows: This process's range of the rows: all of them, unless a mesh spans several processes.
-      sizes: The number of rows in each cluster, whatever their weights, int64 [k].
-      inertia: The weighted sum of the rows' squared distances to their centroids.
-      iterations: The number of centroid updates of the best start.
-      converged: Whether that start stopped for a reason other than `max_iter`.
-      steps: The number of steps of all starts, those before a resume included.
-      resumed_at: The iteration that the checkpoint had reached, or None if there was nothing to resume.
-      implementation: "cpu", "xla", "pallas" or "pallas_interpreter".
-      kernel: What screened the distances: "vnni", "avx2", "portable", "xla", "wgmma" or "mma". "+portable"
-        follows the first two if int8 was too coarse for some rows.
-      timings: Where the time went.
+        centroids: [k, d] float32, or float64 for data of float64, int32 or int64, with or without
+            `jax_enable_x64`. Under cosine they have length one, and tell their metric to `predict` and
+            `assign`.
+        metric: That of the fit. Store it with the centroids.
+        labels: The nearest centroid of each of `rows`, int32.
+        rows: This process's range of the rows: all of them, unless a mesh spans several processes.
+        sizes: The number of rows in each cluster, whatever their weights, int64 [k].
+        inertia: The weighted sum of the rows' squared distances to their centroids.
+        iterations: The number of centroid updates of the best start.
+        converged: Whether that start stopped for a reason other than `max_iter`.
+        steps: The number of steps of all starts, those before a resume included.
+        resumed_at: The iteration that the checkpoint had reached, or None if there was nothing to resume.
+        implementation: "cpu", "xla", "pallas" or "pallas_interpreter".
+        kernel: What screened the distances: "vnni", "avx2", "portable", "xla", "wgmma" or "mma". The first
+            two are int8 on x86, and "+portable" follows them if some rows needed float32. The last two are
+            float16 on NVIDIA GPUs.
+        timings: Where the time went.
     """
 
     centroids: np.ndarray
@@ -50,15 +52,16 @@ class Step:
     """A fit after seeding or after an iteration, as its `callback` sees it.
 
     Attributes:
-      number: Counts from 0 across starts and levels, and is the same after a resume.
-      level: The residual level, from 0.
-      start: Which of the `n_init` starts, from 0.
-      iteration: The number of centroid updates in this start.
-      inertia: That of these centroids, on the sample if the fit has one.
-      changed: How many rows of nonzero weight have another label than before.
-      centroids: Read-only.
-      labels: Read-only, and valid only during the call. This process's, and the sample's if the fit has one.
-      events: The part of `Timings.events` since the previous step.
+        number: Counts from 0 across starts and levels, and is the same after a resume.
+        level: The residual level, from 0.
+        start: Which of the `n_init` starts, from 0.
+        iteration: The number of centroid updates in this start.
+        inertia: That of these centroids, on the sample if the fit has one.
+        changed: How many rows of nonzero weight have another label than before.
+        centroids: [k, d], read-only.
+        labels: Read-only, and valid only during the call. They cover this process's rows, of the sample if
+            the fit has one.
+        events: The part of `Timings.events` since the previous step.
     """
 
     number: int
@@ -77,8 +80,8 @@ class ResidualResult:
     """What `fit_residual` found.
 
     Attributes:
-      codes: Each row's label at each level, int32 [n, levels]: its semantic id. Only this process's rows.
-      levels: Each level's `Result`. Its labels are a column of `codes`.
+        codes: Each row's label at each level, int32 [n, levels]: its semantic id. Only this process's rows.
+        levels: Each level's `Result`. Its labels are a column of `codes`.
     """
 
     codes: np.ndarray

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import pytest
 
 from jaxfront._core import _dispatch
-from jaxfront._core._dispatch import Op, choose, fastest
+from jaxfront._core._dispatch import Op, choose, explain_choice
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +47,10 @@ def test_a_failed_check_warns_and_uses_xla_unless_pallas_was_named(on):
         assert choose(Op("Op", disagree), None) == "xla"
     with pytest.raises(ValueError, match=r"implementation='pallas'.*slot 3 differs"):
         choose(Op("Op", disagree), "pallas")
+    with warnings.catch_warnings(action="error"):
+        choice = explain_choice(Op("Op", disagree), None)
+    assert (choice.implementation, choice.failed_check) == ("xla", True)
+    assert "slot 3 differs" in choice.reason
 
 
 @pytest.mark.parametrize(
@@ -55,9 +59,11 @@ def test_a_failed_check_warns_and_uses_xla_unless_pallas_was_named(on):
 def test_another_accelerator_gets_xla_and_a_reason(on, device):
     on(*device)
     with warnings.catch_warnings(action="error"):
-        implementation, reason = fastest(Op("Op", pytest.fail))
-    assert implementation == "xla"
-    assert device[0] in reason
+        op = Op("Op", pytest.fail)
+        assert choose(op, None) == "xla"
+        choice = explain_choice(op, None)
+    assert (choice.implementation, choice.failed_check) == ("xla", False)
+    assert device[0] in choice.reason
 
 
 def test_on_a_cpu_the_kernels_run_only_when_the_interpreter_is_named(on, monkeypatch):

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from jaxfront._core._scatter import set_distinct
-from jaxfront.kmeans._nearest_rows import spread_by_scan
 
 
 def test_updates_in_range_land_and_padding_does_not():
@@ -31,18 +30,3 @@ def test_padding_of_the_largest_cache_is_distinct_and_past_its_end(monkeypatch):
     assert np.asarray(indices).ravel().tolist() == list(range(2**31 - 128, 2**31 + 128))
     with pytest.raises(OverflowError, match="32-bit indices"):
         set_distinct(jax.ShapeDtypeStruct((2**31,), np.uint32), (padding,), padding)
-
-
-def test_the_scan_is_a_gather_and_its_transpose_adds_by_cluster():
-    random = np.random.default_rng(0)
-    labels = random.choice([0, 2, 3, 5], 13).astype(np.int32)
-    centroids, grads = (random.integers(-9, 9, (rows, 2)).astype(np.float32) for rows in (7, 13))
-
-    @jax.jit
-    def both(centroids):
-        rows, transpose = jax.vjp(lambda c: spread_by_scan(c, labels), centroids)
-        return rows, transpose(grads)[0]
-
-    rows, sums = both(centroids)
-    np.testing.assert_array_equal(rows, centroids[labels])
-    np.testing.assert_array_equal(sums, np.eye(7)[labels].T @ grads)

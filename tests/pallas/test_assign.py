@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 
 from jaxfront import kmeans
-from jaxfront.kmeans._engines.pallas import _check as _pallas_check
-from jaxfront.kmeans._engines.pallas import _ops as _pallas
-from jaxfront.kmeans._engines.xla import _ops as _xla
-from jaxfront.pallas.assign import _kernel as _assign
+from jaxfront.kmeans._engines.pallas import _check, _distances, _search
+from jaxfront.kmeans._engines.xla import _exact
+from jaxfront.kmeans._engines.xla._chunk import DeviceChunk, capacity_for
+from jaxfront.kmeans._engines.xla._screen import screen_of
+from jaxfront.pallas.assign._plan import Target
 
 PALLAS = "pallas" if jax.default_backend() == "gpu" else "pallas_interpreter"
 
@@ -29,7 +30,7 @@ def nearest(x, centroids):
 
 @pytest.mark.parametrize("capability", [9.0, 10.0], ids=["wgmma", "mma"])
 def test_the_self_check_passes(capability):
-    _pallas_check.check(_assign.Target(capability, interpret=True))
+    _check.check(Target(capability, interpret=True))
 
 
 @pytest.mark.parametrize(
@@ -43,15 +44,15 @@ def test_the_self_check_passes(capability):
     ],
 )
 def test_the_self_check_catches_a_wrong_kernel(field, spoil, fault, monkeypatch):
-    run = _pallas_check._shortlist
+    run = _check._shortlist
 
     def spoilt(*arguments):
         half, listed = jax.device_get(run(*arguments))
         return half, listed._replace(**{field: spoil(getattr(listed, field))})
 
-    monkeypatch.setattr(_pallas_check, "_shortlist", spoilt)
+    monkeypatch.setattr(_check, "_shortlist", spoilt)
     with pytest.raises(RuntimeError, match=fault):
-        _pallas_check.check(_assign.Target(10.0, interpret=True))
+        _check.check(Target(10.0, interpret=True))
 
 
 def test_the_bounds_hold_when_every_rounding_points_one_way(random):
@@ -63,7 +64,7 @@ def test_the_bounds_hold_when_every_rounding_points_one_way(random):
     x = (1 + 2.0**-10 * (random.integers(0, 8, (128, 60)) + 0.499)).astype(np.float32)
     with jax.enable_x64(True):
         padded = np.pad(centroids, [(0, 4), (0, 0)], mode="edge")
-        half, listed = _pallas_check._shortlist(x, padded, 380, _assign.Target(10.0, True), False)
+        half, listed = _check._shortlist(x, padded, 380, Target(10.0, True), False)
     assert (float(half.scale), np.abs(half.centre).max()) == (64, 0)
     rows, points = 64 * x.astype(np.float64), 64 * centroids.astype(np.float64)
     table = np.square(points).sum(1) - 2 * rows @ points.T
@@ -74,17 +75,17 @@ def test_the_bounds_hold_when_every_rounding_points_one_way(random):
     assert (table.min(1) - np.asarray(listed.rest) < lent / 2).all()
 
 
-def test_few_rows_reach_the_reference_even_in_tight_clusters_and_several_slabs(random, monkeypatch):
-    monkeypatch.setattr(_pallas, "_SLAB_ROWS", 768)
+def test_few_rows_reach_the_reference_even_in_tight_clusters_and_several_tiles(random, monkeypatch):
+    monkeypatch.setattr(_search, "_MOST_TILE_ROWS", 768)
     rows = random.standard_normal((1600, 20)) + 30 * random.standard_normal((4, 20))[np.arange(1600) % 4]
     rows[768:1300] = 30 * random.standard_normal((532, 20))
     x, centroids = rows[:1300].astype(np.float32), rows[-64:].astype(np.float32)
     with jax.enable_x64(True):
-        chunk, screen = _xla.Chunk(x, 0, len(x), _xla.room_for(len(x))), _xla.screen_of(centroids, 64, False)
-        found = _pallas.likely_labels(chunk, screen, False, _pallas.target_of(PALLAS))
+        chunk, screen = DeviceChunk(x, 0, len(x), capacity_for(len(x))), screen_of(centroids, 64, False)
+        found = _search.likely_labels(chunk, screen, False, _search.target_of(PALLAS))
     labels, doubtful = (np.asarray(a)[: len(x)] for a in found)
     np.testing.assert_array_equal(labels[~doubtful], nearest(x, centroids)[~doubtful])
-    assert doubtful[:768].sum() <= _pallas._FEW
+    assert doubtful[:768].sum() <= _search._FEW_ROWS
     assert doubtful[768:].mean() < 0.2
 
 
@@ -126,11 +127,11 @@ def test_a_distance_has_the_same_bits_in_any_chunk(cosine, random):
     x, centroids = random.standard_normal((900, 37), np.float32), random.standard_normal((32, 37))
     labels = np.arange(1024, dtype=np.int32) % 32
     with jax.enable_x64(True):
-        screen, chunk = _xla.screen_of(centroids, 32, cosine), _xla.Chunk(x, 0, 900, 1024)
-        whole = _pallas.distances(chunk, screen, labels, cosine)[:900]
-        part = _pallas.distances(_xla.Chunk(x, 611, 289, 512), screen, labels[3:515], cosine)[:289]
+        screen, chunk = screen_of(centroids, 32, cosine), DeviceChunk(x, 0, 900, 1024)
+        whole = _distances.distances(chunk, screen, labels, cosine, 1024)[:900]
+        part = _distances.distances(DeviceChunk(x, 611, 289, 512), screen, labels[3:515], cosine, 512)[:289]
         np.testing.assert_array_equal(part, whole[611:])
-        np.testing.assert_allclose(whole, _xla.distances(chunk, screen, labels, cosine)[:900], rtol=1e-14)
+        np.testing.assert_allclose(whole, _exact.distances(chunk, screen, labels, cosine)[:900], rtol=1e-14)
 
 
 def test_rows_past_2_to_the_31_entries_are_found(random):
@@ -139,10 +140,10 @@ def test_rows_past_2_to_the_31_entries_are_found(random):
     untouched[start:] = x
     centroids = random.uniform(0, 256, (32, 20))
     with jax.enable_x64(True):
-        chunk = _xla.Chunk(jax.device_put(untouched), start, 200, 512)
-        screen = _xla.screen_of(centroids, 32, False)
-        labels, doubtful = _pallas.likely_labels(chunk, screen, False, _pallas.target_of(PALLAS))
-        distances = _pallas.distances(chunk, screen, labels, False)
+        chunk = DeviceChunk(jax.device_put(untouched), start, 200, 512)
+        screen = screen_of(centroids, 32, False)
+        labels, doubtful = _search.likely_labels(chunk, screen, False, _search.target_of(PALLAS))
+        distances = _distances.distances(chunk, screen, labels, False, 512)
         labels, doubtful, distances = (np.asarray(a)[:200] for a in (labels, doubtful, distances))
     assert not doubtful.any()
     np.testing.assert_array_equal(labels, nearest(x, centroids))

@@ -11,10 +11,13 @@ from jax.sharding import PartitionSpec as P
 
 from jaxfront import kmeans
 from jaxfront.kmeans import _assign
-from jaxfront.kmeans._engines.pallas import _ops as _pallas
-from jaxfront.kmeans._engines.xla import _ops as _xla
-from jaxfront.kmeans._stream import _lanes
-from jaxfront.pallas.assign._kernel import Target, shortlist
+from jaxfront.kmeans._engines.pallas import _search
+from jaxfront.kmeans._engines.xla._chunk import DeviceChunk
+from jaxfront.kmeans._engines.xla._screen import screen_of
+from jaxfront.kmeans._engines.xla._sums import Additions, add_rows
+from jaxfront.kmeans._stream._placement import all_reduce
+from jaxfront.pallas.assign._kernel import Operands, shortlist
+from jaxfront.pallas.assign._plan import Target
 from tests.pallas.compiler import GPUS
 
 N, K = 131_072, 2560
@@ -30,7 +33,7 @@ def compile_kernel(compile_for, gpu, k, d):
     rows = Shape((N, d), jnp.float16), Shape((N,), jnp.float32)
     centroids = Shape((k, d), jnp.float16), Shape((k,), jnp.float32), Shape((k,), jnp.float32)
     kernel = functools.partial(shortlist, target=target_of(gpu))
-    program = compile_for(gpu, kernel, *rows, *centroids, name=f"assignment, {N} x {d}, k = {k}")
+    program = compile_for(gpu, kernel, Operands(*rows, *centroids), name=f"assignment, {N} x {d}, k = {k}")
     program.assert_no_spills()
     program.assert_tensor_cores()
     program.assert_temporaries_below(N * d // 4)
@@ -73,11 +76,11 @@ def test_a_lloyd_step_on_eight_h100s_has_one_all_reduce_and_no_n_by_k_temporary(
     d, tile = 256, 8192
 
     def search_and_sum(x, centroids):
-        chunk, screen = _xla.Chunk(x, 0, N, N), _xla.screen_of(centroids, K, False)
-        labels, distances = _pallas.search(chunk, screen, False, Target(9.0))
-        additions = tuple(a.reshape(-1, tile) for a in (jnp.arange(N), labels, jnp.ones(N)))
+        chunk, screen = DeviceChunk(x, 0, N, N), screen_of(centroids, K, False)
+        labels, distances = _search.search(chunk, screen, False, Target(9.0))
+        additions = Additions._make(a.reshape(-1, tile) for a in (jnp.arange(N), labels, jnp.ones(N)))
         sums = jnp.zeros((K, 2, d), jnp.int64)
-        sums = _xla.add_rows(sums, chunk, additions, N // tile, jnp.ones(d), 2.0**31, False)
+        sums = add_rows(sums, chunk, additions, N // tile, jnp.ones(d), 2.0**31, False)
         return labels, distances, sums
 
     def step(x, centroids):
@@ -86,7 +89,7 @@ def test_a_lloyd_step_on_eight_h100s_has_one_all_reduce_and_no_n_by_k_temporary(
         )
         with jax.enable_x64(True):
             *rows, sums = each(x, centroids)
-            return rows, _lanes.reduction(jax.sharding.get_abstract_mesh())(sums)
+            return rows, all_reduce(jax.sharding.get_abstract_mesh())(sums)
 
     arrays = Shape((8 * N, d), jnp.float32), Shape((K, d), jnp.float32)
     program = compile_for("h100", step, *arrays, count=8, name=f"Lloyd step, 8 x {N} x {d}, k = {K}")
@@ -119,7 +122,7 @@ def test_all_of_assign_has_no_n_by_k_temporary(compile_for, gpu, dtype):
 
 
 def test_assign_lowers_under_x64_vmap_and_shard_map(monkeypatch):
-    monkeypatch.setattr(_pallas, "target_of", lambda implementation: Target(9.0))
+    monkeypatch.setattr(_search, "target_of", lambda implementation: Target(9.0))
     assign = jax.vmap(functools.partial(kmeans.assign, implementation="pallas_interpreter"), (0, None))
     mesh = jax.sharding.AbstractMesh((2,), ("a",), axis_types=(jax.sharding.AxisType.Auto,))
     sharded = jax.jit(jax.shard_map(assign, mesh=mesh, in_specs=(P("a"), P()), out_specs=P("a")))

@@ -11,8 +11,8 @@ from experiments.gpu_check.benchmarks import OURS
 from experiments.gpu_check.jax_timing import time_call
 from experiments.gpu_check.report import Report, require_same_bits
 from jaxfront import kmeans
-from jaxfront.kmeans._engines.pallas._ops import target_of
-from jaxfront.pallas.assign._kernel import shortlist
+from jaxfront.kmeans._engines.pallas._search import target_of
+from jaxfront.pallas.assign._kernel import Operands, shortlist
 
 
 @jax.jit
@@ -29,7 +29,8 @@ def _time(report: Report, sizes: workloads.Assignment) -> None:
         kernel = functools.partial(shortlist, target=target_of(report.kernels))
         left, right = (array.astype(jnp.float16) for array in (x, centroids))
         per_row, per_centroid = (np.ones(count, np.float32) for count in (sizes.rows, sizes.k))
-        time_call(report, sizes.kernel, OURS, kernel, left, per_row, right, per_centroid, per_centroid)
+        operands = Operands(left, per_row, right, per_centroid, per_centroid)
+        time_call(report, sizes.kernel, OURS, kernel, operands)
 
     with report.check(f"assign gives XLA's labels for {sizes.columns} columns of {sizes.dtype}"):
         labels = []

@@ -6,7 +6,7 @@ for Ampere and Ada.
 
 from experiments.gpu_check.assignment import check_kernel
 from experiments.gpu_check.report import Report
-from jaxfront.kmeans._engines.pallas._ops import target_of
+from jaxfront.kmeans._engines.pallas._search import target_of
 
 _BLACKWELL = 10.0
 

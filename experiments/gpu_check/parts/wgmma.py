@@ -2,7 +2,7 @@
 
 from experiments.gpu_check.assignment import check_kernel
 from experiments.gpu_check.report import Report
-from jaxfront.kmeans._engines.pallas._ops import target_of
+from jaxfront.kmeans._engines.pallas._search import target_of
 
 
 def main(report: Report) -> None:

@@ -1,7 +1,11 @@
-"""The operations that `fit` and `predict` ask of an implementation."""
+"""The operations that `fit` and `predict` ask of an implementation.
+
+A chunk is some consecutive rows in the form that an engine computes on. Its entries are the positions of rows
+within it. Its capacity is the most rows that it could hold: chunks of one capacity share compiled code.
+"""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, NewType, Protocol, TypeVar
 
 import jax
 import numpy as np
@@ -9,6 +13,9 @@ import numpy as np
 from jaxfront._core._dispatch import Implementation
 from jaxfront.kmeans._points._fixed_point import FixedPoint
 from jaxfront.kmeans._points._source import Source
+
+Chunk = NewType("Chunk", object)
+"""A chunk outside its engine, where it can only be handed back."""
 
 ChunkT = TypeVar("ChunkT")
 ChunkT_contra = TypeVar("ChunkT_contra", contravariant=True)
@@ -21,9 +28,9 @@ class Hints(NamedTuple):
     """What the previous search found for a chunk's rows. Hints save time and change no answer.
 
     Attributes:
-      labels: The previous labels, or -1 for all rows if there are none.
-      lower_bounds: In float32, on the distance, not squared, to every centroid but the label's, before the
-        centroids moved. A search that uses them brings them up to date in place. Zero is always right.
+        labels: The previous labels, or -1 for all rows if there are none.
+        lower_bounds: In float32, on the distance, not squared, to every centroid but the label's, before the
+            centroids moved. A search that uses them brings them up to date in place. Zero is always right.
     """
 
     labels: np.ndarray
@@ -43,7 +50,14 @@ class Search(Protocol[ChunkT_contra]):
 
 
 class Moves(NamedTuple):
-    """Rows of a chunk that change cluster. `old` is -1 for a row that was in none."""
+    """Rows of a chunk that change cluster.
+
+    Attributes:
+        entries: Their positions in the chunk.
+        old: The cluster that each leaves, or -1 if it was in none.
+        new: The cluster that each joins.
+        weights: Theirs, in float64.
+    """
 
     entries: np.ndarray
     old: np.ndarray
@@ -54,7 +68,7 @@ class Moves(NamedTuple):
 class Sums(Protocol[ChunkT_contra]):
     """The fixed-point sum of each cluster's weighted points."""
 
-    def move(self, chunk: ChunkT_contra, moves: Moves) -> None:
+    def move(self, chunk: ChunkT_contra, moves: Moves, /) -> None:
         """Takes each weighted point out of its old sum and adds it to its new one."""
 
     def read(self) -> np.ndarray | jax.Array:
@@ -62,7 +76,7 @@ class Sums(Protocol[ChunkT_contra]):
 
 
 class Engine(Protocol[ChunkT]):
-    """Computes on points: rows in float64, at length one under the cosine metric.
+    """Computes on one device, on points: rows in float64, at length one under the cosine metric.
 
     What it finds for a row never depends on the other rows of the chunk. No call may return while it still
     reads a chunk, whose memory can be reused. `put` is called from another thread than the rest.
@@ -78,27 +92,27 @@ class Engine(Protocol[ChunkT]):
     def spare_nbytes(self) -> int:
         """The memory that chunks may take where the user sets no budget."""
 
-    def in_place(self, source: Source, room: int) -> Callable[[slice], ChunkT] | None:
+    def in_place(self, source: Source, capacity: int, /) -> Callable[[slice], ChunkT] | None:
         """If the source is already where the engine computes, a function from rows to a chunk of them."""
 
-    def put(self, rows: np.ndarray, room: int) -> ChunkT:
-        """`rows` as a chunk, once they have arrived. Chunks with the same `room` share compiled code."""
+    def put(self, rows: np.ndarray, capacity: int, /) -> ChunkT:
+        """`rows` as a chunk, once they have arrived."""
 
-    def fetch(self, chunk: ChunkT, entries: np.ndarray) -> np.ndarray:
+    def fetch(self, chunk: ChunkT, entries: np.ndarray, /) -> np.ndarray:
         """A copy of some of a chunk's rows, in the working type."""
 
-    def ranges(self, chunk: ChunkT) -> tuple[np.ndarray, np.ndarray]:
+    def ranges(self, chunk: ChunkT, /) -> tuple[np.ndarray, np.ndarray]:
         """Each column's smallest nonzero magnitude, and its largest, which is infinite if it has a NaN."""
 
     def searcher(
-        self, centroids: np.ndarray, *, moves: np.ndarray | None = None, room: int = 0
+        self, centroids: np.ndarray, shifts: np.ndarray | None = None, capacity: int = 0, /
     ) -> Search[ChunkT]:
-        """A search of `centroids`, which have moved by the distances `moves` since its hints were found.
+        """A search of `centroids`, which have moved by the distances `shifts` since its hints were found.
 
-        Searches of up to `room` centroids share compiled code.
+        Searches of up to `capacity` centroids share compiled code.
         """
 
-    def sums(self, k: int, number_format: FixedPoint) -> Sums[ChunkT]:
+    def sums(self, k: int, number_format: FixedPoint, /) -> Sums[ChunkT]:
         """Sums of zero."""
 
     def close(self) -> None:

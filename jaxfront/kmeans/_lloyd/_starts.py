@@ -1,145 +1,135 @@
 """Runs each start to its end and keeps the best, from wherever a checkpoint left off."""
 
-import dataclasses
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxfront._core._errors import InputError, finite_number, whole_number
-from jaxfront.kmeans._lloyd import _seeding
-from jaxfront.kmeans._lloyd._checkpoint import Position, Run, Store
+from jaxfront.kmeans._lloyd._checkpoint import CheckpointStore, FitState, StartState
 from jaxfront.kmeans._lloyd._iteration import Lloyd, column_ranges
-from jaxfront.kmeans._lloyd._random import start_seed
+from jaxfront.kmeans._lloyd._problem import Problem
 from jaxfront.kmeans._points._fixed_point import FixedPoint
-from jaxfront.kmeans._points._metric import marked
+from jaxfront.kmeans._points._metric import with_metric
 from jaxfront.kmeans._points._rows import check_scale, unit_rows
 from jaxfront.kmeans._points._source import read_only
-from jaxfront.kmeans._points._weights import Weights
 from jaxfront.kmeans._results import Step
-from jaxfront.kmeans._stream._lanes import Lanes
+from jaxfront.kmeans._seeding._plus_plus import kmeans_plus_plus
+from jaxfront.kmeans._seeding._random import seed_of_start
+from jaxfront.kmeans._seeding._samples import random_rows
 
 
-@dataclasses.dataclass
-class Plan:
-    """The options of `fit` that steer the search for centroids."""
-
-    k: int
-    n_init: int
-    max_iter: int
-    tol: float
-    seed: int
-    callback: Callable[[Step], object] | None
-    seeding_version: int | None
-
-    def __post_init__(self) -> None:
-        self.k = whole_number("k", self.k, minimum=1, maximum=2**31 - 1)
-        self.n_init = whole_number("n_init", self.n_init, minimum=1)
-        self.max_iter = whole_number("max_iter", self.max_iter, minimum=0)
-        self.seed = whole_number("seed", self.seed, minimum=0, maximum=2**64 - 1)
-        if self.seeding_version is not None:
-            newest = _seeding.NEWEST_VERSION
-            self.seeding_version = whole_number(
-                "seeding_version", self.seeding_version, minimum=1, maximum=newest
-            )
-        self.tol = float(finite_number("tol", self.tol))
-        if self.callback is not None and not callable(self.callback):
-            raise InputError(f"callback is {self.callback!r}; give a function of one Step, or None.")
-
-
-class Starts:
-    """The `n_init` starts of a fit.
+class BestStart(NamedTuple):
+    """The start with the least inertia, and of equal ones the first.
 
     Attributes:
-      steps: The number of steps so far.
-      labels: Those of the best start, unless that ended before a resume.
+        state: Where it ended.
+        labels: Its labels, or None if it ended before a resume.
+        steps: The steps of all starts.
     """
 
-    def __init__(
-        self, lanes: Lanes, weights: Weights, plan: Plan, init: str | np.ndarray, store: Store | None
-    ) -> None:
-        self._lanes, self._weights, self._plan = lanes, weights, plan
-        self._init, self._store = init, store
-        low, high = column_ranges(lanes)
-        check_scale(lanes.source.name, high.max())
-        dtype = lanes.source.dtype
-        self._format = FixedPoint.covering(low, high, weights.rows, dtype, weights.spread_bits())
-        self._best: Run | None = None
-        self._seeding_version = plan.seeding_version or _seeding.NEWEST_VERSION
-        self.steps = 0
-        self.labels: np.ndarray | None = None
+    state: StartState
+    labels: np.ndarray | None
+    steps: int
 
-    def best(self, saved: Position | None) -> Run:
-        """The start with the least inertia, and of equal ones the first."""
-        if saved:
-            self._best, self.steps, self._seeding_version = saved.best, saved.steps, saved.seeding_version
-        first = saved.start if saved else 0
-        for start in range(first, self._plan.n_init):
-            run, labels = self._run(start, saved.current if saved and start == first else None)
-            if self._best is None or run.inertia < self._best.inertia:
-                self._best, self.labels = run, labels
+
+def run_starts(problem: Problem, store: CheckpointStore | None) -> BestStart:
+    """Runs the `n_init` starts of a fit, or what the store's checkpoint has left of them."""
+    return _Starts(problem, store).run()
+
+
+class _Starts:
+    def __init__(self, problem: Problem, store: CheckpointStore | None) -> None:
+        self._stream = problem.stream
+        self._weights = problem.weights
+        self._init = problem.init
+        self._options = problem.options
+        self._store = store
+        self._format = _format_of_sums(problem)
+        self._saved = store.saved if store else None
+        self._best = self._saved.best if self._saved else None
+        self._steps = self._saved.steps if self._saved else 0
+
+    def run(self) -> BestStart:
+        best_labels = None
+        for start in range(self._saved.start if self._saved else 0, self._options.n_init):
+            state, labels = self._run_start(start)
+            if self._best is None or state.inertia < self._best.inertia:
+                self._best, best_labels = state, labels
         assert self._best is not None
-        return self._best
+        return BestStart(self._best, best_labels, self._steps)
 
-    def _run(self, start: int, saved: Run | None) -> tuple[Run, np.ndarray]:
-        centroids = saved.centroids if saved else self._seed(start)
-        lloyd = Lloyd(self._lanes, self._weights, self._format, centroids)
-        iterations = saved.iterations if saved else 0
-        changed = self._relabel(lloyd, start, iterations)
-        if saved and self._store:
-            self._store.check_data(saved, self._weights.inertia(lloyd.distances))
-            converged = saved.converged
+    def _run_start(self, start: int) -> tuple[StartState, np.ndarray]:
+        """Seeds or resumes a start, and iterates until it stops. Returns its end, and its labels."""
+        if self._store and self._saved and self._saved.start == start:
+            centroids, _, iterations, converged = self._saved.current
+            lloyd = Lloyd(self._stream, self._weights, self._format, centroids)
+            self._relabel(lloyd, start, iterations)
+            self._store.check_data(self._saved.current, lloyd.clusters.inertia())
         else:
-            converged = lloyd.out_of_points()
-            self._report(lloyd, start, iterations, converged, changed)
-        while iterations < self._plan.max_iter and not converged:
-            shift = lloyd.update()
+            lloyd = Lloyd(self._stream, self._weights, self._format, self._seed(start))
+            iterations = 0
+            converged = self._step(lloyd, start, iterations)
+        while iterations < self._options.max_iter and not converged:
+            lloyd.update()
             iterations += 1
-            changed = self._relabel(lloyd, start, iterations)
-            if lloyd.empty_clusters():
-                converged = lloyd.out_of_points()
-            else:
-                tol = self._plan.tol
-                converged = not changed or (tol > 0 and lloyd.variance_reaches(shift / tol))
-            self._report(lloyd, start, iterations, converged, changed)
-        inertia = self._weights.inertia(lloyd.distances)
-        return Run(lloyd.centroids, inertia, iterations, converged), lloyd.labels
+            converged = self._step(lloyd, start, iterations)
+        return StartState(
+            lloyd.centroids, lloyd.clusters.inertia(), iterations, converged
+        ), lloyd.clusters.labels
 
     def _seed(self, start: int) -> np.ndarray:
-        rows = self._init
-        if isinstance(rows, str):
-            given = self._lanes, self._weights, self._plan.k, start_seed(self._plan.seed, start)
-            if rows == "random":
-                rows = _seeding.random_rows(*given)
-            else:
-                rows = _seeding.kmeans_plus_plus(*given, self._seeding_version)
-        centroids = (unit_rows(rows) if self._lanes.cosine else rows).astype(self._lanes.source.dtype)
-        return self._lanes.processes.first(centroids)[0]  # Unlike CPUs may round a sum differently.
+        stream, k = self._stream, self._options.k
+        seed = seed_of_start(self._options.seed, start)
+        if not isinstance(self._init, str):
+            rows = self._init
+        elif self._init == "random":
+            rows = random_rows(stream, self._weights, k, seed)
+        else:
+            refined = self._store is None or self._store.has_refined_seeding
+            rows = kmeans_plus_plus(stream, self._weights, k, seed, refined=refined)
+        centroids = (unit_rows(rows) if stream.cosine else rows).astype(stream.source.dtype)
+        (centroids,) = stream.processes.first(centroids)  # Unlike CPUs may round a sum differently.
+        return centroids
+
+    def _step(self, lloyd: Lloyd, start: int, iteration: int) -> bool:
+        """Labels the rows with new centroids and reports that. Returns whether the start has converged."""
+        changed = self._relabel(lloyd, start, iteration)
+        converged = lloyd.has_converged(changed, self._options.tol)
+        self._steps += 1
+        # The inertia takes time, so it is left out if nobody asks. Another process may have a callback.
+        if self._options.callback or self._store or self._stream.processes.count > 1:
+            state = StartState(lloyd.centroids, lloyd.clusters.inertia(), iteration, converged)
+            # The callback comes first, so that a kill between the two repeats a step and never skips one.
+            self._call_back(start, state, lloyd.clusters.labels, changed)
+            if self._store:
+                self._store.save(FitState(start, self._steps, state, self._best))
+        return converged
 
     def _relabel(self, lloyd: Lloyd, start: int, iteration: int) -> int:
-        title = f"iteration {iteration}/{self._plan.max_iter}"
-        if self._plan.n_init > 1:
-            title = f"start {start + 1}/{self._plan.n_init}, {title}"
-        return lloyd.relabel(title, last=iteration == self._plan.max_iter)
+        title = f"iteration {iteration}/{self._options.max_iter}"
+        if self._options.n_init > 1:
+            title = f"start {start + 1}/{self._options.n_init}, {title}"
+        return lloyd.relabel(title, last=iteration == self._options.max_iter)
 
-    def _report(self, lloyd: Lloyd, start: int, iteration: int, converged: bool, changed: int) -> None:
-        """Calls back, and then saves, so that a kill between the two repeats a step and never skips one."""
-        self.steps += 1
-        if not (self._plan.callback or self._store or self._lanes.processes.count > 1):
-            return  # Among several processes, another may have a callback.
-        run = Run(lloyd.centroids, self._weights.inertia(lloyd.distances), iteration, converged)
-        with self._lanes.processes.together():
-            if self._plan.callback:
+    def _call_back(self, start: int, state: StartState, labels: np.ndarray, changed: int) -> None:
+        with self._stream.processes.together():
+            if self._options.callback:
                 step = Step(
-                    number=self.steps - 1,
+                    number=self._steps - 1,
                     level=0,
                     start=start,
-                    iteration=iteration,
-                    inertia=run.inertia,
+                    iteration=state.iterations,
+                    inertia=state.inertia,
                     changed=changed,
-                    centroids=marked(read_only(lloyd.centroids), self._lanes.cosine),
-                    labels=read_only(lloyd.labels),
-                    events=self._lanes.timeline.fresh_events(),
+                    centroids=with_metric(read_only(state.centroids), self._stream.cosine),
+                    labels=read_only(labels),
+                    events=self._stream.timeline.new_events(),
                 )
-                self._plan.callback(step)
-        if self._store:
-            self._store.save(Position(start, run, self._best, self.steps, self._seeding_version))
+                self._options.callback(step)
+
+
+def _format_of_sums(problem: Problem) -> FixedPoint:
+    """One sweep that checks the rows, and finds the digits that their weighted sums need."""
+    source, weights = problem.stream.source, problem.weights
+    smallest, largest = column_ranges(problem.stream)
+    check_scale(source.name, largest.max())
+    return FixedPoint.covering(smallest, largest, weights.rows, source.dtype, weights.extra_bits())

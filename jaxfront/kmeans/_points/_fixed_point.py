@@ -8,7 +8,8 @@ import numpy as np
 from jaxfront._core._mesh import Processes
 
 _LOWEST_BIT = -520  # Squares of smaller differences underflow.
-_ALONE = Processes()
+_BLOCK_VALUES = 1 << 14
+_ONE_PROCESS = Processes()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,18 +26,19 @@ class FixedPoint:
 
     @classmethod
     def covering(
-        cls, smallest: np.ndarray, largest: np.ndarray, rows: int, dtype: np.dtype, spare_bits: int = 0
+        cls, smallest: np.ndarray, largest: np.ndarray, rows: int, dtype: np.dtype, extra_bits: int = 0
     ) -> "FixedPoint":
         """The format that holds every `dtype` value whose magnitude is in its column's range, exactly.
 
         So an outlier adds limbs and takes nothing from other rows. Only bits that no float64 distance could
-        show are cut off. `spare_bits` go below the last bit of the smallest value.
+        show are cut off. `extra_bits` go below the last bit of the smallest value.
         """
         bits = min(31, 53 - rows.bit_length())  # A sum of digits then converts to float64 exactly.
-        top = np.maximum(np.frexp(largest)[1], -900)
-        bottom = np.frexp(np.minimum(smallest, largest))[1] - (np.finfo(dtype).nmant + 1 + spare_bits)
-        limbs = max(1, -(-int((top - np.maximum(bottom, _LOWEST_BIT)).max()) // bits))
-        return cls(np.ldexp(1.0, bits - top), bits, limbs)
+        highest_bit = np.maximum(np.frexp(largest)[1], -900)  # The floor keeps the scale finite.
+        precision = np.finfo(dtype).nmant + 1 + extra_bits
+        lowest_bit = np.maximum(np.frexp(np.minimum(smallest, largest))[1] - precision, _LOWEST_BIT)
+        widest = int((highest_bit - lowest_bit).max())
+        return cls(scales=np.ldexp(1.0, bits - highest_bit), bits=bits, limbs=max(1, -(-widest // bits)))
 
     @property
     def base(self) -> float:
@@ -61,14 +63,14 @@ class FixedPoint:
         return means
 
 
-def exact_sum(values: np.ndarray, processes: Processes = _ALONE) -> float:
+def exact_sum(values: np.ndarray, processes: Processes = _ONE_PROCESS) -> float:
     """The sum of all processes' finite, non-negative float64 values, rounded once.
 
     Significands are added as integers, in two halves, in one bin for each exponent.
     """
     low, high = np.zeros((2, 2048), np.int64)
-    for start in range(0, len(values), 1 << 14):
-        bits = values[start : start + (1 << 14)].view(np.int64)
+    for start in range(0, len(values), _BLOCK_VALUES):
+        bits = values[start : start + _BLOCK_VALUES].view(np.int64)
         exponents = np.maximum(bits >> 52, 1)
         significands = bits - ((exponents - 1) << 52)
         np.add.at(low, exponents, significands & (2**26 - 1))

@@ -1,12 +1,13 @@
 """Which metric centroids are used under: the caller's, or else the one that they were fitted with."""
 
-from typing import Any
+from typing import Literal, SupportsIndex, get_args
 
 import numpy as np
 
 from jaxfront._core._errors import InputError
-from jaxfront.kmeans._points._rows import Metric
 from jaxfront.kmeans._points._source import Source
+
+Metric = Literal["euclidean", "cosine"]
 
 _CENTROID_TOLERANCE = 5e-3  # They may have been stored as bfloat16, or as short decimals.
 _ROW_TOLERANCE = 1e-5
@@ -16,33 +17,37 @@ _BLOCK_VALUES = 1 << 18
 class CosineCentroids(np.ndarray):
     """Centroids that were fitted under cosine. Slices and copies stay so, and what is computed is plain."""
 
-    def __array_wrap__(self, array: np.ndarray, context: Any = None, return_scalar: bool = False) -> Any:
+    def __array_wrap__(  # type: ignore[override]
+        self, array: np.ndarray, context: object = None, return_scalar: bool = False
+    ) -> np.ndarray:
         plain = array.view(np.ndarray)
         return plain[()] if return_scalar else plain
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
         """A pickle holds a plain array, so that it loads without this package."""
         return self.view(np.ndarray).__reduce_ex__(protocol)
 
 
-def marked(centroids: np.ndarray, cosine: bool) -> np.ndarray:
-    """A fit's centroids as the user gets them."""
+def with_metric(centroids: np.ndarray, cosine: bool) -> np.ndarray:
+    """A fit's centroids as the user gets them, in a type that tells their metric."""
     return centroids.view(CosineCentroids) if cosine else centroids
 
 
-def _are_from_cosine_fit(centroids: Any) -> bool:
+def _are_from_cosine_fit(centroids: object) -> bool:
     """The type alone would not do, since `np.zeros_like` and its kin hand it on to other values."""
     return isinstance(centroids, CosineCentroids) and _have_length_one(centroids, _CENTROID_TOLERANCE)
 
 
-def metric_of(centroids: Any, metric: Metric | None) -> Metric:
-    """`metric`, or for None the centroids' own."""
-    if metric is not None:
-        return metric
-    return "cosine" if _are_from_cosine_fit(centroids) else "euclidean"
+def metric_of(centroids: object, metric: Metric | None) -> Metric:
+    """`metric`, checked, or for None the centroids' own."""
+    if metric is None:
+        return "cosine" if _are_from_cosine_fit(centroids) else "euclidean"
+    if metric not in get_args(Metric):
+        raise InputError(f"metric is {metric!r}; give 'euclidean' or 'cosine'.")
+    return metric
 
 
-def metric_of_fit(init: Any, metric: Metric | None) -> Metric:
+def metric_of_fit(init: object, metric: Metric | None) -> Metric:
     """A fit may go on under the metric of `init` or start from it under the other, so it must say which."""
     if metric is None and _are_from_cosine_fit(init):
         raise InputError(

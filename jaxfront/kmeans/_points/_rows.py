@@ -1,30 +1,22 @@
 """What a row means as a point, and which rows cannot be one."""
 
+import hashlib
 from collections.abc import Sequence
-from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from jaxfront._core._errors import InputError
 from jaxfront._io.matrix._in_memory import dense
 from jaxfront._io.matrix._rows import real_dtype
 
-Metric = Literal["euclidean", "cosine"]
-
-LARGEST = 1e140
+LARGEST_VALUE = 1e140
 """Sums of squared distances between smaller values cannot overflow float64."""
 
-_SMALLEST = 1e-140
+_SMALLEST_SCALE = 1e-140
 
 
-def is_cosine(metric: str) -> bool:
-    """Checks the name of a metric."""
-    if metric not in ("euclidean", "cosine"):
-        raise InputError(f"metric is {metric!r}; give 'euclidean' or 'cosine'.")
-    return metric == "cosine"
-
-
-def working_dtype(dtype: Any) -> np.dtype:
+def working_dtype(dtype: DTypeLike) -> np.dtype:
     """float32 if that holds every value of `dtype`, and float64 otherwise."""
     return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
 
@@ -34,12 +26,23 @@ def unit_rows(rows: np.ndarray) -> np.ndarray:
     rows = rows.astype(np.float64)
     with np.errstate(all="ignore"):
         squares = np.square(rows).sum(1, keepdims=True)
-        return rows / np.sqrt(np.where((squares > 1e-290) & (squares < np.inf), squares, np.nan))
+        has_direction = (squares > 1e-290) & (squares < np.inf)
+        return rows / np.sqrt(np.where(has_direction, squares, np.nan))
+
+
+def as_points(rows: np.ndarray, cosine: bool) -> np.ndarray:
+    """`rows` in float64, and at length one under cosine."""
+    return unit_rows(rows) if cosine else rows.astype(np.float64)
+
+
+def digest(array: np.ndarray) -> str:
+    """The SHA-256 of an array's values as little-endian float64."""
+    return hashlib.sha256(np.ascontiguousarray(array, "<f8").data).hexdigest()
 
 
 def check_rows(name: str, rows: np.ndarray, cosine: bool, first_row: int = 0) -> None:
     """Refuses the first of `rows` that is no point."""
-    usable = np.abs(rows) <= min(LARGEST, float(np.finfo(rows.dtype).max))
+    usable = np.abs(rows) <= min(LARGEST_VALUE, float(np.finfo(rows.dtype).max))
     bad = ~usable.all(1)
     if cosine:
         bad |= np.isnan(unit_rows(rows)[:, 0])
@@ -62,7 +65,7 @@ def check_rows(name: str, rows: np.ndarray, cosine: bool, first_row: int = 0) ->
 
 def check_scale(name: str, largest: float) -> None:
     """Refuses values, of which `largest` is the largest magnitude, whose squared differences underflow."""
-    if 0 < largest < _SMALLEST:
+    if 0 < largest < _SMALLEST_SCALE:
         raise InputError(
             f"In {name}, no value exceeds {largest:.3g}, which is too small to square; rescale the data."
         )
@@ -77,7 +80,7 @@ def check_centroid_shape(name: str, shape: Sequence[int], columns: int) -> None:
         )
 
 
-def as_array(name: str, values: Any) -> np.ndarray:
+def as_array(name: str, values: object) -> np.ndarray:
     """`values` as a NumPy array of real numbers."""
     try:
         array = dense(name, values)
@@ -89,7 +92,7 @@ def as_array(name: str, values: Any) -> np.ndarray:
     return array
 
 
-def given_centroids(name: str, values: Any, columns: int, cosine: bool) -> np.ndarray:
+def checked_centroids(name: str, values: object, columns: int, cosine: bool) -> np.ndarray:
     """A checked float64 copy of the user's centroids."""
     centroids = as_array(name, values).astype(np.float64)
     check_centroid_shape(name, centroids.shape, columns)

@@ -13,7 +13,13 @@ from jaxfront.kmeans._points._rows import working_dtype
 
 
 class Source:
-    """Reads a matrix as float32, or as float64 if float32 would round. Any thread may read."""
+    """Reads a matrix as float32, or as float64 if float32 would round. Any thread may read.
+
+    Attributes:
+        name: What messages call it.
+        dtype: The working type.
+        may_round: Whether it holds 64-bit integers, which must be checked before they become floats.
+    """
 
     def __init__(self, matrix: Matrix) -> None:
         self.matrix = matrix
@@ -61,17 +67,17 @@ def _slice(matrix: Matrix, start: int, stop: int) -> np.ndarray:
     """A sharded array is read shard by shard, since slicing it whole takes all its devices and processes."""
     if not isinstance(matrix, jax.Array) or len(matrix.sharding.device_set) == 1:
         return dense("data", matrix[start:stop], start)
-    rows, filled = np.empty((stop - start, matrix.shape[1]), matrix.dtype), 0
-    parts = {
-        tuple(
-            span.indices(size)[:2] for span, size in zip(shard.index, matrix.shape, strict=True)
-        ): shard.data
-        for shard in matrix.addressable_shards
-    }
-    for ((top, bottom), (left, right)), part in parts.items():
+    rows = np.empty((stop - start, matrix.shape[1]), matrix.dtype)
+    blocks = {}  # By their corners, so that replicas count once.
+    for shard in matrix.addressable_shards:
+        top, bottom, _ = shard.index[0].indices(matrix.shape[0])
+        left, right, _ = shard.index[1].indices(matrix.shape[1])
+        blocks[top, bottom, left, right] = shard.data
+    filled = 0
+    for (top, bottom, left, right), block in blocks.items():
         first, last = max(top, start), min(bottom, stop)
         if first < last:
-            rows[first - start : last - start, left:right] = part[first - top : last - top]
+            rows[first - start : last - start, left:right] = block[first - top : last - top]
             filled += (last - first) * (right - left)
     if filled < rows.size:
         raise InputError(

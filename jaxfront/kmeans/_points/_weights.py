@@ -1,9 +1,9 @@
 """How much each row counts."""
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._mesh import Processes
@@ -16,26 +16,37 @@ _NEGLIGIBLE = 2.0**-100
 class Weights:
     """Row weights, held as `values` of at most 1 times `2**exponent`, so that no product overflows.
 
-    `values` is None where every row counts once. It covers all processes' rows, while the distances and
-    labels that methods take are those of this process's rows, `own`.
+    The distances and labels that methods take are those of this process's rows, `own`.
+
+    Attributes:
+        rows: The number of rows of all processes.
+        values: One for each of those, or None where every row counts once.
+        own_values: The part of `values` for this process's rows.
+        nonzero: The number of rows that have some weight.
+        total: The sum of `values`.
     """
 
     def __init__(
         self, rows: int, own: range, processes: Processes, values: np.ndarray | None = None, exponent: int = 0
     ) -> None:
-        self._own, self._processes = slice(own.start, own.stop), processes
-        self.rows, self.values, self.exponent = rows, values, exponent
-        self.counted = rows
+        self._processes = processes
+        self.rows = rows
+        self.values: np.ndarray | None = None
+        self.own_values: np.ndarray | None = None
+        self.exponent = exponent
+        self.nonzero = rows
         self.total = float(rows)
         if values is not None:
             shift = math.frexp(values.max())[1]
             self.values = np.ldexp(values, -shift)
             self.values[self.values < _NEGLIGIBLE] = 0
+            self.own_values = self.values[own.start : own.stop]
             self.exponent += shift
-            self.counted, self.total = int(np.count_nonzero(self.values)), exact_sum(self.values)
+            self.nonzero = int(np.count_nonzero(self.values))
+            self.total = exact_sum(self.values)
 
     @classmethod
-    def checked(cls, given: Any, rows: int, own: range, processes: Processes) -> "Weights":
+    def checked(cls, given: ArrayLike | None, rows: int, own: range, processes: Processes) -> "Weights":
         """The user's `weights` for data of `rows` rows."""
         if given is None:
             return cls(rows, own, processes)
@@ -60,9 +71,10 @@ class Weights:
             return float(np.ldexp(exact_sum(self.weigh(distances), self._processes), self.exponent))
 
     def weigh(self, distances: np.ndarray) -> np.ndarray:
-        return distances if self.values is None else distances * self.values[self._own]
+        """`distances` times their rows' values."""
+        return distances if self.own_values is None else distances * self.own_values
 
-    def spread_bits(self) -> int:
+    def extra_bits(self) -> int:
         """How many bits below a value's last one its product with a weight needs.
 
         Whole weights need no more than the largest has, and their products are exact. Others keep 24 bits
@@ -76,11 +88,11 @@ class Weights:
 
     def masses(self, labels: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """The sum of each cluster's values, added as integers. `sizes` count all processes' rows."""
-        if self.values is None:
+        if self.values is None or self.own_values is None:
             return sizes.astype(np.float64)
         least = self.values[self.values > 0].min(keepdims=True)
         number_format = FixedPoint.covering(least, np.ones(1), self.rows, np.dtype(np.float64))
-        rest = self.values[self._own] * number_format.scales
+        rest = self.own_values * number_format.scales
         limbs = np.zeros((number_format.limbs, len(sizes)))
         for limb in limbs:
             if not rest.any():
@@ -90,6 +102,5 @@ class Weights:
             rest -= digits
             rest *= number_format.base
         (limbs,) = self._processes.total(limbs)
-        return (
-            sum(limb / number_format.base**place for place, limb in enumerate(limbs)) / number_format.scales
-        )
+        scaled = sum(limb / number_format.base**place for place, limb in enumerate(limbs))
+        return scaled / number_format.scales

@@ -5,18 +5,19 @@ holds all of a track, so nothing crosses between threads until the last tile is 
 carries its place in its four lowest bits, and a minimum is an argmin too: four instructions a bound in all.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxfront.pallas._mosaic import plgpu
+from jaxfront.pallas._mosaic import Layout, plgpu
 
 CANDIDATES = 3
 _TRACKS = 8
 _PLACE_MASK = 15
-_NOTHING, _NO_LABEL = 3e38, 2**31 - 1
+_NO_BOUND = 3e38
+_NO_LABEL = 2**31 - 1
 
 
 class Ranking(NamedTuple):
@@ -32,8 +33,8 @@ class Ranking(NamedTuple):
     rest: jax.Array
 
     @classmethod
-    def empty(cls, rows: int, layout: Any) -> "Ranking":
-        nothing = plgpu.layout_cast(jnp.full((rows, _TRACKS), _NOTHING, jnp.float32), layout)
+    def empty(cls, rows: int, layout: Layout) -> "Ranking":
+        nothing = plgpu.layout_cast(jnp.full((rows, _TRACKS), _NO_BOUND, jnp.float32), layout)
         nowhere = plgpu.layout_cast(jnp.zeros((rows, _TRACKS), jnp.int32), layout)
         return cls(nothing, nowhere, nothing, nowhere, nothing)
 
@@ -46,7 +47,8 @@ class Ranking(NamedTuple):
             bits = lax.bitcast_convert_type(bounds[:, place * _TRACKS : (place + 1) * _TRACKS], jnp.int32)
             return lax.bitcast_convert_type((bits & mask) | place, jnp.float32)
 
-        winner, rest = with_place(0), self.rest
+        winner = with_place(0)
+        rest = self.rest
         for place in range(1, bounds.shape[1] // _TRACKS):
             rival = with_place(place)
             winner, rest = jnp.minimum(winner, rival), jnp.minimum(rest, jnp.maximum(winner, rival))
@@ -59,7 +61,7 @@ class Ranking(NamedTuple):
             rest=jnp.minimum(rest, jnp.maximum(self.next, winner)),
         )
 
-    def result(self, layout: Any) -> tuple[list[jax.Array], list[jax.Array]]:
+    def result(self, layout: Layout) -> tuple[list[jax.Array], list[jax.Array]]:
         """Each row's `CANDIDATES` labels, the one of least bound first, and their bounds.
 
         A last bound is the least that belongs to no candidate. Carrying a place has changed each by less than
@@ -74,6 +76,7 @@ class Ranking(NamedTuple):
         def across(values: jax.Array) -> jax.Array:
             return lax.broadcast_in_dim(values, shape, (0,))
 
+        # Each track is a queue of two. The least of the heads is taken, and the one behind it moves up.
         head, behind = self.best, self.next
         head_labels, behind_labels = labels_of(head, self.best_at), labels_of(behind, self.next_at)
         labels, leasts = [], []
@@ -81,20 +84,23 @@ class Ranking(NamedTuple):
             leasts.append(head.min(1))
             labels.append(jnp.where(head == across(leasts[-1]), head_labels, _NO_LABEL).min(1))
             taken = head_labels == across(labels[-1])
-            head, behind = jnp.where(taken, behind, head), jnp.where(taken, _NOTHING, behind)
+            head = jnp.where(taken, behind, head)
+            behind = jnp.where(taken, _NO_BOUND, behind)
             head_labels = jnp.where(taken, behind_labels, head_labels)
         return labels, [*leasts, jnp.minimum(self.rest, head).min(1)]
 
 
 def merge(labels: jax.Array, bounds: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Joins results for separate shares of the centroids, stacked on the first axis. It runs in XLA."""
+    """Joins results for separate splits of the centroids, stacked on the first axis. It runs in XLA."""
     if len(labels) == 1:
         return labels[0], bounds[0]
-    n, rest = labels.shape[-1], bounds[:, -1].min(0)
-    labels, bounds = labels.reshape(-1, n), bounds[:, :-1].reshape(-1, n)
+    n = labels.shape[-1]
+    rest = bounds[:, -1].min(0)
+    labels = labels.reshape(-1, n)
+    bounds = bounds[:, :-1].reshape(-1, n)
     chosen, leasts = [], []
     for _ in range(CANDIDATES):
         leasts.append(bounds.min(0))
         chosen.append(jnp.where(bounds == leasts[-1][None], labels, _NO_LABEL).min(0))
-        bounds = jnp.where(labels == chosen[-1][None], _NOTHING, bounds)
+        bounds = jnp.where(labels == chosen[-1][None], _NO_BOUND, bounds)
     return jnp.stack(chosen), jnp.stack([*leasts, jnp.minimum(rest, bounds.min(0))])

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfront.kmeans._engines.pallas._screen import HalfScreen, Shortlist
-from jaxfront.kmeans._engines.xla import _ops as _xla
-from jaxfront.pallas.assign._kernel import Target
+from jaxfront.kmeans._engines.xla._screen import screen_of, screen_size
+from jaxfront.pallas.assign._plan import Target
 
-_ROWS, _CENTROIDS = 128, 380
+_ROWS = 128
+_CENTROIDS = 380
 
 
 def check(target: Target) -> None:
@@ -20,7 +21,8 @@ def check(target: Target) -> None:
     rows in shared memory and the wide one streams them, with bounds tight enough to test the adder.
     """
     random = np.random.default_rng(0)
-    for columns, fine in (100 if target.instruction == "wgmma" else 60, False), (120, True):
+    narrow_columns = 100 if target.instruction == "wgmma" else 60
+    for columns, fine in [(narrow_columns, False), (120, True)]:
         centroids = random.standard_normal((_CENTROIDS, columns), np.float32)
         x = random.standard_normal((_ROWS, columns), np.float32)
         # Near a centroid all terms of a product have one sign, which is the worst for an adder that cuts.
@@ -32,12 +34,13 @@ def _compare(x: np.ndarray, centroids: np.ndarray, target: Target, *, fine: bool
     """Checks the shortlists of whole blocks of float32 rows, few of which may be near a tie."""
     k = len(centroids)
     with jax.enable_x64(True):
-        padded = np.pad(centroids, [(0, _xla.screen_size(k) - k), (0, 0)], mode="edge")
+        padded = np.pad(centroids, [(0, screen_size(k) - k), (0, 0)], mode="edge")
         half, listed = jax.device_get(_shortlist(x, padded, k, target, fine))
     rows, points = ((a.astype(np.float64) - half.centre) * half.scale for a in (x, centroids))
     squares = np.square(points).sum(1)
     table = squares - 2 * np.einsum("nd,kd->nk", rows, points)
-    nearest, least = table.argmin(1), table.min(1)
+    nearest = table.argmin(1)
+    least = table.min(1)
     is_candidate = (listed.candidates[:, :, None] == np.arange(k)).any(0)
     gaps = np.where(is_candidate, np.inf, table).min(1) - listed.rest
     faults = {
@@ -55,5 +58,5 @@ def _compare(x: np.ndarray, centroids: np.ndarray, target: Target, *, fine: bool
 def _shortlist(
     x: jax.Array, padded: jax.Array, k: int, target: Target, fine: bool
 ) -> tuple[HalfScreen, Shortlist]:
-    half = HalfScreen.of(_xla.screen_of(padded, k, False), jnp.float32, fine=fine)
+    half = HalfScreen.of(screen_of(padded, k, False), jnp.float32, fine=fine)
     return half, half.shortlist(x, False, target)

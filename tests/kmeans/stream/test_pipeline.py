@@ -132,7 +132,7 @@ def test_data_on_the_device_is_not_copied(implementation, fit, blobs, monkeypatc
 
 def test_a_chunk_staged_in_pinned_memory_ends_on_the_device(blobs):
     engine = XlaEngine(cosine=False)
-    engine._pins = True
+    engine._stages_in_pinned_memory = True
     chunk = engine.put(blobs, len(blobs))
     assert chunk.array.sharding.memory_kind == "device"
     np.testing.assert_array_equal(engine.fetch(chunk, np.arange(5)), blobs[:5])

@@ -1,13 +1,15 @@
 """Counts past float32's whole numbers, and offsets past int32's."""
 
+import contextlib
+
 import jax
 import numpy as np
 import pytest
 
 from jaxfront import kmeans
 from jaxfront._numba._aligned import aligned_zeros
+from jaxfront.kmeans._engines._choice import open_engine
 from jaxfront.kmeans._engines._interface import Moves
-from jaxfront.kmeans._engines._open import open_engine
 from jaxfront.kmeans._points._fixed_point import FixedPoint
 from jaxfront.kmeans._points._source import Source, read_only
 
@@ -33,7 +35,7 @@ def test_rows_past_element_2_to_the_31_are_searched_and_summed(implementation):
     x[-2:] = [[5], [7]]
     data = read_only(x) if implementation == "cpu" else jax.device_put(x)
     number_format = FixedPoint.covering(np.ones(COLUMNS), np.full(COLUMNS, 7.0), ROWS, np.dtype(np.float32))
-    with open_engine(implementation, COLUMNS, cosine=False) as engine:
+    with contextlib.closing(open_engine(implementation, COLUMNS, cosine=False)) as engine:
         last = engine.in_place(Source(data), 2)(slice(ROWS - 2, ROWS))
         labels, distances = engine.searcher(np.float32([[7], [4]]).repeat(COLUMNS, 1))(last)
         assert (labels.tolist(), distances.tolist()) == ([1, 0], [COLUMNS, 0])

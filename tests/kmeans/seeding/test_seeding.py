@@ -80,14 +80,7 @@ def test_rows_without_structure_are_shared_out_evenly(random):
     assert result.inertia < theirs.inertia_
 
 
-@pytest.mark.parametrize(("version", "inertia"), [(1, 175567165.0), (2, 165080422.67068872)])
-def test_each_version_of_seeding_keeps_its_centroids_also_in_a_checkpoint(version, inertia, tmp_path):
+def test_a_seed_gives_the_centroids_that_it_gave_in_the_last_release():
+    # Stored runs must repeat. Other centroids need a new seeding version in the checkpoint.
     x = np.random.RandomState(0).randint(-50, 50, (9000, 24)).astype(np.float32)
-    options = {"max_iter": 0, "checkpoint": tmp_path}
-    assert kmeans.fit(x, 40, seeding_version=version, **options).inertia == pytest.approx(inertia, rel=1e-7)
-    with pytest.raises(ValueError, match=f"has seeding_version={version}, but this fit has {3 - version}"):
-        kmeans.fit(x, 40, seeding_version=3 - version, **options)
-    resumed, whole = [], []
-    kmeans.fit(x, 40, n_init=2, callback=resumed.append, **options)
-    kmeans.fit(x, 40, n_init=2, callback=whole.append, max_iter=0, seeding_version=version)
-    assert [step.inertia for step in resumed] == [whole[1].inertia]
+    assert kmeans.fit(x, 40, max_iter=0).inertia == pytest.approx(165080422.67068872, rel=1e-7)

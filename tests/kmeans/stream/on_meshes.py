@@ -13,7 +13,7 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from jaxfront import kmeans
-from jaxfront.kmeans._stream import _lanes
+from jaxfront.kmeans._stream import _placement
 from tests import unoptimised
 
 unoptimised.for_this_process()  # test_fit.py shows that the shapes of chunks change no bit.
@@ -72,11 +72,11 @@ for count in counts:
 
 # Each device has its share of the chunks, each process reads only its rows, and an iteration reduces once.
 watched, options = Watched(), CASES[0][2]
-with mock.patch.object(_lanes, "reduction", wraps=_lanes.reduction) as reduction:
+with mock.patch.object(_placement, "all_reduce", wraps=_placement.all_reduce) as all_reduce:
     result = fit(watched, 9, mesh=mesh, **options)
 assert result.rows == (range(9001) if alone else [range(4500), range(4500, 9001)][me])
 assert np.flatnonzero(watched.read).tolist() == list(result.rows)
-assert reduction.call_count == result.iterations == 4
+assert all_reduce.call_count == result.iterations == 4
 local = count // jax.process_count()
 assert {bar["pid"] for bar in result.timings.trace()["traceEvents"] if bar["ph"] == "X"} == set(range(local))
 labels = kmeans.predict(x, result.centroids, mesh=mesh, chunk_rows=500, implementation=implementation)

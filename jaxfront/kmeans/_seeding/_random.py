@@ -12,7 +12,7 @@ _BLOCK_ROWS = 1 << 18
 
 
 class Draw(enum.IntEnum):
-    """What numbers are for. Each round of k-means++ has its own, from `FIRST_ROUND` on."""
+    """What random numbers are for, so that no two uses share any. Each round of k-means++ has its own."""
 
     FIT_SAMPLE = 0
     RANDOM_ROWS = 1
@@ -28,21 +28,26 @@ def uniform(seed: int, draw: int, rows: np.ndarray) -> np.ndarray:
     return ((bits >> np.uint64(12)).astype(np.float64) + 0.5) * 2.0**-52
 
 
+def lottery(odds: np.ndarray, seed: int, draw: int, rows: np.ndarray) -> np.ndarray:
+    """A priority for each of `rows`. Taking the largest draws rows by their `odds`, without replacement."""
+    return odds / -np.log(uniform(seed, draw, rows))
+
+
 def largest(values: np.ndarray, count: int) -> np.ndarray:
     """The positions of the `count` largest values, largest first, with ties to the lowest position."""
     if not len(values):
         return np.empty(0, np.int64)
     cut = max(len(values) - count, 0)
-    leaders = np.flatnonzero(values >= np.partition(values, cut)[cut])
-    return leaders[np.argsort(-values[leaders], kind="stable")[:count]]
+    contenders = np.flatnonzero(values >= np.partition(values, cut)[cut])
+    return contenders[np.argsort(-values[contenders], kind="stable")[:count]]
 
 
-def start_seed(seed: int, start: int) -> int:
+def seed_of_start(seed: int, start: int) -> int:
     """The seed of one of several starts. The first has the user's, so more starts never do worse."""
     return int(uniform(seed, Draw.NEXT_START, np.array([start]))[0] * 2**53) if start else seed
 
 
-def leaders(
+def top_rows(
     rows: range, processes: Processes, count: int, priority: Callable[[np.ndarray], np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Of all processes' `rows`, the `count` of highest `priority(row numbers)`, and their priorities.
@@ -53,7 +58,8 @@ def leaders(
     step = max(_BLOCK_ROWS, 4 * count)
     for start in rows[::step]:
         block = np.arange(start, min(start + step, rows.stop))
-        best, priorities = np.concatenate([best, block]), np.concatenate([priorities, priority(block)])
+        best = np.concatenate([best, block])
+        priorities = np.concatenate([priorities, priority(block)])
         keep = largest(priorities, count)
         best, priorities = best[keep], priorities[keep]
     best, priorities = processes.joined(best, priorities)
@@ -74,9 +80,11 @@ def priority_sample(
     This is priority sampling (Duffield, Lund and Thorup). More than `size` rows must have some importance.
     Each process is asked only about its own `rows`.
     """
-    best, priorities = leaders(
+    best, priorities = top_rows(
         rows, processes, size + 1, lambda block: importance(block) / uniform(seed, draw, block)
     )
     chosen = np.sort(best[:-1])
-    (importances,) = processes.joined(importance(chosen[(rows.start <= chosen) & (chosen < rows.stop)]))
-    return chosen, np.maximum(1, priorities[-1] / importances)
+    threshold = priorities[-1]  # That of the first row left out.
+    is_own = (rows.start <= chosen) & (chosen < rows.stop)
+    (importances,) = processes.joined(importance(chosen[is_own]))
+    return chosen, np.maximum(1, threshold / importances)

@@ -108,3 +108,27 @@ def test_format_version_1_resumes(implementation, tmp_path):
     )
     assert (result.resumed_at, [(s.number, s.start, s.iteration) for s in steps]) == (1, [(5, 1, 2)])
     np.testing.assert_array_equal(steps[0].centroids, expected.centroids)
+
+
+@pytest.fixture
+def seeded_by_version_1(tmp_path):
+    """Rows, and a folder with the checkpoint that the last release made of them with `seeding_version=1`.
+
+    The tests expect the inertias that it went on to find. Those of version 2 are 8 to 12% lower.
+    """
+    shutil.copytree(pathlib.Path(__file__).with_name("checkpoint_seeding_1"), tmp_path / "level-0")
+    return np.random.RandomState(0).randint(-50, 50, (9000, 24)).astype(np.float32), tmp_path
+
+
+def test_starts_still_to_run_are_seeded_as_the_checkpoint_was(seeded_by_version_1):
+    x, folder = seeded_by_version_1
+    steps = []
+    for n_init in (2, 3):  # The second call resumes from what the first has saved.
+        kmeans.fit(x, 40, max_iter=0, n_init=n_init, checkpoint=folder / "level-0", callback=steps.append)
+    assert [step.inertia for step in steps] == [179209700, 180161810]
+
+
+def test_levels_still_to_run_are_seeded_as_the_checkpoint_was(seeded_by_version_1):
+    x, folder = seeded_by_version_1
+    levels = kmeans.fit_residual(x, [40, 30, 20], max_iter=0, checkpoint=folder).levels
+    assert [level.inertia for level in levels] == [175567165, 166479726, 162294695]

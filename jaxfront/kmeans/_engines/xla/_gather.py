@@ -4,25 +4,25 @@ XLA's own transpose of a gather is a floating-point scatter-add. A CPU adds in o
 whose order changes from run to run, or under the commands' flags a sort with 32-bit positions.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jaxfront._core._scatter import set_distinct
 
+_Pair = tuple[jax.Array, jax.Array]
+
 
 @jax.custom_jvp
-def nearest_rows(centroids: jax.Array, labels: jax.Array) -> jax.Array:
+def centroid_of_each_row(centroids: jax.Array, labels: jax.Array) -> jax.Array:
     """`centroids[labels]`."""
     return centroids[labels]
 
 
-@nearest_rows.defjvp
-def _derivative(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+@centroid_of_each_row.defjvp
+def _derivative(primals: _Pair, tangents: _Pair) -> _Pair:
     centroids, labels = primals
-    return nearest_rows(centroids, labels), _spread(tangents[0], labels)
+    return centroid_of_each_row(centroids, labels), _spread(tangents[0], labels)
 
 
 @jax.jit
@@ -41,8 +41,10 @@ def spread_by_scan(centroids: jax.Array, labels: jax.Array) -> jax.Array:
     no_rows = jnp.full(len(centroids), -1, jnp.int32)
     firsts = set_distinct(no_rows, (jnp.where(is_first, ordered, -1),), positions)
 
-    def copy_onwards(left: Any, right: Any) -> Any:
-        return left[0] | right[0], jnp.where(right[0], right[1], left[1])
+    def copy_onwards(left: _Pair, right: _Pair) -> _Pair:
+        left_has_first, left_rows = left
+        right_has_first, right_rows = right
+        return left_has_first | right_has_first, jnp.where(right_has_first, right_rows, left_rows)
 
     zeros = jnp.zeros((len(labels), centroids.shape[1]), centroids.dtype)
     _, rows = lax.associative_scan(

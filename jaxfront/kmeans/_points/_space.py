@@ -1,3 +1,0 @@
-"""Moved."""
-
-from jaxfront.kmeans._points._rows import unit_rows as unit_rows

@@ -1,0 +1,40 @@
+"""The options that say how rows are streamed."""
+
+import dataclasses
+from typing import TypedDict
+
+import numpy as np
+from jax.sharding import Mesh
+
+from jaxfront._core._errors import InputError, whole_number
+
+
+class StreamKeywords(TypedDict, total=False):
+    """The keywords that `fit`, `predict` and their residual forms share."""
+
+    memory_nbytes: int | None
+    chunk_rows: int | None
+    overlap: bool
+    progress: bool
+    mesh: Mesh | None
+    axis_name: str | None
+    implementation: str | None
+
+
+@dataclasses.dataclass
+class StreamOptions:
+    """Those keywords, checked. The mesh becomes a `Placement` first, since that says who must check them."""
+
+    memory_nbytes: int | None
+    chunk_rows: int | None
+    overlap: bool
+    progress: bool
+    implementation: str | None
+
+    def __post_init__(self) -> None:
+        if self.memory_nbytes is not None:
+            self.memory_nbytes = whole_number("memory_nbytes", self.memory_nbytes, minimum=1)
+        if self.chunk_rows is not None:
+            self.chunk_rows = whole_number("chunk_rows", self.chunk_rows, minimum=1)
+        if not isinstance(self.overlap, bool | np.bool_):
+            raise InputError(f"overlap is {self.overlap!r}; give True or False.")
