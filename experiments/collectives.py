@@ -19,7 +19,6 @@ from absl import app, flags
 from experiments.turns import seconds_in_turns
 from jaxfront import cost
 from jaxfront._io.tabular._columns import name_key
-from jaxfront.cost._collectives._measurement import OPS
 
 Points = tuple[np.ndarray, np.ndarray]
 Model = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
@@ -103,7 +102,7 @@ def read_curves(paths: str, dtype: str | None = None) -> list[Points]:
             p for p in sorted(path.rglob("*")) if p.suffix in (".csv", ".parquet", ".log", ".txt", ".out")
         ]
         for file in found if path.is_dir() else [path]:
-            op = next((op for op in OPS if name_key(file.stem).endswith(name_key(op))), None)
+            op = next((op for op in cost.OPS if name_key(file.stem).endswith(name_key(op))), None)
             rows = cost.read_measurements(file, op=op)
             if dtype and len({row.dtype for row in rows}) > 1:
                 rows = [row for row in rows if row.dtype == dtype]

@@ -18,7 +18,8 @@ from jax.sharding import PartitionSpec as P
 
 from jaxfront import cost
 from jaxfront.cost._plan.hlo._collectives import Layout, transfers
-from jaxfront.cost._plan.hlo._graph import Computation, read_module
+from jaxfront.cost._plan.hlo._graph import Computation
+from jaxfront.cost._plan.hlo._parse import read_module
 from tests.pallas import compiler
 
 LAYERS, BATCH, WIDTH = 6, 131_072, 2048

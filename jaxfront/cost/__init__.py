@@ -1,23 +1,32 @@
-"""What a step costs: its FLOPs, a device's peak, and the time of its collectives."""
+"""What a step costs: how well it uses its devices, how long its collectives take, and how it would scale.
 
+- MFU: `Monitor` and `Throughput` for a running loop, `utilization` from a run's numbers, `count_flops` for
+  the work and `peak_flops` for a device.
+- Collectives: `read_measurements` or `measure_collectives`, and then `fit_profile`. A `Network` answers for
+  what was not measured.
+- A whole step on a cluster that you do not have: `plan`, which builds on both.
+"""
+
+from jaxfront.cost._collectives._group import OPS, Group, op_name
 from jaxfront.cost._collectives._measure import measure_collectives
-from jaxfront.cost._collectives._measurement import OPS, Group, Measurement, op_name
+from jaxfront.cost._collectives._measurement import Measurement
 from jaxfront.cost._collectives._network import Link, Network
 from jaxfront.cost._collectives._prediction import Prediction
-from jaxfront.cost._collectives._profile import Profile, fit_profile
-from jaxfront.cost._collectives._tables import read_profile
-from jaxfront.cost._collectives.fit._curve import Curve
-from jaxfront.cost._collectives.readers._read import read_measurements
-from jaxfront.cost._mfu._devices import DEVICE_KINDS, PEAK_TYPES
-from jaxfront.cost._mfu._flops import FlopCount, count_flops
-from jaxfront.cost._mfu._measure import Roofline, device_roofline, measure_peak
-from jaxfront.cost._mfu._monitor import Monitor
-from jaxfront.cost._mfu._peaks import DeviceSpec, device_spec, peak_flops
-from jaxfront.cost._mfu._rates import transformer_flops
-from jaxfront.cost._mfu._throughput import Throughput
+from jaxfront.cost._collectives._profile import CacheInfo, Profile, fit_profile
+from jaxfront.cost._collectives._read import read_measurements, read_profile
+from jaxfront.cost._collectives.fit._curve import Curve, Knots
 from jaxfront.cost._mfu._utilization import Utilization, utilization
-from jaxfront.cost._plan._partition import as_mesh
-from jaxfront.cost._plan._plan import plan
+from jaxfront.cost._mfu.flops._count import FlopCount
+from jaxfront.cost._mfu.flops._trace import count_flops
+from jaxfront.cost._mfu.flops._transformer import transformer_flops
+from jaxfront.cost._mfu.monitor._monitor import Monitor
+from jaxfront.cost._mfu.monitor._throughput import Throughput
+from jaxfront.cost._mfu.peaks._lookup import DeviceSpec, device_spec, peak_flops
+from jaxfront.cost._mfu.peaks._measure import Roofline, device_roofline, measure_peak
+from jaxfront.cost._mfu.peaks._table import DEVICE_KINDS
+from jaxfront.cost._mfu.peaks._types import PEAK_TYPES
+from jaxfront.cost._plan._lower import as_mesh
+from jaxfront.cost._plan._planner import plan
 from jaxfront.cost._plan._result import Bounds, Collective, Memory, Plan
 
 __all__ = [
@@ -25,11 +34,13 @@ __all__ = [
     "OPS",
     "PEAK_TYPES",
     "Bounds",
+    "CacheInfo",
     "Collective",
     "Curve",
     "DeviceSpec",
     "FlopCount",
     "Group",
+    "Knots",
     "Link",
     "Measurement",
     "Memory",

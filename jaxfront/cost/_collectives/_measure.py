@@ -1,4 +1,4 @@
-"""The shell that times JAX's collectives on real devices."""
+"""Times JAX's collectives on the devices at hand."""
 
 import collections
 import platform
@@ -7,7 +7,6 @@ import time
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +16,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxfront._core._errors import InputError, whole_number
 from jaxfront._core._memory import require_memory
-from jaxfront.cost._collectives._measurement import OPS, Measurement, checked_op
+from jaxfront.cost._collectives._group import OPS, op_name
+from jaxfront.cost._collectives._measurement import Measurement
 
 _AXIS = "devices"
 _ITEM_NBYTES = 4
@@ -40,7 +40,8 @@ _PRIMITIVES = {
 
 def _collective(op: str, x: jax.Array) -> jax.Array:
     """One device's part in `op`, inside a `shard_map`."""
-    count, is_root = lax.axis_size(_AXIS), lax.axis_index(_AXIS) == 0
+    count = lax.axis_size(_AXIS)
+    is_root = lax.axis_index(_AXIS) == 0
     ways: dict[str, Callable[[], jax.Array]] = {
         "all_reduce": lambda: lax.psum(x, _AXIS),
         "all_gather": lambda: lax.all_gather(x, _AXIS, tiled=True),
@@ -54,13 +55,14 @@ def _collective(op: str, x: jax.Array) -> jax.Array:
     return ways[op]()
 
 
-def _written(op: str, mesh: Mesh) -> str:
+def _variant(op: str, mesh: Mesh) -> str:
+    """The key of `_PRIMITIVES` by which these devices run `op`."""
     return "pbroadcast" if op == "broadcast" and mesh.devices.flat[0].platform == "gpu" else op
 
 
-def repeated(op: str, mesh: Mesh) -> Any:
+def repeated(op: str, mesh: Mesh) -> jax.stages.Wrapped:
     """A program of (x, calls) that runs `op` 1 + `calls` times. Each needs the last, so XLA can drop none."""
-    op = _written(op, mesh)
+    op = _variant(op, mesh)
 
     def call(_: jax.Array, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         x, y = state
@@ -88,25 +90,28 @@ def measure_collectives(
 ) -> list[Measurement]:
     """Times float32 collectives on one group of devices, by default all of them.
 
-    A sample is a compiled loop of about 5 ms, so it holds no compilation and little dispatch. The time is the
-    median of `repeats` samples. Sizes are rounded up to whole elements on each device. Under
+    A sample is a compiled loop of about 5 ms, so it holds no compilation and little dispatch. Under
     `jax.distributed`, every process calls this alike with all devices, and gets the slowest one's times.
+
+    Each operation is timed as a JAX program has to write it. `broadcast` is a `pbroadcast` on GPUs. Elsewhere
+    it is a masked `psum`, as `reduce` is everywhere. `send_recv` is a `ppermute` in which every device sends
+    to the next.
+
+    Args:
+        nbytes: The full buffers' sizes, which are rounded up to whole elements on each device.
+        ops: The operations.
+        devices: The group, of at least 2.
+        repeats: The samples of each time, whose median is kept.
     """
     if not isinstance(nbytes, Iterable) or isinstance(nbytes, str):
         raise InputError(f"nbytes is {nbytes!r}; give a list of sizes, such as [1024, 2048].")
-    group = jax.devices() if devices is None else _checked_devices(devices)
-    if len(group) < 2:
-        raise InputError(
-            f"A collective needs 2 devices or more, and there is {len(group)}. To try it on a CPU, simulate "
-            "some with --simulated_devices=4 or JAX_NUM_CPU_DEVICES=4."
-        )
-    if len({device.process_index for device in group}) < jax.process_count():
-        raise InputError("devices leaves out a process. Give a group with devices of every process.")
+    group = _checked_group(jax.devices() if devices is None else devices)
     unit = _ITEM_NBYTES * len(group)
     sizes = sorted({-(-whole_number("nbytes", size, minimum=1) // unit) * unit for size in nbytes})
-    names = list(dict.fromkeys(map(checked_op, [ops] if isinstance(ops, str) else ops)))
+    names = list(dict.fromkeys(map(op_name, [ops] if isinstance(ops, str) else ops)))
     repeats = whole_number("repeats", repeats, minimum=1)
-    mesh, machines = Mesh(np.array(group), (_AXIS,)), _machines()
+    mesh = Mesh(np.array(group), (_AXIS,))
+    machines = _machines()
     per_node = max(collections.Counter(machines[device.process_index] for device in group).values())
     kind = "simulated CPU devices" if group[0].platform == "cpu" else group[0].device_kind
     # The host makes one device's buffer. Simulated devices all keep their results there too.
@@ -115,7 +120,7 @@ def measure_collectives(
     measurements = []
     for op in names:
         program = repeated(op, mesh)
-        origin = f"{_PRIMITIVES[_written(op, mesh)]}, JAX {jax.__version__}, {kind}"
+        origin = f"{_PRIMITIVES[_variant(op, mesh)]}, JAX {jax.__version__}, {kind}"
         for size in sizes:
             elements = size // _ITEM_NBYTES * (1 if op == "all_gather" else len(group))
             seconds = _seconds(program, _zeros(elements, mesh), repeats)
@@ -123,12 +128,19 @@ def measure_collectives(
     return measurements
 
 
-def _checked_devices(devices: object) -> list[jax.Device]:
-    group = list(devices) if isinstance(devices, Iterable) else [devices]
+def _checked_group(devices: object) -> list[jax.Device]:
+    group: list[jax.Device] = list(devices) if isinstance(devices, Iterable) else [devices]
     if not all(isinstance(device, jax.Device) for device in group) or len(set(group)) < len(group):
         raise InputError(
             f"devices is {devices!r:.60}; give a list of distinct ones, as in jax.devices()[:4]."
         )
+    if len(group) < 2:
+        raise InputError(
+            f"A collective needs 2 devices or more, and there is {len(group)}. To try it on a CPU, simulate "
+            "some with --simulated_devices=4 or JAX_NUM_CPU_DEVICES=4."
+        )
+    if len({device.process_index for device in group}) < jax.process_count():
+        raise InputError("devices leaves out a process. Give a group with devices of every process.")
     return group
 
 

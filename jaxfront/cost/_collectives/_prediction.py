@@ -1,30 +1,34 @@
 """The answer to how long a collective takes."""
 
 import dataclasses
-from typing import Any
+from typing import Generic, TypeVar
 
 import numpy as np
 import numpy.typing as npt
 
 from jaxfront._core._errors import InputError
 
+Seconds = TypeVar("Seconds", bound=float | np.ndarray)
+Source = TypeVar("Source", bound=str | np.ndarray)
+
 
 @dataclasses.dataclass(frozen=True)
-class Prediction:
-    """Floats and a string for one payload, and arrays of their shape for an array of payloads.
+class Prediction(Generic[Seconds, Source]):
+    """How long a collective takes: floats and a string for one payload, and arrays for an array of payloads.
 
     Attributes:
-        seconds: The time of one call.
+        seconds: The time of one call. It is never negative, and never falls as the payload grows.
         source: "measured" at a size that was timed, "interpolated" between two, "extrapolated" outside them,
             and "analytical" from a `Network`.
-        low, high: The error band in seconds, from held-out points. Both are None for an analytical answer and
-            for a curve with too few sizes to hold any out.
+        low: The lower end of the error band, in seconds. The band comes from held-out points, so it is None
+            for an analytical answer and for a curve of one or two sizes.
+        high: The upper end of that band.
     """
 
-    seconds: Any
-    source: Any
-    low: Any = None
-    high: Any = None
+    seconds: Seconds
+    source: Source
+    low: Seconds | None = None
+    high: Seconds | None = None
 
 
 def payloads(nbytes: npt.ArrayLike) -> np.ndarray:

@@ -4,15 +4,15 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from jaxfront._core._errors import InputError
 from jaxfront._io.store._document import Format, read_document, write_document
 from jaxfront.cost._collectives.fit._curve import Curve, Knots
 
 _FORMAT = Format("jaxfront.collectives", 1)
-# Its first key as it is written, or as a tool that sorts keys leaves it.
-_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"(format|curves)"')
+# Its first key as it is written, or as a tool that sorts keys leaves it. By this a profile that is cut short
+# is still refused as a profile.
+_SIGNATURE = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"(format|curves)"')
 _SCALARS = ("op", "devices", "devices_per_node", "origin", "interpolation_error", "extrapolation_error")
 
 
@@ -21,7 +21,7 @@ def write_curves(path: str | os.PathLike[str], curves: Iterable[Curve]) -> None:
         {
             **{name: getattr(curve, name) for name in _SCALARS},
             "points": {"nbytes": curve.nbytes, "seconds": curve.seconds},
-            "knots": curve._knots._asdict(),
+            "knots": curve.knots._asdict(),
         }
         for curve in curves
     ]
@@ -38,15 +38,12 @@ def read_curves(path: str | os.PathLike[str]) -> list[Curve]:
     return [
         Curve(
             **{name: curve[name] for name in _SCALARS},
-            **_tuples(curve["points"]),
-            _knots=Knots(**_tuples(curve["knots"])),
+            nbytes=tuple(curve["points"]["nbytes"]),
+            seconds=tuple(curve["points"]["seconds"]),
+            knots=Knots(**{name: line and tuple(line) for name, line in curve["knots"].items()}),
         )
         for curve in read_document(Path(path), _FORMAT)["curves"]
     ]
-
-
-def _tuples(lists: dict[str, Any]) -> dict[str, Any]:
-    return {name: None if values is None else tuple(values) for name, values in lists.items()}
 
 
 def is_profile(path: str | os.PathLike[str]) -> bool:
@@ -55,6 +52,6 @@ def is_profile(path: str | os.PathLike[str]) -> bool:
         if not Path(path).is_file():
             return False
         with open(path, "rb") as file:
-            return _START.match(file.read(64)) is not None
+            return _SIGNATURE.match(file.read(64)) is not None
     except OSError:  # The reader of tables says why.
         return False

@@ -6,8 +6,7 @@ import jax
 
 from jaxfront._core._errors import InputError, finite_number, positive_number, whole_number
 from jaxfront._core._spelling import spell
-from jaxfront.cost._mfu import _peaks
-from jaxfront.cost._mfu._rates import is_above_peak, sparse_scale
+from jaxfront.cost._mfu.peaks._lookup import scaled_peak, type_name
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +52,8 @@ def utilization(
         InputError: If no peak is known, or the rate exceeds it.
 
     Example:
-        >>> utilization(400e12, devices=2, peak_flops=500e12).mfu
+        >>> from jaxfront import cost
+        >>> cost.utilization(400e12, devices=2, peak_flops=500e12).mfu
         0.4
     """
     rate = finite_number("flops_per_second", flops_per_second)
@@ -64,9 +64,9 @@ def utilization(
         dense = positive_number("peak_flops", peak_flops)
         peak = dense * scale
     elif device is not None:
-        name = _peaks.type_name(dtype)
-        dense = _peaks.peak_flops(device, name)
-        peak = _peaks.scaled_peak(device, name, scale)
+        name = type_name(dtype)
+        dense = scaled_peak(device, name, 1)
+        peak = scaled_peak(device, name, scale)
     else:
         raise InputError(f"The peak is missing. Give {spell('device')} or {spell('peak_flops')}.")
     mfu = rate / devices / peak
@@ -76,3 +76,16 @@ def utilization(
             f"Check {spell('devices')}, {spell('dtype')} and the figures' units."
         )
     return Utilization(mfu, peak, dense, name)
+
+
+def is_above_peak(mfu: float) -> bool:
+    """By more than rounding. No run is, so one of the figures behind such an MFU is wrong."""
+    return mfu > 1 + 1e-9
+
+
+def sparse_scale(using_sparse_model: bool | None, factor: float) -> float:
+    """What the dense peak is multiplied by. A bad factor is refused even where it would not be used."""
+    if using_sparse_model not in (None, True, False):
+        raise InputError(f"using_sparse_model is {using_sparse_model!r}; give True, False or None.")
+    factor = finite_number("sparse_cuda_acceleration_factor", factor, minimum=1)
+    return factor if using_sparse_model else 1

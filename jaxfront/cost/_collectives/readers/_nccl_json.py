@@ -5,17 +5,28 @@ import re
 from typing import Any
 
 from jaxfront._core._errors import InputError
-from jaxfront.cost._collectives.readers._nccl_run import LAUNCH_TIMES, WRONG_VALUES, Rank, Row, Run
+from jaxfront.cost._collectives._measurement import Measurement
+from jaxfront.cost._collectives.readers._nccl_run import (
+    LAUNCH_TIMES,
+    WRONG_VALUES,
+    Rank,
+    Row,
+    Run,
+    measurements_of,
+)
+from jaxfront.cost._collectives.readers._source import PrintedFormat, Source
+
+_Object = dict[str, Any]  # Of a user's JSON, which may hold anything.
 
 _PROGRAM = re.compile(r"([a-z_]+)_perf(?:_mpi)?(?:\.exe)?$")
 _MOST_LOCAL_DEVICES = 1024  # So that a damaged count is refused at once.
 
 
-def is_json(text: str) -> bool:
+def _is_json(text: str) -> bool:
     return re.match(r'[\s\[]*\{\s*"', text) is not None
 
 
-def json_run(text: str) -> Run:
+def _read(text: str, source: Source) -> list[Measurement]:
     try:
         document = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -24,7 +35,7 @@ def json_run(text: str) -> Run:
             "its printed table."
         ) from None
     try:
-        return _run(document)
+        run = _run(document)
     except InputError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
@@ -32,24 +43,15 @@ def json_run(text: str) -> Run:
             f"this JSON is not as nccl-tests writes it with -J ({error!r}); give the table that the test "
             "prints, or one with the columns op, nbytes, devices and seconds."
         ) from None
+    return measurements_of([run], source)
 
 
-def _run(document: dict[str, Any]) -> Run:
+def _run(document: _Object) -> Run:
     config = document["config"]
     run = Run(local_devices=int(config["nthreads"]) * int(config["ngpus"]))
     if program := _PROGRAM.search((document.get("args") or [""])[0]):
         run.program = program[1]
-    listed = {int(one["rank"]): one for one in config.get("devices", ())}
-    for first, one in listed.items():
-        # It lists only the first device of each process. The others have the numbers that follow.
-        for offset in range(min(run.local_devices or 1, _MOST_LOCAL_DEVICES)):
-            if offset and first + offset in listed:
-                break
-            device, bus = int(one["device"]) + offset, str(one.get("device_hex", ""))
-            kind = str(one.get("device_info", "")).strip()
-            run.ranks[first + offset] = Rank(
-                int(one.get("group", 0)), str(one["hostname"]), device, bus, kind
-            )
+    run.ranks = _ranks(config.get("devices", ()), run.local_devices or 1)
     run.rows = [_row(result, run) for result in document["results"]]
     if not run.rows:
         raise InputError("this run of nccl-tests has no results; give one that got that far.")
@@ -58,7 +60,25 @@ def _run(document: dict[str, Any]) -> Run:
     return run
 
 
-def _row(result: dict[str, Any], run: Run) -> Row:
+def _ranks(devices: list[_Object], local_devices: int) -> dict[int, Rank]:
+    """The file lists only the first device of each process. The others have the numbers that follow."""
+    listed = {int(device["rank"]): device for device in devices}
+    ranks = {}
+    for first, device in listed.items():
+        for offset in range(min(local_devices, _MOST_LOCAL_DEVICES)):
+            if offset and first + offset in listed:
+                break
+            ranks[first + offset] = Rank(
+                group=int(device.get("group", 0)),
+                host=str(device["hostname"]),
+                device=int(device["device"]) + offset,
+                bus=str(device.get("device_hex", "")),
+                kind=str(device.get("device_info", "")).strip(),
+            )
+    return ranks
+
+
+def _row(result: _Object, run: Run) -> Row:
     timing = result.get("out_of_place") or result["in_place"]
     if "cpu_time" in timing:
         run.faults.append(LAUNCH_TIMES)
@@ -68,3 +88,6 @@ def _row(result: dict[str, Any], run: Run) -> Row:
     algbw, busbw = (float(timing[name]) if result["size"] else 0.0 for name in ("alg_bw", "bus_bw"))
     seconds = float(timing["cpu_time" if "cpu_time" in timing else "time"]) / 1e6
     return Row(int(result["size"]), int(result["count"]), str(result["type"]), {}, seconds, algbw, busbw)
+
+
+FORMAT = PrintedFormat(recognises=_is_json, read=_read)

@@ -1,22 +1,20 @@
-"""A run of nccl-tests or rccl-tests, and which group of devices it timed."""
+"""A run of nccl-tests or rccl-tests, and which group of devices it timed.
+
+A run may not name its operation, and may list only some of its ranks. But every row has two bandwidths, whose
+ratio depends on the operation and the number of devices. So the rows can prove or refute what the rest says.
+"""
 
 import collections
 import dataclasses
 import statistics
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spell
-from jaxfront.cost._collectives._measurement import (
-    SKIPPED_SIZE_0,
-    USUAL_NODE,
-    Group,
-    Measurement,
-    Stated,
-    item_nbytes,
-    known_op,
-    unknown_nodes,
-)
+from jaxfront.cost._collectives._group import USUAL_DEVICES_PER_NODE, Group, known_op, unknown_nodes
+from jaxfront.cost._collectives._measurement import Measurement
+from jaxfront.cost._collectives.readers._source import SKIPPED_SIZE_0, Source, Stated, item_nbytes
 
 # Repeats of one set-up differ by a few percent, and across nodes by more.
 _MOST_SPREAD = 1.25
@@ -27,6 +25,8 @@ WRONG_VALUES = "computed wrong values, so its times are of a faulty collective; 
 
 
 class Rank(NamedTuple):
+    """One line of the list of ranks. `group` is its communicator, where the run splits them."""
+
     group: int
     host: str
     device: int
@@ -69,8 +69,9 @@ class Run:
     faults: list[str] = dataclasses.field(default_factory=list)
 
 
-def measurements_of(runs: list[Run], name: str, stated: Stated, notes: list[str]) -> list[Measurement]:
-    """Runs of one group whose times differ get origins of their own, which a fit keeps apart."""
+def measurements_of(runs: list[Run], source: Source) -> list[Measurement]:
+    """Those of all `runs`, which are one file's."""
+    stated = source.stated
     for run in runs:
         if run.faults and not stated.as_written:
             raise InputError(f"{run.place} {run.faults[0]}.")
@@ -82,23 +83,23 @@ def measurements_of(runs: list[Run], name: str, stated: Stated, notes: list[str]
         if op := known_op(program or stated.op):
             by_group.setdefault(_group(run, op, stated), []).append(run)
         else:
-            notes.append(f"Skipped the run of {program}_perf, which is not an operation of the model.")
-    measurements = []
-    for (op, devices, per_node), repeats in by_group.items():
-        assert per_node is not None
-        are_alike = all(_spread(repeats[0], run) <= _MOST_SPREAD for run in repeats[1:])
-        for run in repeats:
-            kinds = sorted({rank.kind for rank in run.ranks.values()} - {""})
-            details = ", ".join(kinds if are_alike else [run.place, *kinds])
-            origin = f"{name} ({details})" if details else name
-            for row in run.rows:
-                if row.nbytes:
-                    measurements.append(
-                        Measurement(op, row.nbytes, devices, per_node, row.seconds, row.dtype, origin)
-                    )
-                else:
-                    notes.append(SKIPPED_SIZE_0)
-    return measurements
+            source.notes.append(f"Skipped the run of {program}_perf, which is not an operation of the model.")
+    return [one for group, repeats in by_group.items() for one in _measurements(group, repeats, source)]
+
+
+def _measurements(group: Group, repeats: list[Run], source: Source) -> Iterator[Measurement]:
+    """Runs whose times differ get origins of their own, which a fit keeps apart."""
+    op, devices, per_node = group
+    assert per_node is not None
+    are_alike = all(_spread(repeats[0], run) <= _MOST_SPREAD for run in repeats[1:])
+    for run in repeats:
+        kinds = sorted({rank.kind for rank in run.ranks.values()} - {""})
+        origin = source.origin(", ".join(kinds if are_alike else [run.place, *kinds]))
+        for row in run.rows:
+            if row.nbytes:
+                yield Measurement(op, row.nbytes, devices, per_node, row.seconds, row.dtype, origin)
+            else:
+                source.notes.append(SKIPPED_SIZE_0)
 
 
 def _program(run: Run, stated: Stated) -> str | None:
@@ -147,7 +148,7 @@ def _group(run: Run, op: str, stated: Stated) -> Group:
         return Group.checked(op, devices, _listed_per_node(run, stated))
     if stated.devices_per_node or devices == run.local_devices:
         return Group.checked(op, devices, stated.devices_per_node or devices)
-    if devices > USUAL_NODE or len({rank.host for rank in run.ranks.values()}) > 1:
+    if devices > USUAL_DEVICES_PER_NODE or len({rank.host for rank in run.ranks.values()}) > 1:
         raise unknown_nodes(f"{run.place} has no full list of its ranks")
     return Group(op, devices, devices)
 
@@ -155,13 +156,15 @@ def _group(run: Run, op: str, stated: Stated) -> Group:
 def _devices(run: Run, op: str, stated: Stated) -> int | None:
     """The count that the run lists, or proves, or else is stated, provided that its bandwidths allow it."""
     listed = _listed_devices(run)
-    if listed and _fits(run, op, listed):
+    if listed and _bandwidths_allow(run, op, listed):
         return listed
     # A list with gaps may also lack its end, and the settings count only one process's devices.
     least = max(run.ranks) + 1 if run.ranks else run.local_devices
-    if least and least > 1 and _fits(run, op, least) and not _fits(run, op, least + (run.local_devices or 1)):
-        return least
-    if stated.devices and stated.devices > (listed or 0) and _fits(run, op, stated.devices):
+    if least and least > 1:
+        with_another_process = least + (run.local_devices or 1)
+        if _bandwidths_allow(run, op, least) and not _bandwidths_allow(run, op, with_another_process):
+            return least
+    if stated.devices and stated.devices > (listed or 0) and _bandwidths_allow(run, op, stated.devices):
         return stated.devices
     return None
 
@@ -199,18 +202,20 @@ def _node_sizes(run: Run) -> list[int] | None:
     seen: collections.Counter[tuple[str, int, str]] = collections.Counter()
     nodes: collections.Counter[tuple[str, int]] = collections.Counter()
     for rank in run.ranks.values():
-        nodes[rank.host, seen[rank.host, rank.device, rank.bus]] += rank.group == run.ranks[0].group
-        seen[rank.host, rank.device, rank.bus] += 1
-    sizes = sorted((+nodes).values())
-    numbers = {(host, device) for host, device, _ in seen}
-    if len(numbers) == len(run.ranks):
+        device = rank.host, rank.device, rank.bus
+        nodes[rank.host, seen[device]] += rank.group == run.ranks[0].group
+        seen[device] += 1
+    sizes = sorted(size for size in nodes.values() if size)
+    numbers = {(host, number) for host, number, _ in seen}
+    if len(numbers) == len(run.ranks):  # No host has a number twice.
         return sizes
-    if any(device for _, device in numbers):
+    if any(number for _, number in numbers):  # Nodes share a name, if each number has just one bus.
         return sizes if len(numbers) == len(seen) else None
-    return sizes if len(seen) == len(run.ranks) and sizes[-1] <= USUAL_NODE else None
+    # Every process sees one device, as number 0.
+    return sizes if len(seen) == len(run.ranks) and sizes[-1] <= USUAL_DEVICES_PER_NODE else None
 
 
-def _fits(run: Run, op: str, devices: int) -> bool:
+def _bandwidths_allow(run: Run, op: str, devices: int) -> bool:
     """Whether busbw is algbw times the factor that nccl-tests defines for this group."""
     row = max(run.rows, key=lambda row: row.algbw)
     factor = (2 if op == "all_reduce" else 1) * (devices - 1) / devices

@@ -1,208 +1,258 @@
-"""Reads timings of collectives from rows and columns: Vidur's, aiconfigurator's, or plain ones."""
+"""Reads timings from rows and columns, as a `TableFormat` describes them."""
 
-from __future__ import annotations
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
-import re
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+import numpy as np
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spell
-from jaxfront._io.tabular._columns import Block, Tabular, name_key, shown
+from jaxfront._io._messages import shown
+from jaxfront._io.tabular._columns import Block, Expected, Tabular, name_key
 from jaxfront._io.tabular._numbers import NumberParser
-from jaxfront.cost._collectives._measurement import (
-    OPS,
-    OTHER_OPS,
-    SKIPPED_SIZE_0,
-    USUAL_NODE,
-    Measurement,
-    Stated,
-    item_nbytes,
-    known_op,
-    unknown_nodes,
-)
+from jaxfront.cost._collectives._group import OPS, USUAL_DEVICES_PER_NODE, known_op, unknown_nodes
+from jaxfront.cost._collectives._measurement import Measurement
+from jaxfront.cost._collectives.readers._source import OTHER_OPS, SKIPPED_SIZE_0, Source, Stated, item_nbytes
 
-if TYPE_CHECKING:
-    import numpy as np
+_PER_NODE = "devices_per_node"  # Any format may have this column.
 
 
-class _Schema(NamedTuple):
-    """A table's column names. `{}` in `time` stands for the operation. `setup` tells clusters apart."""
-
-    size: str
-    time: str
-    per_second: float
-    op: str
-    devices: str
-    dtype: str = "dtype"
-    setup: tuple[str, ...] = ()
-
-
-_VIDUR = _Schema("size", "time_stats.{}.median", 1e3, "collective", "num_workers")
-_AICONFIGURATOR = _Schema(
-    size="message_size",
-    time="latency",
-    per_second=1e3,
-    op="op_name",
-    devices="num_gpus",
-    dtype="nccl_dtype",
-    setup=("device", "kernel_source", "version"),
-)
-_SCHEMAS = (_VIDUR, _AICONFIGURATOR, _Schema("nbytes", "seconds", 1.0, "op", "devices"))
-_PER_NODE = "devices_per_node"
-# The devices that aiconfigurator times in nodes of four.
-_FOUR_TO_A_NODE = re.compile(r"\bGB[23]00\b")
-
-KNOWN_NAMES = (
-    _PER_NODE,
-    *(name for s in _SCHEMAS for name in (s.size, s.op, s.devices, *map(s.time.format, OPS))),
-)
-
-
-def read_collective_table(
-    table: Tabular, name: str, stated: Stated, decimal: str | None
-) -> list[Measurement]:
-    """The rows as measurements, but for those of size 0."""
-    keys = [name_key(name) for name in table.names or ()]
-    for schema in _SCHEMAS:
-        if name_key(schema.size) in keys and any(name_key(schema.time.format(op)) in keys for op in OPS):
-            parser = NumberParser(decimal, table.delimiter, table.notes, selectable=False)
-            blocks = table.blocks(range(table.width))
-            return [m for b in blocks for m in _rows(_Cells(table, b, parser), schema, name, stated)]
-    raise InputError(
-        "this is not nccl-tests output, and it lacks the columns of Vidur (size, time_stats.OP.median), of "
-        "aiconfigurator (message_size, latency) and of a plain table (nbytes, seconds); its columns are "
-        f"{table.listing(range(table.width))}. If it has no header, or other names, name them in order with "
-        f"{spell('columns')}, such as op,nbytes,devices,seconds."
-    )
-
-
-class _Cells:
-    """A block's columns by name, in any spelling."""
+class Cells:
+    """A block of a table's rows, whose columns are found by name in any spelling."""
 
     def __init__(self, table: Tabular, block: Block, parser: NumberParser) -> None:
-        self.table, self.locate, self.rows = table, block.locate, len(block.columns[0])
-        self._block, self._parser = block, parser
+        self.rows = len(block.columns[0])
+        self.locate = block.locate
+        self._table = table
+        self._block = block
+        self._parser = parser
 
-    def index(self, name: str) -> int | None:
-        found = [i for i, other in enumerate(self.table.names or ()) if name_key(other) == name_key(name)]
-        if len(found) > 1:
-            raise InputError(
-                f"{name} stands twice among its columns ({self.table.listing(found)}); keep one."
-            )
-        return found[0] if found else None
+    def has(self, name: str) -> bool:
+        return self._index(name) is not None
 
     def texts(self, name: str) -> list[str] | None:
-        if (index := self.index(name)) is None:
+        """None if there is no such column."""
+        if (index := self._index(name)) is None:
             return None
         return ["" if cell is None else str(cell).strip() for cell in self._block.columns[index].to_pylist()]
 
     def numbers(self, name: str, rows: list[int]) -> np.ndarray | None:
+        """None if there is no such column."""
         import pyarrow as pa
 
-        if (index := self.index(name)) is None:
+        if (index := self._index(name)) is None:
             return None
-        column, label = self._block.columns[index].take(rows), self.table.label(index)
+        column = self._block.columns[index].take(rows)
+        label = self._table.label(index)
         try:
             return self._parser.parse_columns([column], [label], lambda row: self.locate(rows[row]))[0]
         except pa.ArrowException:
             raise InputError(f"{label} holds {column.type}; store it as numbers.") from None
 
-
-def _rows(cells: _Cells, schema: _Schema, name: str, stated: Stated) -> Iterator[Measurement]:
-    dtypes = cells.texts(schema.dtype)
-    if schema is _AICONFIGURATOR and dtypes is None:
-        raise InputError(
-            f"{schema.size} counts elements, and no column gives their type; add {schema.dtype}."
-        )
-    setups = [column for column in map(cells.texts, schema.setup) if column]
-    for op, rows in _rows_by_op(cells, schema, stated).items():
-        sizes, times = cells.numbers(schema.size, rows), cells.numbers(schema.time.format(op), rows)
-        if sizes is None or times is None:
-            raise InputError(f"{cells.locate(rows[0])} is of {op}; add the column {schema.time.format(op)}.")
-        counts, per_node = cells.numbers(schema.devices, rows), cells.numbers(_PER_NODE, rows)
-        if counts is None and stated.devices is None:
-            raise InputError(f"it has no column {schema.devices}; give {spell('devices')}.")
-        if counts is not None and not stated.as_written and _may_be_from_slurm(cells, op, counts.max()):
-            if stated.op not in (None, op):
-                continue
+    def _index(self, name: str) -> int | None:
+        found = [i for i, other in enumerate(self._table.names or ()) if name_key(other) == name_key(name)]
+        if len(found) > 1:
             raise InputError(
-                f"its {op} sizes may count one device's share, as aiconfigurator's Slurm scripts write them, "
-                f"or the full buffer; give nccl-tests' own output, or keep to {spell('op', 'all_reduce')}."
+                f"{name} stands twice among its columns ({self._table.listing(found)}); keep one."
             )
-        for i, row in enumerate(rows):
-            dtype = dtypes[row] if dtypes else None
-            setup = ", ".join(column[row] for column in setups)
-            origin = f"{name} ({setup})" if setup else name
-            devices = stated.devices or 0 if counts is None else _whole(counts[i])
-            sharing = _sharing(devices, setup, stated) if per_node is None else _whole(per_node[i])
+        return found[0] if found else None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TableFormat:
+    """The names and meaning of a table's columns. A table that has `size` and `time` is in this format.
+
+    Attributes:
+        title: The format's name, for a message.
+        size: The column of payloads.
+        counts_elements: Whether those are in elements of `dtype`, and not in bytes.
+        time: The column of times. `{}` stands for the operation.
+        units_per_second: 1e3 for times in milliseconds.
+        op: The column of operations.
+        devices: The column of the groups' sizes.
+        dtype: The column of the elements' types.
+        setup: The columns that tell clusters apart. A row's setup is their text.
+        is_share: Whether, for an operation and a setup, `size` is one device's share of the full buffer.
+        node_size: The largest group that lies in one node of a setup, if nothing says otherwise.
+        ambiguity: Why an operation's rows, in groups up to this size, cannot be read for sure; or None.
+    """
+
+    title: str
+    size: str
+    counts_elements: bool = False
+    time: str
+    units_per_second: float = 1.0
+    op: str
+    devices: str
+    dtype: str = "dtype"
+    setup: tuple[str, ...] = ()
+    is_share: Callable[[str, str], bool] = lambda op, setup: False
+    node_size: Callable[[str], int] = lambda setup: USUAL_DEVICES_PER_NODE
+    ambiguity: Callable[[Cells, str, float], str | None] = lambda cells, op, most_devices: None
+
+
+class _Row(NamedTuple):
+    """One row as the table has it. None stands for a column that it lacks."""
+
+    place: int  # Its index in the block.
+    op: str
+    size: float
+    time: float
+    devices: float | None
+    devices_per_node: float | None
+    dtype: str | None
+    setup: str
+
+
+def expected_columns(formats: Sequence[TableFormat], source: Source) -> Expected:
+    """What helps to find a table's header."""
+    names = [_PER_NODE]
+    for one in formats:
+        names += [one.size, one.op, one.devices, *map(one.time.format, OPS)]
+    return Expected(names, numbers=source.columns is not None)
+
+
+def read_table(table: Tabular, formats: Sequence[TableFormat], source: Source) -> list[Measurement]:
+    """Reads it in the first of `formats` whose columns it has."""
+    if source.columns is not None:
+        table = _renamed(table, source.columns)
+    table_format = _format_of(table, formats)
+    parser = NumberParser(source.text_format.decimal, table.delimiter, table.notes, selectable=False)
+    measurements: list[Measurement] = []
+    for block in table.blocks(range(table.width)):
+        measurements += _read_block(Cells(table, block, parser), table_format, source)
+    return measurements
+
+
+def _renamed(table: Tabular, columns: str | Sequence[str]) -> Tabular:
+    names = columns.split(",") if isinstance(columns, str) else list(columns)
+    if len(names) != table.width:
+        raise InputError(
+            f"it has {table.width} columns, and {spell('columns')} names {len(names)}; give a name for "
+            "each, or an empty one for a column that is not used."
+        )
+    return dataclasses.replace(table, names=names)
+
+
+def _format_of(table: Tabular, formats: Sequence[TableFormat]) -> TableFormat:
+    keys = [name_key(name) for name in table.names or ()]
+    for one in formats:
+        if name_key(one.size) in keys and any(name_key(one.time.format(op)) in keys for op in OPS):
+            return one
+    *others, last = (f"of {one.title} ({one.size}, {one.time.format('OP')})" for one in formats)
+    raise InputError(
+        f"this is not nccl-tests output, and it lacks the columns {', '.join(others)} and {last}; its "
+        f"columns are {table.listing(range(table.width))}. If it has no header, or other names, name them in "
+        f"order with {spell('columns')}, such as op,nbytes,devices,seconds."
+    )
+
+
+def _read_block(cells: Cells, table_format: TableFormat, source: Source) -> Iterator[Measurement]:
+    if table_format.counts_elements and not cells.has(table_format.dtype):
+        raise InputError(
+            f"{table_format.size} counts elements, and no column gives their type; add {table_format.dtype}."
+        )
+    for op, indices in _rows_by_op(cells, table_format, source).items():
+        for row in _rows(cells, op, indices, table_format, source.stated):
+            devices, per_node = _group_of(row, table_format, source.stated)
+            seconds = float(row.time) / table_format.units_per_second
             try:
-                nbytes = sizes[i] * (_item_nbytes(dtype or "") if schema is _AICONFIGURATOR else 1)
-                if _is_share(schema, op, setup) and not stated.as_written:
-                    nbytes *= devices
-                if sizes[i]:
-                    seconds = float(times[i]) / schema.per_second
-                    yield Measurement(op, _whole(nbytes), devices, sharing, seconds, dtype, origin)
+                nbytes = _full_nbytes(row, devices, table_format, source.stated)
+                if row.size:
+                    yield Measurement(
+                        op, nbytes, devices, per_node, seconds, row.dtype, source.origin(row.setup)
+                    )
                 else:
-                    cells.table.notes.append(SKIPPED_SIZE_0)
+                    source.notes.append(SKIPPED_SIZE_0)
             except InputError as error:
-                raise InputError(f"on {cells.locate(row)}, {error}") from None
+                raise InputError(f"on {cells.locate(row.place)}, {error}") from None
 
 
-def _is_share(schema: _Schema, op: str, setup: str) -> bool:
-    """Whether the size is of one device's share, and not of the full buffer."""
-    if schema is _VIDUR:
-        return op in ("all_gather", "reduce_scatter")
-    return "oneccl" in setup.lower() and op in ("all_gather", "all_to_all")
+def _rows(cells: Cells, op: str, indices: list[int], table_format: TableFormat, stated: Stated) -> list[_Row]:
+    """Those at `indices`, which are of `op`. Ambiguous ones are left out if another one is asked for."""
+    time_column = table_format.time.format(op)
+    sizes = cells.numbers(table_format.size, indices)
+    times = cells.numbers(time_column, indices)
+    if sizes is None or times is None:
+        raise InputError(f"{cells.locate(indices[0])} is of {op}; add the column {time_column}.")
+    devices = cells.numbers(table_format.devices, indices)
+    per_node = cells.numbers(_PER_NODE, indices)
+    if devices is None:
+        if stated.devices is None:
+            raise InputError(f"it has no column {table_format.devices}; give {spell('devices')}.")
+    elif not stated.as_written and (ambiguity := table_format.ambiguity(cells, op, devices.max())):
+        if stated.op in (None, op):
+            raise InputError(ambiguity)
+        return []
+    dtypes = cells.texts(table_format.dtype)
+    setups = [column for column in map(cells.texts, table_format.setup) if column]
+    return [
+        _Row(
+            place=place,
+            op=op,
+            size=sizes[i],
+            time=times[i],
+            devices=None if devices is None else devices[i],
+            devices_per_node=None if per_node is None else per_node[i],
+            dtype=dtypes[place] if dtypes else None,
+            setup=", ".join(column[place] for column in setups),
+        )
+        for i, place in enumerate(indices)
+    ]
 
 
-def _may_be_from_slurm(cells: _Cells, op: str, most_devices: float) -> bool:
-    """Those scripts alone time several nodes. They name no device, and store nccl-tests' `count`."""
-    has_layout = None not in (cells.index("nccl_dtype"), cells.index("kernel_source"))
-    has_layout &= cells.index("device") is None
-    return has_layout and most_devices > USUAL_NODE and op in ("all_gather", "reduce_scatter", "all_to_all")
-
-
-def _sharing(devices: int, setup: str, stated: Stated) -> int:
-    """How many of a group share a node, in a table with no column for it."""
-    if stated.devices_per_node:
-        return stated.devices_per_node
-    if not stated.as_written and devices > (4 if _FOUR_TO_A_NODE.search(setup) else USUAL_NODE):
-        raise unknown_nodes(f"it has groups of {devices} devices and no column {_PER_NODE}")
-    return devices
-
-
-def _rows_by_op(cells: _Cells, schema: _Schema, stated: Stated) -> dict[str, list[int]]:
-    names = cells.texts(schema.op)
+def _rows_by_op(cells: Cells, table_format: TableFormat, source: Source) -> dict[str, list[int]]:
+    column = table_format.op
+    names = cells.texts(column)
     if names is None:
-        timed = [op for op in OPS if cells.index(schema.time.format(op)) is not None]
-        if not (only := timed[0] if len(timed) == 1 else stated.op):
-            raise InputError(f"it has no column {schema.op}; give the operation with {spell('op')}.")
+        timed = [op for op in OPS if cells.has(table_format.time.format(op))]
+        only = timed[0] if len(timed) == 1 else source.stated.op
+        if not only:
+            raise InputError(f"it has no column {column}; give the operation with {spell('op')}.")
         names = [only] * cells.rows
     rows: dict[str, list[int]] = {}
     for row, name in enumerate(names):
         if op := known_op(name):
             rows.setdefault(op, []).append(row)
         elif not name:
-            raise InputError(f"{cells.locate(row)} has no value in {schema.op}; correct or remove that row.")
-        elif name_key(name) not in (*OTHER_OPS, "total") and not stated.as_written:
-            raise InputError(
-                f"{cells.locate(row)} has {shown(name)} in {schema.op}, which is no known collective; make "
-                f"it one of {', '.join(OPS)}, or remove that row."
-            )
+            raise InputError(f"{cells.locate(row)} has no value in {column}; correct or remove that row.")
+        elif name_key(name) in (*OTHER_OPS, "total") or source.stated.as_written:
+            source.notes.append(f"Skipped the rows of {shown(name)}, which is not an operation of the model.")
         else:
-            cells.table.notes.append(
-                f"Skipped the rows of {shown(name)}, which is not an operation of the model."
+            raise InputError(
+                f"{cells.locate(row)} has {shown(name)} in {column}, which is no known collective; make it "
+                f"one of {', '.join(OPS)}, or remove that row."
             )
     return rows
+
+
+def _group_of(row: _Row, table_format: TableFormat, stated: Stated) -> tuple[int, int]:
+    """The size of the row's group, and how many of it share a node."""
+    devices = (stated.devices or 0) if row.devices is None else _whole(row.devices)
+    if row.devices_per_node is not None:
+        return devices, _whole(row.devices_per_node)
+    if stated.devices_per_node:
+        return devices, stated.devices_per_node
+    if devices > table_format.node_size(row.setup) and not stated.as_written:
+        raise unknown_nodes(f"it has groups of {devices} devices and no column {_PER_NODE}")
+    return devices, devices
+
+
+def _full_nbytes(row: _Row, devices: int, table_format: TableFormat, stated: Stated) -> int:
+    nbytes = row.size
+    if table_format.counts_elements:
+        dtype = row.dtype or ""
+        if not (each := item_nbytes(dtype)):
+            raise InputError(
+                f"the type {shown(dtype)} has no known size; give one such as half, bfloat16 or int8."
+            )
+        nbytes *= each
+    if table_format.is_share(row.op, row.setup) and not stated.as_written:
+        nbytes *= devices
+    return _whole(nbytes)
 
 
 def _whole(value: float) -> int:
     """As an `int`, if it is one. `Measurement` refuses the rest by name."""
     return int(value) if value.is_integer() else float(value)  # type: ignore[return-value]
-
-
-def _item_nbytes(dtype: str) -> int:
-    if nbytes := item_nbytes(dtype):
-        return nbytes
-    raise InputError(f"the type {shown(dtype)} has no known size; give one such as half, bfloat16 or int8.")

@@ -1,8 +1,8 @@
 """The kernels that an accelerator's compiler would make of a computation, with their FLOPs and traffic.
 
 The CPU compiler's own figures are of no use: it widens bfloat16 to float32, fuses differently and counts a
-loop's body once. The model here is that cheap operations fuse into whatever consumes them, and that
-products, collectives, loops and custom calls read their operands from memory.
+loop's body once. The model here is that elementwise operations, slices and gathers fuse into whatever
+consumes them, and that products, collectives, loops and custom calls read their operands from memory.
 """
 
 import math
@@ -24,7 +24,7 @@ _FUSIBLE = frozenset(
 _REDUCTIONS = frozenset({"reduce", "reduce-window"})
 IN_PLACE = frozenset({"dynamic-update-slice", "scatter"})
 # These only name buffers that exist already.
-PLUMBING = frozenset({"tuple", "get-tuple-element", "opt-barrier"})
+ALIASING = frozenset({"tuple", "get-tuple-element", "opt-barrier"})
 
 # For each instruction whose result is in memory, in order: how many elements it reads of which others.
 Fusion = Mapping[Instruction, Mapping[Instruction, int]]
@@ -43,13 +43,13 @@ def fuse(computation: Computation) -> Fusion:
     stored = _stored(computation)
     reads: dict[Instruction, dict[Instruction, int]] = {}
     for one in computation.instructions:
-        mine = reads.setdefault(one, {})
+        own_reads = reads.setdefault(one, {})
         for operand in one.operands:
             whole = {operand: sum(array.size for array in arrays(operand.shape))}
             for source, elements in (whole if operand in stored else reads[operand]).items():
                 # A slice or a gather reads no more than it gives.
                 needed = min(elements, one.array.size) if one.opcode in _FUSIBLE else elements
-                mine[source] = max(mine.get(source, 0), needed)
+                own_reads[source] = max(own_reads.get(source, 0), needed)
     return {one: reads[one] for one in computation.instructions if one in stored}
 
 
@@ -62,7 +62,7 @@ def viewed(instruction: Instruction) -> Instruction:
 
 def kernel(one: Instruction, reads: Mapping[Instruction, int]) -> Kernel | None:
     """The work of an instruction that `fuse` keeps and that is no collective."""
-    if one.opcode in PLUMBING or one.opcode in ("parameter", "constant") or one.bodies:
+    if one.opcode in ALIASING or one.opcode in ("parameter", "constant") or one.bodies:
         return None
     written = nbytes(one.shape)
     if one.opcode in IN_PLACE:
@@ -87,20 +87,23 @@ def _multiplied_type(one: Instruction) -> str:
 
 
 def _stored(computation: Computation) -> set[Instruction]:
-    spread: set[Instruction] = set()  # Results that come from far less data than they hold.
+    """The instructions whose results reach memory."""
+    broadcasts: set[Instruction] = set()  # Results that come from far less data than they hold.
     for one in computation.instructions:
-        derived = one.opcode in _FUSIBLE | _VIEWS and spread.issuperset(one.operands)
+        derived = one.opcode in _FUSIBLE | _VIEWS and broadcasts.issuperset(one.operands)
         if derived or one.opcode in ("broadcast", "constant"):
-            spread.add(one)
+            broadcasts.add(one)
 
     stored: set[Instruction] = set()
-    wanted = {viewed(computation.root)}
+    wanted = {viewed(computation.root)}  # Those that some user reads from memory.
     consumers: dict[Instruction, set[Instruction]] = {}  # The kernels that would compute each result.
     for one in reversed(computation.instructions):
         kernels = set().union(*(consumers[user] for user in computation.users[one]))
         # To repeat an operation in several kernels pays only if it reads no more than its result would take.
-        merges = len(kernels) > 1 and len(set(one.operands) - spread) > 1 and "slice" not in one.opcode
-        if one.opcode not in _VIEWS and (one.opcode not in _FUSIBLE or one in wanted or merges):
+        is_dear_to_repeat = (
+            len(kernels) > 1 and len(set(one.operands) - broadcasts) > 1 and "slice" not in one.opcode
+        )
+        if one.opcode not in _VIEWS and (one.opcode not in _FUSIBLE or one in wanted or is_dear_to_repeat):
             stored.add(one)
         consumers[one] = {one} if one in stored else kernels
         if one.opcode in IN_PLACE:

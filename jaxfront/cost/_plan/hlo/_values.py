@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -17,7 +17,7 @@ def _quotient(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.sign(a) * np.sign(b) * (abs(a) // np.maximum(abs(b), 1))
 
 
-_ELEMENTWISE: dict[str, Callable[..., Any]] = {
+_ELEMENTWISE: dict[str, Callable[..., np.ndarray]] = {
     "add": np.add,
     "subtract": np.subtract,
     "multiply": np.multiply,
@@ -52,7 +52,8 @@ def known_values(computation: Computation, devices: int, arguments: Sequence[_Va
         if one.opcode == "parameter":
             values[one] = arguments[int(one.literal)] if arguments else None
         elif one.opcode == "while":
-            state, unchanged = operands[0], carried_unchanged(one)
+            state = operands[0]
+            unchanged = carried_unchanged(one)
             values[one] = None
             if isinstance(state, list):
                 values[one] = [value if i in unchanged else None for i, value in enumerate(state)]
@@ -70,12 +71,15 @@ def trip_count(loop: Instruction, values: Values) -> int | None:
 
     Where the ends differ between devices, it is the count of the device that takes longest.
     """
-    test, result, state = loop.bodies[0].root, loop.bodies[1].root, values[loop.operands[0]]
+    test, result = (body.root for body in loop.bodies)
+    state = values[loop.operands[0]]
     if test.opcode != "compare" or result.opcode != "tuple" or not isinstance(state, list):
         return None
-    direction, (counter, limit) = str(test.attribute("direction")), test.operands
+    direction = str(test.attribute("direction"))
+    counter, limit = test.operands
     if values[limit] is None:
-        direction, counter, limit = _MIRRORED.get(direction, direction), limit, counter
+        direction = _MIRRORED.get(direction, direction)
+        counter, limit = limit, counter
     position = state_position(counter)
     if position is None or direction not in _MIRRORED:
         return None
@@ -87,7 +91,8 @@ def trip_count(loop: Instruction, values: Values) -> int | None:
             step = values[update.operands[0]]
         case _:
             return None
-    start, stop = state[position], values[limit]
+    start = state[position]
+    stop = values[limit]
     if not (isinstance(start, np.ndarray) and isinstance(stop, np.ndarray) and isinstance(step, np.ndarray)):
         return None
     sign = 1 if direction.startswith("L") else -1
