@@ -6,6 +6,10 @@ A SET is a file, a folder of files, or several with commas between them, and get
 file's (operation, devices, devices per node). Interpolation holds out every fifth size but never the last.
 Extrapolation fits the sizes up to an eighth of the largest and predicts the rest. A log that names no
 operation takes it from the end of its file's name.
+
+A cell is the median over curves of the mean absolute error in percent. Each generated row is 100 sweeps in
+powers of two, with 3% noise unless it says otherwise. --speed predicts 2 M payloads in random order, with
+their sources and bands.
 """
 
 import functools
@@ -133,10 +137,12 @@ FAMILIES = {
 
 
 def generated_curves(family: Family, count: int) -> list[Points]:
-    random, curves = np.random.default_rng(6), []
+    random = np.random.default_rng(6)
+    curves = []
     for _ in range(count):
         nbytes = 2.0 ** np.arange(random.choice([3, 10, 20]), random.choice([33, 34, 35]))
-        latency, moving = 10 ** random.uniform(-4.5, -3.2), nbytes / 10 ** random.uniform(10.3, 11.3)
+        latency = 10 ** random.uniform(-4.5, -3.2)
+        moving = nbytes / 10 ** random.uniform(10.3, 11.3)
         knee = 2 ** random.uniform(26, 31)
         if family.hits_a_cap:
             moving *= np.maximum(1, (knee / nbytes) ** random.uniform(0.2, 0.5))

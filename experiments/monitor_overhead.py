@@ -7,17 +7,21 @@ import functools
 import statistics
 import time
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jaxfront import cost
 
-_STEPS, _ROUNDS = 100, 5
+Weights = list[jax.Array]
+
+_STEPS = 100
+_ROUNDS = 5
 
 
-def _loop(step: Callable[..., Any], weights: Any, x: jax.Array) -> tuple[Any, float]:
+def _loop(
+    step: Callable[[Weights, jax.Array], Weights], weights: Weights, x: jax.Array
+) -> tuple[Weights, float]:
     """Returns the new weights, and the seconds per step."""
     start = time.perf_counter()
     for _ in range(_STEPS):
@@ -27,7 +31,7 @@ def _loop(step: Callable[..., Any], weights: Any, x: jax.Array) -> tuple[Any, fl
 
 
 @functools.partial(jax.jit, donate_argnums=0)
-def _step(weights: list[jax.Array], x: jax.Array) -> list[jax.Array]:
+def _step(weights: Weights, x: jax.Array) -> Weights:
     return [weights[0] - 1e-6 * (x.T @ (x @ weights[0])), *weights[1:]]
 
 

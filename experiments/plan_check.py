@@ -2,13 +2,13 @@
 
     .venv-kernels-newest/bin/python -m experiments.plan_check
 
+It compiles six residual layers for 8 H100s, under data, tensor, fully sharded and mixed parallelism.
 Run it in the environment that `make test-kernels` makes, which has the CUDA compiler.
 """
 
 import collections
 import re
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,8 @@ from jaxfront.cost._plan.hlo._graph import Computation
 from jaxfront.cost._plan.hlo._parse import read_module
 from tests.pallas import compiler
 
+Weights = tuple[jax.Array, jax.Array]
+
 LAYERS, BATCH, WIDTH = 6, 131_072, 2048
 NETWORK = cost.Network(intra_node=cost.Link(450e9, 1e-6))
 # The mesh, and the specs of the widening matrix and the narrowing one.
@@ -33,19 +35,19 @@ LAYOUTS = {
 }
 
 
-def _step(up: tuple, down: tuple, *, recompute: bool, unroll: bool) -> Callable[..., Any]:
+def _step(up: tuple, down: tuple, *, recompute: bool, unroll: bool) -> jax.stages.Wrapped:
     """Gradient descent with float32 weights on residual layers that compute in bfloat16."""
 
-    def layer(x: jax.Array, weights: Any) -> tuple[jax.Array, None]:
+    def layer(x: jax.Array, weights: Weights) -> tuple[jax.Array, None]:
         first, second = (matrix.astype(jnp.bfloat16) for matrix in weights)
         normal = jax.nn.standardize(x.astype(jnp.float32)).astype(jnp.bfloat16)
         return jax.lax.with_sharding_constraint(x + jax.nn.gelu(normal @ first) @ second, P("data")), None
 
-    def loss(weights: Any, x: jax.Array) -> jax.Array:
+    def loss(weights: Weights, x: jax.Array) -> jax.Array:
         x, _ = jax.lax.scan(jax.checkpoint(layer) if recompute else layer, x, weights, unroll=unroll)
         return jnp.square(x.astype(jnp.float32)).mean()
 
-    def step(weights: Any, x: jax.Array) -> Any:
+    def step(weights: Weights, x: jax.Array) -> Weights:
         return jax.tree.map(lambda w, g: w - 0.1 * g, weights, jax.grad(loss)(weights, x))
 
     specs = P(None, *up), P(None, *down)
@@ -69,7 +71,7 @@ def _totals(pairs: Iterator[tuple[str, int]]) -> str:
     return ", ".join(f"{op} {nbytes / 2**20:,.0f}" for op, nbytes in sorted(totals.items()))
 
 
-def _compiled_peak(step: Any, args: tuple, mesh: Mesh) -> tuple[int, str]:
+def _compiled_peak(step: jax.stages.Wrapped, args: tuple, mesh: Mesh) -> tuple[int, str]:
     with jax.set_mesh(mesh):
         compiled = step.lower(*args).compile({"xla_gpu_autotune_level": 0})
     sizes = compiled.memory_analysis()
@@ -97,7 +99,8 @@ def main() -> None:
                 analytical=NETWORK,
                 devices_per_node=8,
             )
-            ours, (peak, hlo) = plan.memory.peak_nbytes, _compiled_peak(step, args, mesh)
+            ours = plan.memory.peak_nbytes
+            peak, hlo = _compiled_peak(step, args, mesh)
             print(f"{name}, {'recomputed' if recompute else 'kept'}, {'unrolled' if unroll else 'scanned'}")
             print(f"  peak MiB  plan {ours / 2**20:,.0f}, compiler {peak / 2**20:,.0f}: {ours / peak:.2f}")
             print(

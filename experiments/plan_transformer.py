@@ -2,9 +2,13 @@
 
     python -m experiments.plan_transformer --data=nccl_perf.parquet [--csv=sweep.csv] [--json=sweep.json]
 
-`--data` is a table of collectives on one node of H100s; docs/benchmarks.md says where ours comes from.
-Groups that span nodes are answered by the analytical model. `measured_seconds` covers all sizes within the
-table's range.
+The model is MPT-70B as llm-foundry benchmarked it (scripts/train/benchmarking/README.md and mpt-70b.yaml in
+mosaicml/llm-foundry): 64,862,437,376 parameters, 8 sequences of 2,048 tokens a GPU and no accumulation.
+Attention is a Pallas call that declares the arrays and FLOPs of a fused kernel.
+
+`--data` is a table of collectives on one node of H100s. Ours is aiconfigurator's for H100 SXM and NCCL
+2.29.2, which ends at 512 MiB (docs/experiments.md). Groups that span nodes are answered by the analytical
+model. `measured_seconds` covers all sizes within the table's range.
 """
 
 import csv
@@ -19,7 +23,8 @@ from jax.sharding import AbstractMesh, AxisType
 from experiments import plan_model
 from jaxfront import cost
 
-DEVICE, NODE = "NVIDIA H100 80GB HBM3", 8
+DEVICE = "NVIDIA H100 80GB HBM3"
+NODE = 8
 DEVICES = (8, 16, 32, 64, 128, 256, 512)
 # NVLink 4, and one 400 Gb/s adapter for each GPU. The latencies are assumed.
 NETWORK = cost.Network(intra_node=cost.Link(450e9, 1e-6), inter_node=cost.Link(50e9, 5e-6))

@@ -67,8 +67,8 @@ class Network:
 
     Example:
         >>> from jaxfront import cost
-        >>> network = cost.Network(intra_node=cost.Link(bandwidth=1e9, latency=0))
-        >>> network.predict("all_gather", 1e9, devices=4).seconds
+        >>> network = cost.Network(intra_node=cost.Link(bandwidth=2**30, latency=0))
+        >>> network.predict("all_gather", 2**30, devices=4).seconds
         0.75
     """
 
