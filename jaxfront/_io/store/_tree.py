@@ -14,6 +14,7 @@ from typing import SupportsIndex
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import DTypeLike
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._types import Json, PyTree
@@ -42,7 +43,7 @@ def _decode_key(key: Json) -> Hashable:
     if not isinstance(key, dict):
         return key
     if "numpy" in key:
-        return np.dtype(key["numpy"]).type(_decode_key(key["of"]))
+        return np.array([_decode_key(key["of"])], key["numpy"])[0]
     return float(key["float"]) if "float" in key else tuple(map(_decode_key, key["tuple"]))
 
 
@@ -153,11 +154,11 @@ def _type_of(leaf: Leaf) -> str:
     return f"{leaf.dtype.name}{list(leaf.shape)}" if hasattr(leaf, "dtype") else type(leaf).__name__
 
 
-def _fits(saved: Leaf, given: Leaf) -> bool:
+def _fits(saved: Leaf, given: PyTree) -> bool:
     if not hasattr(given, "shape") or 0 in given.shape:
         return True
     if not hasattr(saved, "dtype"):  # A Python number has no width, so a scalar of its kind will do.
-        kinds: dict[type, type] = {bool: jnp.bool, int: jnp.integer, float: jnp.floating, str: np.str_}
+        kinds: dict[type, DTypeLike] = {bool: jnp.bool, int: jnp.integer, float: jnp.floating, str: np.str_}
         return given.shape == () and jnp.issubdtype(given.dtype, kinds[type(saved)])
     return _type_of(saved) == _type_of(given)
 

@@ -2,7 +2,7 @@
 
 import datetime
 import json
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spell
@@ -17,11 +17,22 @@ from jaxfront._jobs.generate.tokenizer._chat_template import (
 )
 from jaxfront._jobs.generate.tokenizer._settings import with_settings, without_settings
 
-if TYPE_CHECKING:
-    import tokenizers
-
 # What `clean_up_tokenization_spaces` joins to the word before, in its order.
 _SPACED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
+
+
+class _Encoding(Protocol):
+    ids: list[int]
+
+
+class _Codec(Protocol):
+    """What the tokenizers of `tokenizers` have in common, before and after its 1.0."""
+
+    def encode(self, text: str, /, **options: bool) -> _Encoding: ...
+
+    def decode(self, tokens: list[int], /, *, skip_special_tokens: bool) -> str: ...
+
+    def token_to_id(self, token: str, /) -> int: ...
 
 
 class Tokenizer:
@@ -85,7 +96,7 @@ class Tokenizer:
             text = text.replace(spaced, spaced.strip())
         return text
 
-    def _build(self, definition: dict[str, Json]) -> "tokenizers.Tokenizer":
+    def _build(self, definition: dict[str, Json]) -> _Codec:
         library = llm_package("tokenizers")
         with self._model.blame(_pretrained.TOKENIZER):
             try:
