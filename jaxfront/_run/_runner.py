@@ -54,6 +54,7 @@ class Run(Generic[Options, Data]):
         self.original = context.workdir if context.is_rerun else None
         self._job, self._resources, self._kept = job, context.resources, workdir
         self._has_begun = False
+        self._environment: Environment | None = None
 
     @functools.cached_property
     def workdir(self) -> Workdir:
@@ -91,7 +92,7 @@ class Run(Generic[Options, Data]):
     def _begin(self, step: int) -> None:
         self._has_begun = True
         if self.is_kept:
-            self._claim.begin(_environment(self._job), step)
+            self._claim.begin(self._environment or _environment(self._job), step)
 
     @contextlib.contextmanager
     def finished(self) -> Iterator[Results]:
@@ -127,6 +128,8 @@ class Run(Generic[Options, Data]):
 
     def _new_results(self) -> Results:
         job, workdir = self._job, self.workdir
+        if job.has_steps:  # Now, since `steps` may be called in the midst of timed work.
+            self._environment = _environment(job)
         results = job.run(self)
         if not self._has_begun:
             self._begin(0)

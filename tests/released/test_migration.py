@@ -1,5 +1,7 @@
 from pathlib import Path
 
+from jaxfront._io.store._document import read_document, write_document
+from jaxfront._run.workdir._description import WORKDIR
 from tests.released.write import JOBS
 
 READING = {"--label_column=none", "--ids=as_written"}
@@ -11,3 +13,13 @@ def test_only_a_run_of_the_release_has_the_flags_of_its_reading(jaxfront):
             outcome = jaxfront(*JOBS["train"].split(), f"--workdir={workdir}", f"--steps={steps}")
             assert outcome.status == 0, outcome.err
             assert READING.intersection(Path(workdir, "flags.txt").read_text().splitlines()) == expected
+
+
+def test_a_run_from_before_the_present_seeding_gives_its_results_and_is_not_rerun(jaxfront):
+    path = Path("finished/cluster/environment.json")
+    description = read_document(path, WORKDIR)
+    del description["seeding_version"]
+    write_document(path, WORKDIR, description)
+    assert "stored results" in jaxfront(*JOBS["cluster"].split(), "--workdir=finished/cluster").err
+    outcome = jaxfront("verify", "finished/cluster")
+    assert (outcome.status, "seeded KMeans as only an earlier release does" in outcome.err) == (2, True)
