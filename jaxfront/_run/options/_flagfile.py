@@ -6,11 +6,10 @@ line or a value, and a space in place of the `=`. Where quotes or a comment coul
 is refused.
 """
 
-import enum
 import os
 import re
 import warnings
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from jaxfront._core._errors import InputError
@@ -159,13 +158,3 @@ def _no_flag(line: Argument) -> InputError:
 
 def _error(argument: Argument, message: str) -> InputError:
     return InputError(f"{argument.place}: {message}" if argument.file else message)
-
-
-Value = enum.Enum("Value", "NONE PARSED NAME TEXT")  # Moved.
-
-
-def expand_flagfiles(
-    arguments: Iterable[str], takes: Mapping[str, Value], notes: list[str], *, has_positionals: bool
-) -> list[Argument]:
-    texts = [name for name, value in takes.items() if value == Value.TEXT]
-    return read_flagfiles(arguments, Syntax(takes, texts, has_positionals))

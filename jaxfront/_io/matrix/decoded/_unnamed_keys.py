@@ -127,10 +127,8 @@ def _candidates(top: np.ndarray) -> dict[int, _Column]:
         "size_lead": _lead(abs(top).max(0)),
         "spread_lead": _lead(spreads),
     }
-    return {
-        index: _Column(len(top), **{name: values[index].item() for name, values in facts.items()})
-        for index in indices.tolist()
-    }
+    lists = {name: values.tolist() for name, values in facts.items()}
+    return {i: _Column(len(top), **{name: lists[name][i] for name in lists}) for i in indices.tolist()}
 
 
 def _lead(sizes: np.ndarray) -> np.ndarray:

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from jaxfront._io.files._stream import open_stream, suffix_of  # noqa: F401
