@@ -16,7 +16,7 @@ import numpy as np
 from absl import app, flags
 
 from jaxfront import embedding
-from jaxfront._jobs.replay._trace import Trace, TraceFormat, read_trace
+from jaxfront._jobs.replay.trace._read import Trace, TraceFormat, read_trace
 
 TOLERANCE, LEAST_GAIN, MOST_LOSS = 0.003, 0.02, 0.01
 

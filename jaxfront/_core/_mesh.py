@@ -6,15 +6,17 @@ import functools
 import hashlib
 import io
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from numpy.typing import ArrayLike
 
 from jaxfront._core._errors import InputError
+from jaxfront._core._types import Json
 
 _AXIS = "shards"
 _FIRST_NBYTES = 1024  # A message that fits takes one collective, and a longer one two.
@@ -23,7 +25,7 @@ _SIZE_NBYTES = 8
 
 
 @dataclasses.dataclass
-class Meeting:
+class Barrier:
     """What a process brings to the end of `Processes.together`, and what it learns there.
 
     Attributes:
@@ -34,9 +36,9 @@ class Meeting:
     """
 
     purpose: str
-    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
-    note: dict[str, Any] = dataclasses.field(default_factory=dict)
-    notes: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    settings: dict[str, object] = dataclasses.field(default_factory=dict)
+    note: dict[str, Json] = dataclasses.field(default_factory=dict)
+    notes: list[dict[str, Json]] = dataclasses.field(default_factory=list)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Processes:
     index: int = 0
     count: int = 1
 
-    def gather(self, *values: Any) -> list[tuple[np.ndarray, ...]]:
+    def gather(self, *values: ArrayLike) -> list[tuple[np.ndarray, ...]]:
         """Each process's `values` as NumPy arrays, whose number, shapes and types may differ.
 
         They travel as bytes, so 64-bit types need no `jax_enable_x64`.
@@ -61,15 +63,15 @@ class Processes:
             return arrays
         return tuple(map(np.concatenate, zip(*self.gather(*arrays), strict=True)))
 
-    def total(self, *values: Any) -> tuple[np.ndarray, ...]:
+    def total(self, *values: ArrayLike) -> tuple[np.ndarray, ...]:
         """Each of `values`, added up in the processes' order and in its own type. Booleans give "any"."""
         return tuple(functools.reduce(np.add, parts) for parts in zip(*self.gather(*values), strict=True))
 
-    def first(self, *values: Any) -> tuple[np.ndarray, ...]:
+    def first(self, *values: ArrayLike) -> tuple[np.ndarray, ...]:
         """Process 0's `values`."""
         return self.gather(*(() if self.index else values))[0]
 
-    def agree(self, what: dict[str, Any]) -> None:
+    def agree(self, what: Mapping[str, object]) -> None:
         """Refuses settings whose `repr` differs between processes, which would then fall out of step."""
         if self.count == 1:
             return
@@ -83,30 +85,30 @@ class Processes:
                     )
 
     @contextlib.contextmanager
-    def together(self, purpose: str = "another call") -> Iterator[Meeting]:
+    def together(self, purpose: str = "another call") -> Iterator[Barrier]:
         """Waits for all to end the block, and raises everywhere if it raised anywhere.
 
         So nobody is left waiting in the next collective. The block itself must hold none.
         """
-        meeting = Meeting(purpose)
+        barrier = Barrier(purpose)
         try:
-            yield meeting
+            yield barrier
         except Exception as error:
-            self._meet(meeting, error)
+            self._wait(barrier, error)
             raise
-        self._meet(meeting, None)
+        self._wait(barrier, None)
 
-    def _meet(self, meeting: Meeting, error: Exception | None) -> None:
+    def _wait(self, barrier: Barrier, error: Exception | None) -> None:
         """Raises the failure of the first process that failed, unless that is this one."""
         if self.count == 1:
-            meeting.notes = [meeting.note]
+            barrier.notes = [barrier.note]
             return
         report = None if error is None else (isinstance(error, ValueError), type(error).__name__, str(error))
-        checksum = hashlib.sha256(repr(meeting.settings).encode()).hexdigest()[:16]
+        checksum = hashlib.sha256(repr(barrier.settings).encode()).hexdigest()[:16]
         reports, purposes, checksums, notes = zip(
-            *_all_gather_json([report, meeting.purpose, checksum, meeting.note]), strict=True
+            *_all_gather_json([report, barrier.purpose, checksum, barrier.note]), strict=True
         )
-        meeting.notes = list(notes)
+        barrier.notes = list(notes)
         for process, failure in enumerate(reports):
             if failure and process == self.index:
                 return
@@ -122,7 +124,7 @@ class Processes:
                     "same calls in the same order."
                 )
         if len(set(checksums)) > 1:
-            self.agree(meeting.settings)
+            self.agree(barrier.settings)
 
     def all_to_all(self, messages: Sequence[bytes], longest: int) -> list[bytes]:
         """Sends each process its message, and returns the message of each.
@@ -172,8 +174,9 @@ def _compiled(jitted: Any, shape: jax.ShapeDtypeStruct) -> Callable[[jax.Array],
 
 
 @functools.cache
-def _between_processes(collective: Callable[[jax.Array], jax.Array]) -> Any:
-    mesh, spec = _one_device_each().mesh, PartitionSpec(_AXIS)
+def _between_processes(collective: Callable[[jax.Array], jax.Array]) -> jax.stages.Wrapped:
+    mesh = _one_device_each().mesh
+    spec = PartitionSpec(_AXIS)
     return jax.jit(jax.shard_map(collective, mesh=mesh, in_specs=spec, out_specs=spec))
 
 
@@ -207,16 +210,16 @@ def _all_gather(message: bytes) -> list[bytes]:
     return list(map(_unframed, framed))
 
 
-def _all_gather_json(value: Any) -> list[Any]:
+def _all_gather_json(value: Json) -> list[Json]:
     return [json.loads(message) for message in _all_gather(json.dumps(value).encode())]
 
 
-def is_spread(value: Any) -> bool:
+def is_spread(value: object) -> bool:
     """Whether it is a global array of which this process holds only a part."""
     return isinstance(value, jax.Array) and not (value.is_fully_addressable or value.is_fully_replicated)
 
 
-def packed(*values: Any) -> bytes:
+def packed(*values: ArrayLike) -> bytes:
     """Arrays as one message."""
     file = io.BytesIO()
     for value in values:
@@ -237,7 +240,7 @@ class Shards:
     devices: tuple[jax.Device, ...]
 
     @classmethod
-    def of(cls, mesh: Any, axis_name: Any = None) -> "Shards":
+    def of(cls, mesh: object, axis_name: object = None) -> "Shards":
         """All of `mesh`'s devices, or those along `axis_name` at the start of its other axes."""
         if not isinstance(mesh, Mesh) or mesh.empty:
             raise InputError(
@@ -278,7 +281,7 @@ class Shards:
         """The shards along one axis, `_AXIS`."""
         return Mesh(np.array(self.devices), (_AXIS,), axis_types=(AxisType.Auto,))
 
-    def joined(self, parts: Sequence[Any]) -> jax.Array:
+    def joined(self, parts: Sequence[np.ndarray | jax.Array]) -> jax.Array:
         """The global array whose leading axis holds each shard's part in turn, given the local shards'."""
         placed = [jax.device_put(p, self.devices[n]) for n, p in zip(self.local, parts, strict=True)]
         shape = (len(self) * placed[0].shape[0], *placed[0].shape[1:])
@@ -286,7 +289,7 @@ class Shards:
         return jax.make_array_from_single_device_arrays(shape, sharding, placed)
 
 
-def checked_shards(mesh: Any, axis_name: Any) -> Shards | None:
+def checked_shards(mesh: object, axis_name: object) -> Shards | None:
     """The shards of the options `mesh` and `axis_name`, or None without a mesh."""
     if mesh is None and axis_name is not None:
         raise InputError(f"axis_name is {axis_name!r}, but there is no mesh; give mesh= too.")

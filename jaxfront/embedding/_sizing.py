@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from jaxfront._core._errors import whole_number
 from jaxfront.embedding._host._entries import ENTRY
-from jaxfront.embedding._mesh._routing import WISH_WORDS, slots_for
+from jaxfront.embedding._mesh._routing import REQUEST_WORDS, slots_for
 from jaxfront.pallas.cache._layout import WAYS
 
 BUCKET_ROWS = WAYS
@@ -76,4 +76,4 @@ def estimate_traffic(ids_per_shard: int, *, dim: int, shards: int) -> TrafficEst
     if (shards := whole_number("shards", shards, minimum=1)) == 1:
         return TrafficEstimate(0, 0)
     slots = slots_for(shards * ids, ids, -(-ids // shards), shards)
-    return TrafficEstimate(4 * WISH_WORDS * ids, shards * slots * row_nbytes)
+    return TrafficEstimate(4 * REQUEST_WORDS * ids, shards * slots * row_nbytes)

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from jaxfront import embedding
-from jaxfront.embedding import _table
+from jaxfront.embedding._store import _options
 from tests.embedding.optimizers import SGD
 
 
 @pytest.fixture(autouse=True, scope="session")
 def compile_each_optimizer_once():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_table, "RowOptimizer", functools.cache(_table.RowOptimizer))
+        patch.setattr(_options, "RowOptimizer", functools.cache(_options.RowOptimizer))
         yield
 
 
@@ -63,4 +63,4 @@ def train():
 @pytest.fixture
 def contents():
     """Everything that a table holds for its keys, as one sorted structured array."""
-    return lambda table: np.sort(np.concatenate(list(table._entries())), order=["feature", "id"])
+    return lambda table: np.sort(np.concatenate(list(table.scan())), order=["feature", "id"])

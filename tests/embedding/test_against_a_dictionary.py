@@ -186,7 +186,7 @@ class Machine(RuleBasedStateMachine):
             self.check_rows(values, feature, keys)
             assert frequencies.tolist() == [key.frequency for key in keys.values()]
             assert versions.tolist() == [key.version for key in keys.values()]
-        assert len(self.table._store.tiers[0].index) == len(self.keys)
+        assert len(self.table._store.shards[0].index) == len(self.keys)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import optax
 import pytest
 
 from jaxfront import embedding
+from jaxfront.embedding._store import _training
 from tests.embedding.optimizers import ADAGRAD, SGD
 
 
@@ -107,14 +108,14 @@ def test_the_statistics_count_bytes_between_tiers(make_table, implementation):
 
 def test_the_stall_is_the_table_s_time_and_not_the_caller_s(make_table, monkeypatch):
     table, now = make_table(), [0.0]
-    use = table._store.tiers[0].use
+    lookup = table._store.shards[0].lookup
 
     def passing(seconds, value=None):
         now[0] += seconds
         return value
 
     monkeypatch.setattr(time, "perf_counter", lambda: now[0])
-    monkeypatch.setattr(table._store.tiers[0], "use", lambda *arguments: passing(1, use(*arguments)))
+    monkeypatch.setattr(table._store.shards[0], "lookup", lambda *arguments: passing(1, lookup(*arguments)))
     table.lookup([1])
     for _ in table.prefetch(passing(100, [step]) for step in range(3)):
         passing(10)
@@ -123,8 +124,8 @@ def test_the_stall_is_the_table_s_time_and_not_the_caller_s(make_table, monkeypa
 
 def test_prefetch_prepares_the_next_batch_while_the_step_runs(make_table, monkeypatch):
     table, prepared = make_table(), threading.Semaphore(0)
-    prepare = table._prepare
-    monkeypatch.setattr(table, "_prepare", lambda request: (prepare(request), prepared.release())[0])
+    prepare = _training._prepare_ahead
+    monkeypatch.setattr(_training, "_prepare_ahead", lambda *given: (prepare(*given), prepared.release())[0])
     batches = table.prefetch(([step] for step in range(9)), depth=2)
     next(batches)
     assert all(prepared.acquire(timeout=60) for _ in range(3))
@@ -212,14 +213,16 @@ def test_a_handler_that_saves_and_raises_while_rows_are_between_tiers_loses_none
 ):
     table = make_table(initializer=0, implementation=implementation)
     table.update(table.lookup(np.arange(128)), -np.ones((128, 4)))
-    serve = table._store.tiers[0].cache.serve
+    serve = table._store.shards[0].tiers.cache.serve
 
     def handler(*_):
         table.save(tmp_path)
         raise SystemExit
 
     monkeypatch.setattr(
-        table._store.tiers[0].cache, "serve", lambda *given: (serve(*given), signal.raise_signal(number))[0]
+        table._store.shards[0].tiers.cache,
+        "serve",
+        lambda *given: (serve(*given), signal.raise_signal(number))[0],
     )
     previous = signal.signal(number, handler)
     try:
@@ -239,14 +242,14 @@ def test_a_cache_that_fails_midway_never_serves_or_saves_a_wrong_row(
     table.write(np.arange(256), np.full((256, 4), 7))
     table.lookup(np.arange(128))
     table.save(tmp_path)
-    serve = table._store.tiers[0].cache.serve
+    serve = table._store.shards[0].tiers.cache.serve
 
     def fail(*given):
         serve(*given)
         raise MemoryError
 
     with monkeypatch.context() as patch:
-        patch.setattr(table._store.tiers[0].cache, "serve", fail)
+        patch.setattr(table._store.shards[0].tiers.cache, "serve", fail)
         with pytest.raises(MemoryError):
             table.lookup(np.arange(128, 256))
     for call in (table.lookup, table.read, table.delete, lambda _: table.save(tmp_path)):
@@ -271,7 +274,7 @@ def test_ids_keep_their_structure_when_the_table_empties(make_table, tmp_path):
 def test_the_host_tier_grows_while_a_view_of_it_is_held(make_table):
     table = make_table()
     table.write([5], np.ones((1, 4)))
-    view = table._store.tiers[0].host.records[:1]
+    view = table._store.shards[0].tiers.host.records[:1]
     table.lookup(np.arange(10, 5000))
     assert (len(view), len(table), table.read(5).tolist()) == (1, 4991, [1] * 4)
 

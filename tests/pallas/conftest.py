@@ -7,7 +7,7 @@ _FOLDER = Path(__file__).parent
 _COLUMNS = "{:<44} {:<5} {:<28} {:>9} {:>7} {:>9} {:>6} {:>5} {:>4} {:>13}"
 
 if jax.__version_info__ < (0, 11, 2):
-    collect_ignore_glob = ["test_*.py"]
+    collect_ignore_glob = ["test_*.py", "*/test_*.py"]
 
 
 @pytest.hookimpl(tryfirst=True)

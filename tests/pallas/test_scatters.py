@@ -16,10 +16,10 @@ from jaxfront._jobs.generate.model._layers import Layer, LayerCache, Places
 from jaxfront._jobs.generate.model._ops import DefaultOps, InvariantOps
 from jaxfront.embedding._batch import _gradients
 from jaxfront.embedding._batch._bags import Bags
-from jaxfront.embedding._cache import _device as cache
-from jaxfront.embedding._cache import _xla as _reference
-from jaxfront.embedding._cache._interface import Field
-from jaxfront.pallas.cache._layout import DECAY, KEY_WORDS, PLANES, WAYS, Tick
+from jaxfront.embedding._cache.device import _directory, _records, _xla
+from jaxfront.embedding._cache.policy._names import DECAY
+from jaxfront.embedding._records._fields import Field
+from jaxfront.pallas.cache._layout import KEY_WORDS, PLANES, WAYS, Tick
 from tests.pallas import ptx_emulator
 from tests.tiny_model import CONFIG
 
@@ -37,13 +37,20 @@ FIELDS = Field(0, 64, "float32"), Field(64, 64, "float32")
 
 # Each takes over its first argument.
 UPDATES = {
-    "arrive": (lambda *given: cache._arrive(*given), RECORDS, floats(8 * N, 64), SLOTS, SLOTS, words(N, 128)),
-    "write": (lambda *given: cache._write(*given, FIELDS), RECORDS, SLOTS, [floats(N, 64)] * 2),
-    "patch": (lambda *given: cache._patch(*given, FIELDS[1:]), [floats(2**27, 64)], SLOTS, words(N, 128)),
+    "write misses": (
+        lambda *given: _records.write_misses(*given),
+        RECORDS,
+        floats(8 * N, 64),
+        SLOTS,
+        SLOTS,
+        words(N, 128),
+    ),
+    "write": (lambda *given: _records.write(*given, FIELDS), RECORDS, SLOTS, [floats(N, 64)] * 2),
+    "patch": (lambda *given: _records.patch(*given, FIELDS[1:]), [floats(2**27, 64)], SLOTS, words(N, 128)),
     "add gradients": (lambda *given: _gradients._add(*given), floats(2**27, 64), SLOTS, floats(N, 64)),
-    "lookup": (functools.partial(_reference.lookup, policy=DECAY), DIRECTORY, KEYS, words(N), TICK),
-    "insert": (_reference.insert, DIRECTORY, SLOTS, KEYS, words(N), TICK),
-    "erase": (lambda *given: cache._erase(*given), DIRECTORY, SLOTS),
+    "lookup": (functools.partial(_xla.lookup, policy=DECAY), DIRECTORY, KEYS, words(N), TICK),
+    "insert": (_xla.insert, DIRECTORY, SLOTS, KEYS, words(N), TICK),
+    "erase": (lambda *given: _directory.erase(*given), DIRECTORY, SLOTS),
 }
 
 
@@ -60,7 +67,7 @@ def test_every_word_of_a_row_past_2_to_the_32_words_lands(compile_for):
     slots = np.array([2**26 - 1, -1, 2**25 + 3, 2**24, -1, 3, 2**25 - 1, -1], np.int32)
     rows, fields = np.arange(1, 1 + 8 * 128, dtype=np.uint32).reshape(8, 128), (Field(0, 128, "uint32"),)
     program = compile_for(
-        "h100", lambda *given: cache._write(*given, fields), RECORDS, slots, [rows], donate_argnums=0
+        "h100", lambda *given: _records.write(*given, fields), RECORDS, slots, [rows], donate_argnums=0
     )
     with tempfile.TemporaryFile() as file:
         file.truncate(4 * RECORDS.size)
@@ -76,7 +83,7 @@ def test_every_word_of_a_row_past_2_to_the_32_words_lands(compile_for):
 
 
 def test_choosing_victims(compile_for):
-    compile_for("h100", _reference.choose_victims, DIRECTORY, KEYS, TICK).assert_no_expanded_scatters()
+    compile_for("h100", _xla.choose_victims, DIRECTORY, KEYS, TICK).assert_no_expanded_scatters()
 
 
 def test_the_gradient_of_ragged_bags(compile_for):

@@ -7,20 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from experiments.gpu_check.report import Report, require, require_same_bits
-from jaxfront.embedding._cache._device import ops_of
-from jaxfront.embedding._cache._op import check_kernels
-from jaxfront.pallas.cache._layout import (
-    DECAY,
-    FEATURE,
-    KEY_WORDS,
-    LFU,
-    LRU,
-    ONE,
-    PLANES,
-    POLICIES,
-    WAYS,
-    Tick,
-)
+from jaxfront.embedding._cache.device._directory import ops_of
+from jaxfront.embedding._cache.device._self_check import check_kernels
+from jaxfront.embedding._cache.policy._names import DECAY, LFU, LRU, POLICIES
+from jaxfront.embedding._cache.policy._scores import ONE
+from jaxfront.pallas.cache._layout import FEATURE, KEY_WORDS, PLANES, WAYS, Tick
 
 
 def distinct_keys(count: int) -> np.ndarray:
@@ -72,7 +63,7 @@ def main(report: Report) -> None:
     buckets, turns = report.size((1021, 8), toy=(1, 2))
     for name in report.size(list(POLICIES), toy=["decay"]):
         with report.check(f"lookup and eviction under {name} give XLA's bits"):
-            cases = _compare(report.kernels, POLICIES[name], buckets, turns)
+            cases = _compare(report.kernels, POLICIES.index(name), buckets, turns)
             require(all(cases.values()), f"the batches left a case untried: {dict(cases)}")
             report.note(**{name: cases})
     if not report.toy:  # The kernels' own tests interpret it.

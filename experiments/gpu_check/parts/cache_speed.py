@@ -10,8 +10,9 @@ from experiments.gpu_check import workloads
 from experiments.gpu_check.benchmarks import OURS
 from experiments.gpu_check.jax_timing import time_call
 from experiments.gpu_check.report import Report, require
-from jaxfront.embedding._cache._device import ops_of
-from jaxfront.pallas.cache._layout import LRU, PLANES, WAYS, Tick
+from jaxfront.embedding._cache.device._directory import ops_of
+from jaxfront.embedding._cache.policy._names import LRU
+from jaxfront.pallas.cache._layout import PLANES, WAYS, Tick
 
 
 class _Directory:

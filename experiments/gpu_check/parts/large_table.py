@@ -9,8 +9,9 @@ from experiments.gpu_check.parts.cache_kernels import distinct_keys
 from experiments.gpu_check.report import Report, require, require_same_bits
 from experiments.gpu_check.training import MOMENTUM, Training
 from jaxfront._core._dispatch import default_device
-from jaxfront.embedding._cache._device import ops_of
-from jaxfront.pallas.cache._layout import LRU, PLANES, WAYS, Tick
+from jaxfront.embedding._cache.device._directory import ops_of
+from jaxfront.embedding._cache.policy._names import LRU
+from jaxfront.pallas.cache._layout import PLANES, WAYS, Tick
 
 # Of each, the last fifth lies past 2^32 words.
 _WORDS = 5 * 2**30

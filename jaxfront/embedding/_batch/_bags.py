@@ -2,23 +2,24 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from jaxfront._core._errors import InputError
 from jaxfront.embedding._batch._segments import add_up
+from jaxfront.embedding._types import Array
 
 _COMBINERS = ("sum", "mean", "sqrtn")
 
 
 class Bags(NamedTuple):
-    """What a lookup was told about one feature's bags. Each is an array or None."""
+    """What a lookup was told about one feature's bags."""
 
-    weights: Any = None
-    lengths: Any = None
-    numbers: Any = None
+    weights: Array | None = None
+    lengths: Array | None = None
+    numbers: Array | None = None
     """With `lengths`, each id's bag, or a number past the last for padding."""
 
 
@@ -34,7 +35,12 @@ def add_by_bag(
 
 
 def pooled(
-    vectors: jax.Array, is_id: jax.Array, bags: Bags, combiner: Any, name: str, add: Callable[..., jax.Array]
+    vectors: jax.Array,
+    is_id: jax.Array,
+    bags: Bags,
+    combiner: object,
+    name: str,
+    add: Callable[..., jax.Array],
 ) -> jax.Array:
     """`vectors` are zero where `is_id` is false. Errors call the weights `name`. `add` is an `add_by_bag`."""
 

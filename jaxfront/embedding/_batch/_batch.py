@@ -1,59 +1,81 @@
-"""What a lookup returns, and the record of which batches have been updated."""
+"""What a lookup returns."""
+
+from __future__ import annotations
 
 import dataclasses
 import functools
-import itertools
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxfront._core._errors import InputError
+from jaxfront._core._types import PyTree
+from jaxfront.embedding._batch._arguments import by_feature, for_features, label
 from jaxfront.embedding._batch._bags import Bags, add_by_bag, pooled
 from jaxfront.embedding._batch._keys import DEFAULT_FEATURE
-from jaxfront.embedding._batch._request import by_feature, for_features, label
 from jaxfront.embedding._batch._segments import spread_over
-from jaxfront.embedding._mesh._exchange import Route
+from jaxfront.embedding._mesh._exchange import Exchange
+from jaxfront.embedding._types import Array, PerFeature
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class Batch:
-    """The rows of one lookup. It is a pytree, so pass it to a jitted step.
+    """The rows of one lookup. Only a `Table` makes one. It is a pytree, so pass it to a jitted step.
+
+    Its padded size is a power of two. Up to 8,192 ids, that size follows from the ids' shapes alone, so a
+    step compiles once. Above that, it follows from the number of distinct keys, which in steady training
+    means one or two sizes. On a mesh the fullest shard decides it, so no batch is too skewed.
+
+    With the cache on a device, `gather` and `pool` have reverse-mode derivatives only. Those add in a fixed
+    order, with no floating-point atomics, so they repeat.
 
     Attributes:
         rows: float32 `[padded, dim]`: the row of each distinct key at the time of the lookup, then zeros.
-            Take gradients with respect to it. On a mesh it is a global array, in which each shard has such a
-            block for its own keys.
+            Take gradients with respect to it. On a mesh it is a global array, `[shards * padded, dim]`, in
+            which each shard has such a block for its own keys.
     """
 
     rows: jax.Array
-    _positions: Any
+    _positions: PyTree  # Where each id's row is, with the structure of the ids
     _bags: dict[str, Bags]
-    _keys: Any
-    _ticket: Any
+    _keys: Array
+    _serial: Array
     # The same for all of a table's batches. A CPU's scatter-add keeps its order, and is faster than sorting.
     _sorts_to_add: bool = dataclasses.field(metadata={"static": True})
-    _route: Route | None = None
+    _exchange: Exchange | None = None
 
-    def gather(self, rows: jax.Array) -> Any:
-        """Spreads `rows` over the ids: `ids.shape + (dim,)` for each array of ids, and zeros where masked."""
+    def gather(self, rows: jax.Array) -> PyTree:
+        """Spreads `rows` over the ids.
+
+        On a mesh, call it outside any `shard_map` of your own. Its results are sharded along their first
+        axis. If the shards do not divide that axis, a result is replicated, which costs an all-reduce.
+
+        Args:
+            rows: `batch.rows`, or an array made from it.
+
+        Returns:
+            For each array of ids, one of shape `ids.shape + (dim,)`, with zeros where masked. Ragged ids are
+            padded to a power of two, so that a step meets few shapes. For exactly one shape, pad them
+            yourself and mask the tail.
+        """
         if jnp.shape(rows)[:1] != (len(self._keys),):
             raise InputError(
                 f"rows has shape {jnp.shape(rows)}, but this batch has {len(self._keys)} padded rows. "
                 "Pass batch.rows, or an array made from it."
             )
         parts, structure = jax.tree.flatten(self._positions)
-        spread = spread_over if self._route is None else self._route.spread_over
+        spread = spread_over if self._exchange is None else self._exchange.spread_over
         return jax.tree.unflatten(structure, spread(rows, parts, self._sorts_to_add))
 
-    def pool(self, rows: jax.Array, combiner: str | Mapping[str, str] = "sum", *, weights: Any = None) -> Any:
+    def pool(
+        self, rows: jax.Array, combiner: str | Mapping[str, str] = "sum", *, weights: PerFeature | None = None
+    ) -> PyTree:
         """Returns one vector for each bag, with the structure of the ids. An empty bag gives zeros.
 
         A feature's bags are those of its `lengths` or else its ids' last axis. Ids with one axis and no
-        lengths are bags of one.
+        lengths are bags of one. On a mesh, ragged bags cost a reduce-scatter.
 
         Args:
             rows: As for `gather`.
@@ -62,59 +84,33 @@ class Batch:
                 left out.
             weights: In place of the lookup's weights, as when they are learnt: one for each vector that
                 `gather` returns. With neither, every id weighs 1.
+
+        Example:
+            >>> import optax
+            >>> from jaxfront import embedding
+            >>> table = embedding.Table(4, cache_rows=128, optimizer=optax.sgd(0.1))
+            >>> batch = table.lookup([7, 8, 9], lengths=[2, 0, 1])
+            >>> batch.pool(batch.rows, "mean").shape
+            (3, 4)
         """
-        vectors, positions = by_feature(self.gather(rows)), by_feature(self._positions)
-        weights = for_features("weights", weights, vectors)
-        is_one = not isinstance(combiner, Mapping)
-        combiners = (
-            dict.fromkeys(vectors, combiner) if is_one else for_features("combiner", combiner, vectors)
+        vectors = by_feature(self.gather(rows))
+        learnt = for_features("weights", weights, vectors)
+        if isinstance(combiner, Mapping):
+            combiners = for_features("combiner", combiner, vectors)
+        else:
+            combiners = dict.fromkeys(vectors, combiner)
+        masked = len(self._keys) if self._exchange is None else self._exchange.slots  # A masked id's position
+        add = functools.partial(
+            add_by_bag if self._exchange is None else self._exchange.add_by_bag,
+            sorts_to_add=self._sorts_to_add,
         )
-        route, result = self._route, {}
-        end, add = (len(self._keys), add_by_bag) if route is None else (route.slots, route.add_by_bag)
-        add = functools.partial(add, sorts_to_add=self._sorts_to_add)
-        for name in vectors:
-            bags, is_id = self._bags.get(name, Bags()), jnp.asarray(positions[name]) < end
-            bags = bags._replace(weights=weights.get(name, bags.weights))
+
+        result = {}
+        for name, positions in by_feature(self._positions).items():
+            bags = self._bags.get(name, Bags())
+            bags = bags._replace(weights=learnt.get(name, bags.weights))
+            is_id = jnp.asarray(positions) < masked
             result[name] = pooled(
                 vectors[name], is_id, bags, combiners.get(name, "sum"), label("weights", name), add
             )
         return result if isinstance(self._positions, Mapping) else result[DEFAULT_FEATURE]
-
-
-class Tickets:
-    """Numbers one table's training batches, and keeps a bit for each that says whether it was updated."""
-
-    READ_ONLY = np.zeros(3, np.uint32)
-    _tables = itertools.count(1)
-
-    def __init__(self) -> None:
-        self.table = next(self._tables)
-        self._issued = 0
-        self._spent = bytearray()
-
-    def issue(self) -> np.ndarray:
-        serial, self._issued = self._issued, self._issued + 1
-        if serial % 8 == 0:
-            self._spent.append(0)
-        return np.array([self.table, *divmod(serial, 2**32)], np.uint32)
-
-    def check(self, batches: Sequence[Batch]) -> list[int]:
-        """Returns the batches' serial numbers, if each may be updated."""
-        serials = []
-        for batch in batches:
-            table, high, low = np.asarray(batch._ticket).tolist()
-            serial = high << 32 | low
-            if table == 0:
-                raise InputError("This batch was looked up with insert=False, so it cannot be updated.")
-            if table != self.table:
-                raise InputError("This batch came from another table. Look its ids up in this one.")
-            if serial in serials or self._spent[serial // 8] >> serial % 8 & 1:
-                raise InputError(
-                    "This batch would be updated twice. Add up its gradients, or look its ids up again."
-                )
-            serials.append(serial)
-        return serials
-
-    def spend(self, serials: Sequence[int]) -> None:
-        for serial in serials:
-            self._spent[serial // 8] |= 1 << serial % 8

@@ -1,7 +1,7 @@
 """Checks the gradients of one step's batches and adds them up by key."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +10,12 @@ import numpy as np
 from jaxfront._core._errors import InputError
 from jaxfront._core._scatter import set_distinct
 from jaxfront.embedding._batch._batch import Batch
-from jaxfront.embedding._batch._keys import deduplicate
+from jaxfront.embedding._batch._distinct import deduplicate
 from jaxfront.embedding._batch._segments import take
+from jaxfront.embedding._types import Array
 
 
-def _checked(batch: Any, grads: Any, dim: int) -> Any:
+def _checked(batch: object, grads: object, dim: int) -> Array:
     if not isinstance(batch, Batch):
         raise InputError(f"update got a {type(batch).__name__} for a batch. Pass what lookup returned.")
     if isinstance(grads, jax.core.Tracer):
@@ -30,15 +31,15 @@ def _checked(batch: Any, grads: Any, dim: int) -> Any:
     raise InputError(f"grads is {found}. Give the gradient with respect to batch.rows: float32{list(shape)}.")
 
 
-def paired(batches: Any, grads: Any, dim: int) -> tuple[list[Batch], list[Any]]:
+def paired(batch: object, grads: object, dim: int) -> tuple[list[Batch], list[Array]]:
     """Returns `update`'s arguments as two lists of one length."""
-    if not isinstance(batches, list | tuple):
-        batches, grads = [batches], [grads]
-    if not batches or not isinstance(grads, list | tuple) or len(grads) != len(batches):
+    if not isinstance(batch, list | tuple):
+        return paired([batch], [grads], dim)
+    if not batch or not isinstance(grads, list | tuple) or len(grads) != len(batch):
         raise InputError(
-            f"update got a list of {len(batches)} batches. Give one or more, with as many gradients."
+            f"update got a list of {len(batch)} batches. Give one or more, with as many gradients."
         )
-    return list(batches), [_checked(batch, each, dim) for batch, each in zip(batches, grads, strict=True)]
+    return list(batch), [_checked(one, each, dim) for one, each in zip(batch, grads, strict=True)]
 
 
 @jax.jit
@@ -47,7 +48,7 @@ def _add(total: jax.Array, positions: jax.Array, grads: jax.Array) -> jax.Array:
     return set_distinct(total, (positions,), take(total, positions) + grads.astype(jnp.float32))
 
 
-class Union(NamedTuple):
+class KeyUnion(NamedTuple):
     """The padded distinct keys of some batches and, if those are several, where each one's keys went."""
 
     keys: np.ndarray
@@ -60,11 +61,12 @@ class Union(NamedTuple):
         distinct = deduplicate(np.concatenate(keys))
         return cls(distinct.keys, distinct.positions)
 
-    def summed(self, grads: Sequence[Any], device: jax.Device | None) -> Any:
+    def summed(self, grads: Sequence[Array], device: jax.Device | None) -> Array:
         """Each key's gradient, added in the batches' order."""
         if self.positions is None:
             return grads[0]
-        total, start = jnp.zeros((len(self.keys), grads[0].shape[1]), jnp.float32, device=device), 0
+        total = jnp.zeros((len(self.keys), grads[0].shape[1]), jnp.float32, device=device)
+        start = 0
         for each in grads:
             total = _add(total, self.positions[start : start + len(each)], each)
             start += len(each)

@@ -7,13 +7,16 @@ changes from run to run. Here each is the other's gradient, and neither adds in 
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jaxfront._core._scatter import set_distinct
+from jaxfront.embedding._types import Array
+
+_Run = tuple[jax.Array, jax.Array]
+"""Whether some neighbouring values hold the start of a position, and their sum since the last start."""
 
 
 def take(rows: jax.Array, positions: jax.Array) -> jax.Array:
@@ -28,9 +31,10 @@ def _add_in_order(values: jax.Array, positions: jax.Array, size: int) -> jax.Arr
         return jnp.zeros((size, *values.shape[1:]), values.dtype)
     numbers = jnp.arange(len(positions), dtype=jnp.int32)
     ordered, order = lax.sort_key_val(positions, numbers, is_stable=True)
-    changes, edge = ordered[1:] != ordered[:-1], jnp.ones(1, bool)
+    changes = ordered[1:] != ordered[:-1]
+    edge = jnp.ones(1, bool)
 
-    def join(left: Any, right: Any) -> Any:
+    def join(left: _Run, right: _Run) -> _Run:
         return left[0] | right[0], jnp.where(right[0], right[1], left[1] + right[1])
 
     starts = jnp.concatenate([edge, changes]).reshape(-1, *[1] * (values.ndim - 1))
@@ -44,7 +48,7 @@ def spread(rows: jax.Array, positions: jax.Array) -> jax.Array:
     return _spread(len(rows), rows, positions)
 
 
-def spread_over(rows: jax.Array, parts: Sequence[Any], sorts_to_add: bool) -> list[jax.Array]:
+def spread_over(rows: jax.Array, parts: Sequence[Array], sorts_to_add: bool) -> list[jax.Array]:
     """The rows at several arrays of positions, all at once, so that the gradient is added up in one array."""
     positions = jnp.concatenate([jnp.zeros(0, jnp.int32), *map(jnp.ravel, parts)])
     vectors = (spread if sorts_to_add else take)(rows, positions)

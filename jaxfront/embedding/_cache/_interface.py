@@ -1,25 +1,13 @@
-"""What the tiers ask of a cache, whichever implementation holds it."""
+"""What a shard asks of a cache, whichever implementation holds it."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol
 
-import jax
 import numpy as np
 
+from jaxfront.embedding._records._fields import Field
+from jaxfront.embedding._types import Array
 from jaxfront.pallas.cache._layout import Tick
-
-# Rows cross between the tiers in blocks of this many, which bounds the buffers on both sides.
-BLOCK_ROWS = 4096
-
-Array = jax.Array | np.ndarray
-
-
-class Field(NamedTuple):
-    """Some neighbouring words of a record, and the 32-bit type that they hold."""
-
-    start: int
-    width: int
-    dtype: str
 
 
 class Patch(NamedTuple):
@@ -29,41 +17,34 @@ class Patch(NamedTuple):
     records: np.ndarray
 
 
-class Arrivals(NamedTuple):
-    """A batch's keys that are on the host: their positions in it, their lines there, and their scores."""
+class Misses(NamedTuple):
+    """A batch's keys that are on the host: their positions in it, their slots there, and their scores."""
 
     positions: np.ndarray
-    lines: np.ndarray
+    host_slots: np.ndarray
     scores: np.ndarray
 
 
-class Trades(NamedTuple):
-    """For each arrival, the slot that it got, or -1 where there was no room, and the score that slot had."""
+class Evictions(NamedTuple):
+    """For each miss, the slot that it got, or -1 where there was no room, and the score of its victim."""
 
     slots: np.ndarray
     scores: np.ndarray
 
-    @classmethod
-    def of(cls, count: int) -> Self:
-        return cls(np.empty(count, np.int64), np.empty(count, np.uint32))
+
+WriteBack = Callable[[np.ndarray], Evictions]
+"""Takes the host's records, and leaves each victim's in the slot of the miss that displaced it."""
 
 
 class Cache(Protocol):
-    """A directory and its slots' records. Keys may be padded, slots and lines are int64, and -1 is none."""
+    """Keys may be padded, slots are int64, and -1 is none. `host` is the host tier's records."""
 
     def serve(
-        self,
-        keys: np.ndarray,
-        counts: np.ndarray,
-        tick: Tick,
-        arrivals: Arrivals,
-        host: np.ndarray,
-        row: Field,
-    ) -> tuple[Array, Callable[[np.ndarray], Trades]]:
-        """Scores `counts` uses of the distinct keys that it holds, and caches what it can of `arrivals`.
+        self, keys: np.ndarray, counts: np.ndarray, tick: Tick, misses: Misses, host: np.ndarray, row: Field
+    ) -> tuple[Array, WriteBack]:
+        """Scores `counts` uses of the distinct keys that it holds, and caches what it can of `misses`.
 
-        Returns the keys' rows, and a function that takes `host` again and finishes the job. After that,
-        each victim's record has the line of the key that displaced it.
+        Returns the keys' rows, and the function that finishes the job.
         """
 
     def erase(self, slots: np.ndarray) -> None:
@@ -78,6 +59,6 @@ class Cache(Protocol):
         fields: Sequence[Field],
         values: Sequence[Array],
         host: np.ndarray,
-        lines: np.ndarray,
+        host_slots: np.ndarray,
     ) -> None:
-        """Stores the values of neighbouring fields in the distinct slots, or else in the host's lines."""
+        """Stores the values of neighbouring fields in the distinct slots, or else in the host's."""

@@ -1,4 +1,4 @@
-"""What the host knows of each key, and the kernels that keep it. A place of -1 is skipped."""
+"""What the index knows of each key, and the kernels that keep it. A handle of -1 is skipped."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ ENTRY = np.dtype(
     [
         ("id", np.int64),
         ("feature", np.uint32),  # 0 in a free entry
-        ("line", np.uint32),  # The record's number within its tier
+        ("slot", np.uint32),  # The record's number within its tier
         ("frequency", np.int64),
         ("version", np.int64),
         ("score", np.uint32),  # The policy's score, while the key is not cached
@@ -27,48 +27,52 @@ _AHEAD = 24
 
 
 @kernel
-def add_uses(entries: np.ndarray, places: np.ndarray, counts: np.ndarray) -> None:
-    for i in range(len(places)):
-        prefetch(entries, places[min(i + _AHEAD, len(places) - 1)])
-        if places[i] >= 0:
-            entries[places[i]].frequency += counts[i]
-            entries[places[i]].changed = True
+def add_uses(entries: np.ndarray, handles: np.ndarray, counts: np.ndarray) -> None:
+    for i in range(len(handles)):
+        prefetch(entries, handles[min(i + _AHEAD, len(handles) - 1)])
+        if handles[i] >= 0:
+            entries[handles[i]].frequency += counts[i]
+            entries[handles[i]].changed = True
 
 
 @kernel
-def set_versions(entries: np.ndarray, places: np.ndarray, version: int) -> None:
-    for i in range(len(places)):
-        prefetch(entries, places[min(i + _AHEAD, len(places) - 1)])
-        if places[i] >= 0:
-            entries[places[i]].version = version
-            entries[places[i]].changed = True
+def set_versions(entries: np.ndarray, handles: np.ndarray, version: int) -> None:
+    for i in range(len(handles)):
+        prefetch(entries, handles[min(i + _AHEAD, len(handles) - 1)])
+        if handles[i] >= 0:
+            entries[handles[i]].version = version
+            entries[handles[i]].changed = True
 
 
 @kernel
-def locate(entries: np.ndarray, places: np.ndarray, lines: np.ndarray) -> None:
-    """Sets `lines[tier, i]` to the line of the i-th key in the tier that holds it."""
-    for i in range(len(places)):
-        prefetch(entries, places[min(i + _AHEAD, len(places) - 1)])
-        if places[i] >= 0:
-            lines[entries[places[i]].tier, i] = entries[places[i]].line
+def locate(entries: np.ndarray, handles: np.ndarray, slots: np.ndarray) -> None:
+    """Sets `slots[tier, i]` to the slot of the i-th key in the tier that holds it."""
+    for i in range(len(handles)):
+        prefetch(entries, handles[min(i + _AHEAD, len(handles) - 1)])
+        if handles[i] >= 0:
+            slots[entries[handles[i]].tier, i] = entries[handles[i]].slot
 
 
 @kernel
-def trade(
-    entries: np.ndarray, owners: np.ndarray, places: np.ndarray, slots: np.ndarray, scores: np.ndarray
+def record_swaps(
+    entries: np.ndarray, occupants: np.ndarray, handles: np.ndarray, slots: np.ndarray, scores: np.ndarray
 ) -> np.ndarray:
-    """Notes that host keys have swapped lines with the owners of `slots`, whose scores those were.
+    """Notes that host keys have swapped slots with the `occupants` of the cache's `slots`.
 
-    Returns the places of the keys that left the cache, with -1 for a slot that was empty.
+    `scores` are those of the victims. Returns the victims' handles, with -1 for a slot that was empty.
     """
-    victims = np.empty(len(places), np.int64)
-    for i in range(len(places)):
-        victims[i], owners[slots[i]] = owners[slots[i]], places[i]
-    for i in range(len(places)):
+    victims = np.empty(len(handles), np.int64)
+    for i in range(len(handles)):
+        victims[i] = occupants[slots[i]]
+        occupants[slots[i]] = handles[i]
+    for i in range(len(handles)):
         prefetch(entries, victims[min(i + _AHEAD, len(victims) - 1)])
-        arrival = entries[places[i]]
+        arrival = entries[handles[i]]
         if victims[i] >= 0:
             victim = entries[victims[i]]
-            victim.tier, victim.line, victim.score = HOST, arrival.line, scores[i]
-        arrival.tier, arrival.line = CACHE, slots[i]
+            victim.tier = HOST
+            victim.slot = arrival.slot
+            victim.score = scores[i]
+        arrival.tier = CACHE
+        arrival.slot = slots[i]
     return victims

@@ -1,7 +1,7 @@
 """The part of a sharded lookup that runs in the user's step: rows go out by all-to-all, and gradients back.
 
 Each shard has the same number of slots for each other shard. An owner fills them with the rows that the other
-wants, each once. After the all-to-all, an id's position is the slot in which its row arrived.
+requests, each once. After the all-to-all, an id's position is the slot in which its row arrived.
 """
 
 import dataclasses
@@ -20,20 +20,20 @@ from jaxfront.embedding._mesh._placement import Placement
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Route:
+class Exchange:
     """Its methods do on a mesh what the functions of their names do on one device.
 
     Attributes:
-        wanted: For each slot of each owner, the position of a row among its own, or one past the end.
+        requested: For each slot of each owner, the position of a row among its own, or one past the end.
     """
 
-    wanted: jax.Array
+    requested: jax.Array
     placement: Placement = dataclasses.field(metadata={"static": True})
 
     @property
     def slots(self) -> int:
         """How many one shard has. It is the position of a masked id."""
-        return self.wanted.shape[0] // self.placement.count
+        return self.requested.shape[0] // self.placement.count
 
     def spread_over(self, rows: jax.Array, parts: Sequence[jax.Array], sorts_to_add: bool) -> list[jax.Array]:
         return _spread_over(self, rows, parts, sorts_to_add)
@@ -46,22 +46,25 @@ class Route:
 
 @functools.partial(jax.jit, static_argnames="sorts_to_add")
 def _spread_over(
-    route: Route, rows: jax.Array, parts: Sequence[jax.Array], sorts_to_add: bool
+    exchange: Exchange, rows: jax.Array, parts: Sequence[jax.Array], sorts_to_add: bool
 ) -> list[jax.Array]:
-    placement, axes = route.placement, route.placement.axes
+    placement = exchange.placement
+    axes = placement.axes
     is_split = [placement.divides(part.shape) for part in parts]
 
     def own_share(whole: jax.Array) -> jax.Array:
-        flat = jnp.pad(whole.ravel(), (0, -whole.size % placement.count), constant_values=route.slots)
+        """This shard's equal run of positions that all shards hold."""
+        flat = jnp.pad(whole.ravel(), (0, -whole.size % placement.count), constant_values=exchange.slots)
         return flat.reshape(placement.count, -1)[lax.axis_index(axes)]
 
     def replicated(share: jax.Array, whole: jax.Array) -> jax.Array:
+        """The vectors of all shards' runs, in the shape of `whole`."""
         shares = jnp.zeros((placement.count, *share.shape), share.dtype).at[lax.axis_index(axes)].set(share)
         vectors = lax.psum(shares, axes).reshape(placement.count * len(share), *share.shape[1:])
         return vectors[: whole.size].reshape(whole.shape + share.shape[1:])
 
-    def on_each(rows: jax.Array, wanted: jax.Array, parts: Sequence[jax.Array]) -> list[jax.Array]:
-        (sent,) = spread_over(rows, [wanted], sorts_to_add)
+    def on_each(rows: jax.Array, requested: jax.Array, parts: Sequence[jax.Array]) -> list[jax.Array]:
+        (sent,) = spread_over(rows, [requested], sorts_to_add)
         received = lax.all_to_all(sent, axes, 0, 0, tiled=True)
         own = [part if split else own_share(part) for part, split in zip(parts, is_split, strict=True)]
         return [
@@ -75,10 +78,10 @@ def _spread_over(
         return [jnp.zeros(part.shape + rows.shape[1:], rows.dtype) for part in parts]
     if explicit := tuple(axis for axis in axes if axis in placement.mesh.explicit_axes):
         rows = jax.sharding.reshard(rows, NamedSharding(placement.mesh, PartitionSpec(explicit)))
-    by_shard, specs = PartitionSpec(axes), [placement.spec(part.shape) for part in parts]
-    in_specs = by_shard, by_shard, specs
+    specs = [placement.spec(part.shape) for part in parts]
+    in_specs = PartitionSpec(axes), PartitionSpec(axes), specs
     return jax.shard_map(on_each, mesh=placement.mesh, in_specs=in_specs, out_specs=specs)(
-        rows, route.wanted, list(parts)
+        rows, exchange.requested, list(parts)
     )
 
 

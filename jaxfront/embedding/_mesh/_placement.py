@@ -5,8 +5,8 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Self, TypeVar
 
 import jax
 import numpy as np
@@ -14,7 +14,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._mesh import Processes, Shards, checked_shards
-from jaxfront.embedding._cache._interface import Array
+from jaxfront.embedding._types import Array
+
+_Item = TypeVar("_Item")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,11 +24,11 @@ class Placement:
     """The shards lie along `axes`. Along the mesh's other axes, a batch's arrays are replicated."""
 
     mesh: Mesh
-    axes: tuple[Any, ...]
+    axes: tuple[Hashable, ...]
 
     @classmethod
-    def of(cls, mesh: Any, axis_name: Any) -> Self | None:
-        if checked_shards(mesh, axis_name) is None:
+    def of(cls, mesh: Mesh | None, axis_name: str | None) -> Self | None:
+        if checked_shards(mesh, axis_name) is None or mesh is None:
             return None
         placement = cls(mesh, tuple(mesh.axis_names) if axis_name is None else (axis_name,))
         if any(len({device.process_index for device in line}) > 1 for line in placement._replicas):
@@ -48,7 +50,7 @@ class Placement:
 
     @functools.cached_property
     def _replicas(self) -> np.ndarray:
-        """A line of devices for each shard. The first holds its cache."""
+        """A row of devices for each shard. The first holds its cache."""
         axes = [self.mesh.axis_names.index(axis) for axis in self.axes]
         return np.moveaxis(self.mesh.devices, axes, range(len(axes))).reshape(self.count, -1)
 
@@ -69,6 +71,10 @@ class Placement:
             [device.process_index if count > 1 else 0 for device in self.shards.devices], np.int16
         )
 
+    def in_mesh_order(self, by_process: Sequence[_Item]) -> list[_Item]:
+        """Reorders what each process has, as the processes' shards follow one another."""
+        return [by_process[process] for process in dict.fromkeys(self.holders.tolist())]
+
     def divides(self, shape: tuple[int, ...]) -> bool:
         """Whether an array of this shape is split along its first axis. Any other is replicated."""
         return bool(shape) and math.prod(shape) > 0 and shape[0] % self.count == 0
@@ -82,13 +88,13 @@ class Placement:
 
     def joined(self, parts: Sequence[Array]) -> jax.Array:
         """The global array of which these are the local shards' parts."""
-        lines = self._replicas[self.local.start : self.local.stop]
-        placed = jax.device_put([part for part in parts for _ in lines[0]], list(lines.flat))
+        replicas = self._replicas[self.local.start : self.local.stop]
+        placed = jax.device_put([part for part in parts for _ in replicas[0]], list(replicas.flat))
         shape = (self.count * len(parts[0]), *parts[0].shape[1:])
         return jax.make_array_from_single_device_arrays(shape, self._sharding, placed)
 
     def placed(self, array: np.ndarray, *, is_whole: bool) -> jax.Array:
-        """The global array of which this is the whole, or else the local shards' lines."""
+        """The global array of which this is the whole, or else the local shards' part."""
         if not is_whole:
             return self.joined(np.split(array, len(self.local)))
         sharding = NamedSharding(self.mesh, self.spec(array.shape))

@@ -1,25 +1,35 @@
 """Adagrad with one accumulator a row."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxfront._core._errors import InputError
+from jaxfront._core._types import PyTree
+
+if TYPE_CHECKING:
+    import optax
 
 
 class RowwiseAdagradState(NamedTuple):
-    sum_of_mean_squares: Any
+    sum_of_mean_squares: PyTree
 
 
-def rowwise_adagrad(learning_rate: Any, *, initial_accumulator_value: float = 0.0, eps: float = 1e-8) -> Any:
+def rowwise_adagrad(
+    learning_rate: float | jax.Array | Callable[[jax.Array], jax.typing.ArrayLike],
+    *,
+    initial_accumulator_value: float = 0.0,
+    eps: float = 1e-8,
+) -> "optax.GradientTransformation":
     """An optax optimizer that keeps one number for each row, where Adagrad keeps `dim`.
+
+    That nearly halves a table's memory. A row is the last axis of a parameter, and a step is::
 
         accumulator += mean(gradient ** 2)
         row -= learning_rate * gradient / (sqrt(accumulator) + eps)
-
-    A row is the last axis of a parameter.
 
     Args:
         learning_rate: A number, or an optax schedule.
@@ -33,18 +43,20 @@ def rowwise_adagrad(learning_rate: Any, *, initial_accumulator_value: float = 0.
         "initial_accumulator_value": initial_accumulator_value,
         "eps": eps,
     }
-    for name, value in given.items():  # Any of them may be traced, under `optax.inject_hyperparams`.
+    for name, value in given.items():  # PyTree of them may be traced, under `optax.inject_hyperparams`.
         if isinstance(value, bool | np.bool):
             raise InputError(f"{name} is {value!r}; give a number.")
 
-    def init(params: Any) -> RowwiseAdagradState:
+    def init(params: PyTree) -> RowwiseAdagradState:
         return RowwiseAdagradState(
             jax.tree.map(
                 lambda rows: jnp.full(rows.shape[:-1], initial_accumulator_value, rows.dtype), params
             )
         )
 
-    def update(grads: Any, state: RowwiseAdagradState, params: Any = None) -> tuple[Any, RowwiseAdagradState]:
+    def update(
+        grads: PyTree, state: RowwiseAdagradState, params: PyTree = None
+    ) -> tuple[PyTree, RowwiseAdagradState]:
         sums = jax.tree.map(
             lambda total, g: total + jnp.mean(g * g, axis=-1), state.sum_of_mean_squares, grads
         )

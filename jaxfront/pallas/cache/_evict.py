@@ -11,11 +11,20 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxfront._core._scatter import set_distinct
-from jaxfront.pallas.cache import _lanes as lanes
 from jaxfront.pallas.cache._arithmetic import bucket_of, priorities
-from jaxfront.pallas.cache._lanes import Ref, across_ways
+from jaxfront.pallas.cache._lanes import Memory, Ref, across_ways, positions, ways
 from jaxfront.pallas.cache._launch import check_arguments, launch
 from jaxfront.pallas.cache._layout import FEATURE, IN_USE_PRIORITY, KEY_WORDS, PLANES, STAMP, WAYS, Tick
+
+
+class _Misses(NamedTuple):
+    keys: Ref
+    scores: Ref
+
+
+class _Results(NamedTuple):
+    slots: Ref
+    victims: Ref
 
 
 class _Queues(NamedTuple):
@@ -38,24 +47,16 @@ def _queues(keys: jax.Array, buckets: int) -> _Queues:
 
 
 def _serve(
-    memory: lanes.Device,
-    tick: Tick,
-    keys: Ref,
-    scores: Ref,
-    starts: Ref,
-    order: Ref,
-    homes: Ref,
-    directory: Ref,
-    slots: Ref,
-    victims: Ref,
+    memory: Memory, tick: Tick, misses: _Misses, queues: _Queues, directory: Ref, results: _Results
 ) -> None:
-    """One block serves `lanes.KEYS` queues, a key of each in a turn.
+    """One block serves `KEYS` queues, a key of each in a turn.
 
-    A team reads its bucket's priorities once and keeps them in registers. Nothing races: no other team
-    touches the bucket or its keys' results, a slot is taken at most once, and a store waits for the team's
+    A group reads its bucket's priorities once and keeps them in registers. Nothing races: no other group
+    touches the bucket or its keys' results, a slot is taken at most once, and a store waits for the group's
     loads.
     """
-    queue = lanes.positions()
+    starts, order, homes = queues
+    queue = positions()
     exists = queue < starts.shape[0] - 1
     (start,), (stop,) = (memory.read(starts, (queue + offset,), exists) for offset in (0, 1))
     (bucket,) = memory.read(homes, (start,), start < stop)
@@ -66,17 +67,17 @@ def _serve(
     def take_turn(turn: jax.Array, priority: jax.Array) -> jax.Array:
         (position,) = memory.read(order, (start + turn,), turn < length)
         least = priority.min(axis=1)
-        way = jnp.where(priority == across_ways(least), lanes.ways(), WAYS).min(axis=1)
+        way = jnp.where(priority == across_ways(least), ways(), WAYS).min(axis=1)
         fits = (turn < length) & (least != IN_USE_PRIORITY)
 
-        key = memory.read(keys, (position, range(KEY_WORDS)), fits)
-        (score,) = memory.read(scores, (position,), fits)
+        key = memory.read(misses.keys, (position, range(KEY_WORDS)), fits)
+        (score,) = memory.read(misses.scores, (position,), fits)
         victim = memory.load(directory, (range(STAMP), bucket, way), fits)
         arrival = [*key, score, jnp.full_like(score, tick.stamp)]
         memory.store(directory, (range(PLANES), bucket, way), arrival, fits)
-        memory.store(victims, (position, range(STAMP)), victim, fits)
-        memory.store(slots, (position,), [bucket * WAYS + way], fits)
-        return jnp.where(lanes.ways() == across_ways(way), IN_USE_PRIORITY, priority)
+        memory.store(results.victims, (position, range(STAMP)), victim, fits)
+        memory.store(results.slots, (position,), [bucket * WAYS + way], fits)
+        return jnp.where(ways() == across_ways(way), IN_USE_PRIORITY, priority)
 
     lax.fori_loop(0, length.max(), take_turn, priorities(features, held_scores, stamps, tick))
 
@@ -91,6 +92,6 @@ def evict(
     victims = jax.new_ref(jnp.zeros((len(keys), STAMP), jnp.uint32))
     if len(keys):
         queues = _queues(keys, directory.shape[1])
-        operands = keys, scores, *queues, updated, slots, victims
-        launch(_serve, tick, *operands, name="cache_evict", teams=len(queues.starts) - 1, interpret=interpret)
+        operands = _Misses(keys, scores), queues, updated, _Results(slots, victims)
+        launch(_serve, tick, operands, name="cache_evict", groups=len(queues.starts) - 1, interpret=interpret)
     return jax.freeze(updated), jax.freeze(slots), jax.freeze(victims)

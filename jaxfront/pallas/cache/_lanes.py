@@ -1,8 +1,8 @@
 """How the cache's kernels spread keys over threads, and how those threads reach device memory.
 
-A block is one warpgroup with `KEYS` keys. Each key has a team of eight neighbouring lanes of one warp. A
-`[KEYS]` array gives the whole team a copy of its key's element. A `[KEYS, WAYS]` array gives each lane four
-runs of four ways, so that a team reads a whole 128-byte line at once. Reducing over the ways takes three
+A block is one warpgroup with `KEYS` keys. Each key has a group of eight neighbouring lanes of one warp. A
+`[KEYS]` array gives the whole group a copy of its key's element. A `[KEYS, WAYS]` array gives each lane four
+runs of four ways, so that a group reads a whole 128-byte line at once. Reducing over the ways takes three
 shuffles, and so nothing needs shared memory or a barrier between warps.
 
 Pallas cannot index memory by a vector, so the four accesses here are written twice: as predicated PTX
@@ -11,7 +11,7 @@ for a GPU, and as Pallas's own indexing for the interpreter, whose race detector
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -25,17 +25,21 @@ from jaxlib.mlir.dialects import arith, llvm, vector
 from jaxfront.pallas._mosaic import READ_ONLY, pl, plgpu
 from jaxfront.pallas.cache._layout import WAYS
 
+_State = TypeVar("_State")
+
 KEYS = 16
-_TEAM, _RUN = 8, 4
+_GROUP = 8  # The lanes of one key
+_RUN = 4  # The neighbouring ways of one lane, which one load fetches
 
 _BY_WAY = plgpu.Layout.TILED(
-    fragmented_array.Tiling(((16, _TEAM * _RUN), (4, _TEAM * _RUN), (_RUN,))),
+    fragmented_array.Tiling(((16, _GROUP * _RUN), (4, _GROUP * _RUN), (_RUN,))),
     warp_dims=(-5,),
     lane_dims=(-3, -2),
     vector_dim=-1,
 )
 _BY_KEY = _BY_WAY.reduce(1)
 Ref = Any
+"""An operand as a kernel sees it. Its class differs between JAX's releases, and is not public."""
 _Index = tuple[jax.Array | int | range, ...]
 """For each axis, a `[KEYS]` array or a number. One axis may have a range, for several words a key."""
 
@@ -76,7 +80,8 @@ def _addresses(ref: ir.Value, index: _Index, arrays: Sequence[mgpu.FragmentedArr
     base = llvm.ptrtoint(i64, llvm.addrspacecast(llvm.PointerType.get(1), utils.memref_ptr(ref)))
     strides, _ = ir.MemRefType(ref.type).get_strides_and_offset()
     for registers in zip(*(array.registers.flat for array in arrays), strict=True):
-        address, firsts = base, (arith.extui(i64, _elements(register)[0]) for register in registers)
+        address = base
+        firsts = (arith.extui(i64, _elements(register)[0]) for register in registers)
         for part, stride in zip(index, strides, strict=True):
             steps = mgpu.c(part, i64) if isinstance(part, int) else next(firsts)
             address = arith.addi(address, arith.muli(steps, mgpu.c(4 * stride, i64)))
@@ -91,8 +96,11 @@ def _load(ref: Ref, index: _Index, where: jax.Array, space: str) -> jax.Array:
         arg_types=(READ_ONLY, layout, *[layout] * len(_arrays(index))),
         return_type=plgpu.ShapeDtypeStruct(where.shape, ref.dtype, layout=layout),
     )
-    def emit(_: Any, memory: ir.Value, mask: mgpu.FragmentedArray, *parts: mgpu.FragmentedArray) -> Any:
-        i32, width = ir.IntegerType.get_signless(32), 1 if where.ndim == 1 else _RUN
+    def emit(
+        _: object, memory: ir.Value, mask: mgpu.FragmentedArray, *parts: mgpu.FragmentedArray
+    ) -> mgpu.FragmentedArray:
+        i32 = ir.IntegerType.get_signless(32)
+        width = 1 if where.ndim == 1 else _RUN
         words = ", ".join(f"${i}" for i in range(width))
         ptx = "".join(f"mov.b32 ${i}, 0;\n" for i in range(width))
         ptx += f"@${width + 1} ld.{space}{f'.v{width}' * (width > 1)}.b32 {{{words}}}, [${width}];"
@@ -113,12 +121,18 @@ def _load(ref: Ref, index: _Index, where: jax.Array, space: str) -> jax.Array:
 
 
 def _store(ref: Ref, index: _Index, values: jax.Array, where: jax.Array) -> None:
-    """The first lane of each team stores for it."""
+    """The first lane of each group stores for it."""
 
     @plgpu.inline_mgpu(arg_types=(plgpu.RefType(), *[_BY_KEY] * (2 + len(_arrays(index)))))
-    def emit(_: Any, memory: ir.Value, words: Any, mask: Any, *parts: mgpu.FragmentedArray) -> None:
+    def emit(
+        _: object,
+        memory: ir.Value,
+        words: mgpu.FragmentedArray,
+        mask: mgpu.FragmentedArray,
+        *parts: mgpu.FragmentedArray,
+    ) -> None:
         i32 = ir.IntegerType.get_signless(32)
-        lane = arith.remui(mgpu.thread_idx(), mgpu.c(_TEAM, i32))
+        lane = arith.remui(mgpu.thread_idx(), mgpu.c(_GROUP, i32))
         is_first = arith.cmpi(arith.CmpIPredicate.eq, lane, mgpu.c(0, i32))
         for number, address in enumerate(_addresses(memory, index, parts)):
             (word,), (wanted,) = (_elements(array.registers.flat[number]) for array in (words, mask))
@@ -128,7 +142,7 @@ def _store(ref: Ref, index: _Index, values: jax.Array, where: jax.Array) -> None
     emit(ref, *_laid_out(_BY_KEY, values, where, *_arrays(index)))
 
 
-class Device:
+class Memory:
     """Accesses to arrays of 32-bit words. Where `where` is false nothing is touched, and a load gives 0."""
 
     def read(self, ref: Ref, index: _Index, where: jax.Array) -> list[jax.Array]:
@@ -144,25 +158,25 @@ class Device:
         return [_load(ref, (plane, across_ways(bucket), ways()), where, "global") for plane in planes]
 
     def store(self, ref: Ref, index: _Index, values: Sequence[jax.Array], where: jax.Array) -> None:
-        """Stores a `[KEYS]` array to each word that `index` names, after the team's earlier loads."""
+        """Stores a `[KEYS]` array to each word that `index` names, after the group's earlier loads."""
         plgpu.inline_mgpu()(lambda _: utils.warp_barrier())()
         for word, array in zip(_each_word(index), values, strict=True):
             _store(ref, word, array, where)
 
 
-def _for_each_key(where: jax.Array, step: Callable[[jax.Array, Any], Any], state: Any) -> Any:
+def _for_each_key(where: jax.Array, step: Callable[[jax.Array, _State], _State], state: _State) -> _State:
     chosen = jnp.argsort(~where)
     return lax.fori_loop(0, where.sum(), lambda turn, state: step(chosen[turn], state), state)
 
 
-def _of_key(index: _Index, key: jax.Array) -> tuple[Any, ...]:
+def _of_key(index: _Index, key: jax.Array) -> tuple[pl.Slice | jax.Array, ...]:
     return tuple(
         pl.ds(part.start, len(part)) if isinstance(part, range) else jnp.broadcast_to(part, KEYS)[key]
         for part in index
     )
 
 
-class Interpreted(Device):
+class InterpretedMemory(Memory):
     """The same accesses, a key at a time."""
 
     def read(self, ref: Ref, index: _Index, where: jax.Array) -> list[jax.Array]:

@@ -1,14 +1,13 @@
 """Starts the cache's kernels."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jaxfront._core._errors import InputError
 from jaxfront.pallas._mosaic import interpret_params, pl, plgpu
-from jaxfront.pallas.cache import _lanes as lanes
+from jaxfront.pallas.cache._lanes import KEYS, InterpretedMemory, Memory, Ref
 from jaxfront.pallas.cache._layout import KEY_WORDS, PLANES, WAYS, Tick
 
 _MOST_BUCKETS = 2**31 // WAYS
@@ -35,22 +34,29 @@ def check_arguments(directory: jax.Array, keys: jax.Array, words: jax.Array) -> 
 def launch(
     body: Callable[..., None],
     tick: Tick,
-    *operands: Any,
+    operands: tuple[object, ...],
+    *,
     name: str,
-    teams: int,
-    out_type: Any = (),
+    groups: int,
+    out_type: jax.ShapeDtypeStruct | tuple[()] = (),
     interpret: bool,
-) -> Any:
-    """Runs `body(memory, tick, *operands, *outputs)` on enough blocks for `teams` teams of lanes."""
+) -> jax.Array:
+    """Runs `body(memory, tick, *operands, *outputs)` on enough blocks for `groups` groups of lanes.
 
-    def kernel(stamp: lanes.Ref, now: lanes.Ref, *refs: lanes.Ref) -> None:
-        body(lanes.Interpreted() if interpret else lanes.Device(), Tick(stamp[0], now[0]), *refs)
+    An operand may be a tuple of arrays. The body gets a ref in the place of each array.
+    """
+    arrays, structure = jax.tree.flatten(operands)
+
+    def kernel(stamp: Ref, now: Ref, *refs: Ref) -> None:
+        memory = InterpretedMemory() if interpret else Memory()
+        inputs, outputs = refs[: len(arrays)], refs[len(arrays) :]
+        body(memory, Tick(stamp[0], now[0]), *jax.tree.unflatten(structure, inputs), *outputs)
 
     return plgpu.kernel(
         kernel,
         out_type=out_type,
-        grid=(pl.cdiv(teams, lanes.KEYS),),
+        grid=(pl.cdiv(groups, KEYS),),
         grid_names=("block",),
         kernel_name=name,
         interpret=interpret_params(interpret),
-    )(*(jnp.asarray(word, jnp.uint32).reshape(1) for word in tick), *operands)
+    )(*(jnp.asarray(word, jnp.uint32).reshape(1) for word in tick), *arrays)

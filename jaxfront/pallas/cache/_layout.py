@@ -7,7 +7,6 @@ Everything is uint32, so that it crosses to a device without `jax_enable_x64`.
 - **The directory** is `[PLANES, buckets, WAYS]`: each slot's key, its `SCORE`, and the `STAMP` of the last
   lookup that used it. A bucket of one plane is one GPU register vector. A key may live only in bucket
   `mix(mix(mix(tag) ^ high) ^ low) % buckets`, and slot `bucket * WAYS + way` indexes the records.
-- **A record** is `[width]` words that move between the tiers as one: the row, and then its optimizer state.
 
 The ops:
 
@@ -18,10 +17,9 @@ The ops:
   this lookup's stamp. It returns the slots (-1 where there was no room) and what they held, as `[n, 4]`
   keys and scores (zeros where nothing left).
 
-Scores and stamps may wrap round. They steer only which rows are cached, never a result.
+Scores and stamps may wrap round. What a score means is for `jaxfront.embedding._cache.policy` to say.
 """
 
-import hashlib
 from typing import NamedTuple
 
 WAYS = 128
@@ -35,27 +33,7 @@ MIX_FIRST, MIX_SECOND = 0x7FEB352D, 0x846CA68B
 
 EMPTY_PRIORITY, IN_USE_PRIORITY = -(2**31), 2**31 - 1
 
-# LRU's score is the stamp of the last use, and LFU's the number of uses, up to MOST_USES. DECAY's is
-# log2 of the sum of 2**time over all uses, with time in half-lives, so it ages without being rewritten.
-LRU, LFU, DECAY = range(3)
-POLICIES = {"lru": LRU, "lfu": LFU, "decay": DECAY}
-MOST_USES = 2**31 - 2
-# At its longest: the table shortens it while it loses to LRU.
-# A longer one gains at small sizes and loses at large ones.
-HALF_LIFE_IN_CAPACITIES = 4
-
-# DECAY is in fixed point, so that every implementation gets the same bits. With f in [0, 1]:
-# 2**-f is about 1 - f * (EXP_LINEAR - EXP_SQUARE * f), and log2(1 + f) about f + LOG_BOW * f * (1 - f).
-FRACTION_BITS = 12
-ONE = 1 << FRACTION_BITS
-EXP_LINEAR, EXP_SQUARE, LOG_BOW = 2751, 703, 1420
-# No real score is this far ahead of now: one that seems to be is so old that time has wrapped round.
-FURTHEST_AHEAD = 64 * ONE
-
-
-def feature_tag(name: str) -> int:
-    """A hash of the name, so that it needs no agreement between tables. It is never 0."""
-    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:4], "little") or 1
+POLICIES = {"lru": 0, "lfu": 1, "decay": 2}  # To be deleted once the jobs use `embedding.POLICIES`.
 
 
 class Tick(NamedTuple):

@@ -5,23 +5,22 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from jaxfront.pallas.cache import _lanes as lanes
-from jaxfront.pallas.cache._arithmetic import bucket_of, scores_after
-from jaxfront.pallas.cache._lanes import Ref, across_ways
+from jaxfront.pallas.cache._arithmetic import Scoring, bucket_of
+from jaxfront.pallas.cache._lanes import Memory, Ref, across_ways, positions, ways
 from jaxfront.pallas.cache._launch import check_arguments, launch
-from jaxfront.pallas.cache._layout import FEATURE, HIGH, KEY_WORDS, LOW, LRU, SCORE, STAMP, WAYS, Tick
+from jaxfront.pallas.cache._layout import FEATURE, HIGH, KEY_WORDS, LOW, SCORE, STAMP, WAYS, Tick
 
 
 def _probe(
-    memory: lanes.Device, tick: Tick, keys: Ref, counts: Ref, directory: Ref, slots: Ref, *, policy: int
+    memory: Memory, tick: Tick, keys: Ref, counts: Ref, directory: Ref, slots: Ref, *, scoring: Scoring
 ) -> None:
-    """One block finds `lanes.KEYS` keys, and records their use.
+    """One block finds `KEYS` keys, and records their use.
 
     A key reads its bucket's 512 bytes of `LOW`, and the key's other planes only where that matched, so a
     miss costs 16 sectors and a hit 20. Nothing races: no block writes a key's planes, and since keys are
-    distinct, only one team touches a slot's score and stamp.
+    distinct, only one group touches a slot's score and stamp.
     """
-    position = lanes.positions()
+    position = positions()
     in_batch = position < keys.shape[0]
     key = memory.read(keys, (position, range(KEY_WORDS)), in_batch)
     (uses,) = memory.read(counts, (position,), in_batch)
@@ -31,17 +30,17 @@ def _probe(
     for planes in range(LOW, HIGH), range(HIGH, KEY_WORDS):
         for plane, held in zip(planes, memory.load_ways(directory, planes, bucket, matches), strict=True):
             matches &= held == across_ways(key[plane])
-    way = jnp.where(matches, lanes.ways(), -1).max(axis=1)
+    way = jnp.where(matches, ways(), -1).max(axis=1)
     is_hit = way >= 0
 
-    (score,) = [uses] if policy == LRU else memory.load(directory, (SCORE, bucket, way), is_hit)
-    use = [scores_after(policy, score, uses, tick.now), jnp.full_like(score, tick.stamp)]
+    (score,) = memory.load(directory, (SCORE, bucket, way), is_hit) if scoring.reads_scores else [uses]
+    use = [scoring.after(score, uses, tick.now), jnp.full_like(score, tick.stamp)]
     memory.store(directory, (range(SCORE, STAMP + 1), bucket, way), use, is_hit)
     memory.store(slots, (position,), [jnp.where(is_hit, bucket * WAYS + way, -1)], in_batch)
 
 
 def lookup(
-    directory: jax.Array, keys: jax.Array, counts: jax.Array, tick: Tick, policy: int, *, interpret: bool
+    directory: jax.Array, keys: jax.Array, counts: jax.Array, tick: Tick, scoring: Scoring, *, interpret: bool
 ) -> tuple[jax.Array, jax.Array]:
     """Returns the directory, updated in place if it was donated, and the slots of the distinct `keys`."""
     check_arguments(directory, keys, counts)
@@ -49,13 +48,11 @@ def lookup(
         return directory, jnp.zeros(0, jnp.int32)
     updated = jax.new_ref(directory)
     slots = launch(
-        functools.partial(_probe, policy=policy),
+        functools.partial(_probe, scoring=scoring),
         tick,
-        keys,
-        counts,
-        updated,
+        (keys, counts, updated),
         name="cache_lookup",
-        teams=len(keys),
+        groups=len(keys),
         out_type=jax.ShapeDtypeStruct((len(keys),), jnp.int32),
         interpret=interpret,
     )

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from experiments.gpu_check.report import Report
-from jaxfront.embedding._cache._device import DeviceCache
+from jaxfront.embedding._cache.device._cache import DeviceCache
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 

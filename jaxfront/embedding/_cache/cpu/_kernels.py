@@ -4,7 +4,6 @@ Each kernel takes its keys in order on one thread, so there is nothing to race.
 """
 
 import numpy as np
-from numba.cpython.unsafe.numbers import leading_zeros
 
 from jaxfront._numba._jit import kernel
 from jaxfront._numba._prefetch import prefetch
@@ -14,98 +13,30 @@ from jaxfront.embedding._cache.cpu._bucket import (
     way_of_low_half,
     way_of_victim,
 )
-from jaxfront.pallas.cache._layout import (
-    DECAY,
-    EXP_LINEAR,
-    EXP_SQUARE,
-    FEATURE,
-    FRACTION_BITS,
-    FURTHEST_AHEAD,
-    HALF_LIFE_IN_CAPACITIES,
-    HIGH,
-    KEY_WORDS,
-    LFU,
-    LOG_BOW,
-    LOW,
-    LRU,
-    MIX_FIRST,
-    MIX_SECOND,
-    MOST_USES,
-    ONE,
-    PLANES,
-    SCORE,
-    STAMP,
-    WAYS,
-    Tick,
-)
+from jaxfront.embedding._cache.policy._scores import score_after
+from jaxfront.embedding._hashes import mix32
+from jaxfront.pallas.cache._layout import FEATURE, HIGH, KEY_WORDS, LOW, PLANES, SCORE, STAMP, WAYS, Tick
 
-# How many keys ahead memory is asked for, and the words in a cache line.
-_AHEAD, _LINE = 8, 16
+_AHEAD = 8  # How many keys ahead memory is asked for
+_CACHE_LINE_WORDS = 16
 
 
 @kernel
-def mix(word: np.uint32) -> np.uint32:
-    word = np.uint32((word ^ (word >> np.uint32(16))) * np.uint32(MIX_FIRST))
-    word = np.uint32((word ^ (word >> np.uint32(15))) * np.uint32(MIX_SECOND))
-    return np.uint32(word ^ (word >> np.uint32(16)))
-
-
-@kernel
-def tick_at(policy: int, lookups: int, requests: int, cache_rows: int) -> Tick:
-    """The time of lookup number `lookups`, by which `requests` ids have been asked for, its own included."""
-    now = lookups if policy == LRU else 0
-    if policy == DECAY:
-        half_life = HALF_LIFE_IN_CAPACITIES * cache_rows
-        now = requests // half_life * ONE + requests % half_life * ONE // half_life + 1
-    return Tick(lookups % 2**32, now % 2**32)
-
-
-@kernel
-def _log2_one_plus(fraction: int) -> int:
-    return fraction + ((fraction * (ONE - fraction) >> FRACTION_BITS) * LOG_BOW >> FRACTION_BITS)
-
-
-@kernel
-def score_after(policy: int, score: np.uint32, count: np.uint32, now: int) -> np.uint32:
-    """A key's score after `count` more uses. Before its first use, its score is 0."""
-    if policy == LRU:
-        return np.uint32(now)
-    if policy == LFU:
-        return np.uint32(np.minimum(np.int64(score) + np.int64(count), MOST_USES))
-    exponent = 63 - leading_zeros(np.int64(count) | 1)
-    fresh = exponent * ONE + _log2_one_plus((np.int64(count) << FRACTION_BITS >> exponent) & (ONE - 1))
-    old = np.int64(np.int32(np.int64(score) - now))
-    if score == 0 or not -FURTHEST_AHEAD < old < FURTHEST_AHEAD:
-        return np.uint32(now + fresh)
-    gap = abs(old - fresh)
-    fraction = gap & (ONE - 1)
-    power = ONE - (fraction * (EXP_LINEAR - (EXP_SQUARE * fraction >> FRACTION_BITS)) >> FRACTION_BITS)
-    return np.uint32(now + max(old, fresh) + _log2_one_plus(power >> min(gap >> FRACTION_BITS, 31)))
-
-
-@kernel
-def scores_after(policy: int, scores: np.ndarray, counts: np.ndarray, now: int) -> np.ndarray:
-    after = np.empty(len(scores), np.uint32)
-    for i in range(len(scores)):
-        after[i] = score_after(policy, scores[i], counts[i], now)
-    return after
-
-
-@kernel
-def homes(keys: np.ndarray, buckets: int) -> np.ndarray:
+def buckets_of(keys: np.ndarray, buckets: int) -> np.ndarray:
     """Each key's bucket, or -1 for padding."""
-    found, words = np.empty(len(keys), np.int64), keys.flat
+    found = np.empty(len(keys), np.int64)
+    words = keys.flat
     # With constant strides and no division, this loop is vectorised.
     for i in range(len(keys)):
         at = KEY_WORDS * i
         low, high, feature = words[at + LOW], words[at + HIGH], words[at + FEATURE]
-        word = mix(np.uint32(mix(np.uint32(mix(feature) ^ high)) ^ low))
+        word = mix32(np.uint32(mix32(np.uint32(mix32(feature) ^ high)) ^ low))
         found[i] = np.int64(word) if feature != 0 else -1
     for i in range(len(keys)):
         home = found[i] & (buckets - 1)
-        if buckets & (buckets - 1):
+        if buckets & (buckets - 1):  # It is no power of two.
             home = np.int64(np.uint32(found[i]) % np.uint32(buckets))
-        found[i] = home | found[i] >> 63
+        found[i] = home | found[i] >> 63  # Padding stays -1.
     return found
 
 
@@ -115,15 +46,16 @@ def homes(keys: np.ndarray, buckets: int) -> np.ndarray:
 
 @kernel
 def find(directory: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    n, plane = len(keys), directory.shape[1] * WAYS
-    slots = homes(keys, directory.shape[1])
+    n = len(keys)
+    plane = directory.shape[1] * WAYS
+    slots = buckets_of(keys, directory.shape[1])
     for i in range(n + min(n, _AHEAD)):
         if i + _AHEAD < n:
-            for word in range(0, WAYS + 1, _LINE):
+            for word in range(0, WAYS + 1, _CACHE_LINE_WORDS):
                 prefetch(directory, LOW * plane + slots[i + _AHEAD] * WAYS + word)
         if i < n and slots[i] >= 0:
             way = way_of_low_half(directory, slots[i], keys[i, LOW])
-            slot = slots[i] = slots[i] * WAYS + way | -(way // WAYS)
+            slot = slots[i] = slots[i] * WAYS + way | -(way // WAYS)  # -1 if no way matched
             prefetch(directory, HIGH * plane + slot)
             prefetch(directory, FEATURE * plane + slot)
         j = i - min(n, _AHEAD)
@@ -140,8 +72,10 @@ def find(directory: np.ndarray, keys: np.ndarray) -> np.ndarray:
 def lookup(
     directory: np.ndarray, keys: np.ndarray, counts: np.ndarray, tick: Tick, policy: int
 ) -> np.ndarray:
-    slots, plane = find(directory, keys), directory.shape[1] * WAYS
-    hits, count = np.empty(len(keys), np.int32), 0
+    plane = directory.shape[1] * WAYS
+    slots = find(directory, keys)
+    hits = np.empty(len(keys), np.int32)
+    count = 0
     for i in range(len(keys)):
         hits[count] = i
         count += slots[i] >= 0
@@ -162,13 +96,14 @@ def lookup(
 def evict(
     directory: np.ndarray, keys: np.ndarray, scores: np.ndarray, tick: Tick
 ) -> tuple[np.ndarray, np.ndarray]:
-    n, plane = len(keys), directory.shape[1] * WAYS
+    n = len(keys)
+    plane = directory.shape[1] * WAYS
     stamp, now = np.uint32(tick.stamp), np.uint32(tick.now)
-    slots = homes(keys, directory.shape[1])
+    slots = buckets_of(keys, directory.shape[1])
     victims = np.empty((n, KEY_WORDS + 1), np.uint32)
     for i in range(n + min(n, _AHEAD)):
         if i + _AHEAD < n:
-            for word in range(0, WAYS + 1, _LINE):
+            for word in range(0, WAYS + 1, _CACHE_LINE_WORDS):
                 prefetch(directory, SCORE * plane + slots[i + _AHEAD] * WAYS + word)
         if i < n and slots[i] >= 0:
             guess = victims[i, 0] = way_of_least_score(directory, slots[i], now)
@@ -177,7 +112,8 @@ def evict(
         j = i - min(n, _AHEAD)
         if j < 0:
             continue
-        bucket, way = slots[j], WAYS
+        bucket = slots[j]
+        way = WAYS
         if bucket >= 0:
             # The keys in between have only put slots in use, so a guess that is still idle is still right.
             way = int(victims[j, 0])
@@ -189,5 +125,6 @@ def evict(
         if way < WAYS:
             for word in range(KEY_WORDS):
                 directory[word, bucket, way] = keys[j, word]
-            directory[SCORE, bucket, way], directory[STAMP, bucket, way] = scores[j], stamp
+            directory[SCORE, bucket, way] = scores[j]
+            directory[STAMP, bucket, way] = stamp
     return slots, victims

@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 from jaxfront._core._errors import InputError, whole_number
 from jaxfront._core._memory import require_mapping
 from jaxfront._core._spelling import spell
-from jaxfront._numba._threads import Team
-from jaxfront.embedding._batch._keys import DEFAULT_FEATURE, ids_of
-from jaxfront.embedding._batch._request import integer_ids
+from jaxfront._numba._threads import ThreadPool
+from jaxfront.embedding._batch._arguments import integer_ids
+from jaxfront.embedding._batch._keys import DEFAULT_FEATURE, feature_tag, ids_of
 from jaxfront.embedding._cache.policy._names import POLICIES, policy_code
 from jaxfront.embedding._cache.replay._optimum import optimal_hits
 from jaxfront.embedding._cache.replay._simulation import (
@@ -26,7 +26,7 @@ from jaxfront.embedding._cache.replay._simulation import (
     simulation_nbytes,
     split_into_batches,
 )
-from jaxfront.pallas.cache._layout import FEATURE, KEY_WORDS, WAYS, feature_tag
+from jaxfront.pallas.cache._layout import FEATURE, KEY_WORDS, WAYS
 
 _DEFAULT_SIZES = 5
 _MOST_REQUESTS = 2**31 - 2  # Positions in the trace are int32.
@@ -107,7 +107,7 @@ def replay(
     """
     numbers, distinct = _numbered(ids, vocabulary)
     sizes = default_sizes(len(distinct)) if cache_rows is None else _rounded_sizes(cache_rows)
-    codes = {name: policy_code(name) for name in _as_list("policy", policy)}
+    codes = dict.fromkeys(map(policy_code, _as_list("policy", policy)))
     batch_size = min(whole_number("batch_size", batch_size, minimum=1), len(numbers))
     require_mapping(
         len(codes) * sum(simulation_nbytes(size, len(distinct)) for size in sizes),
@@ -117,18 +117,17 @@ def replay(
 
     batches = split_into_batches(numbers, len(distinct), batch_size)
     simulations = {
-        (size, name): empty_simulation(size, len(distinct), code)
-        for size in sizes
-        for name, code in codes.items()
+        (size, code): empty_simulation(size, len(distinct), code) for size in sizes for code in codes
     }
     _simulate(list(simulations.values()), _keys(distinct), batches, progress)
     optima = optimal_hits(batches, len(distinct), sizes)
 
     results = []
-    for (size, name), simulation in simulations.items():
+    for (size, code), simulation in simulations.items():
         hits = int(simulation.counters[HITS])
+        misses = len(batches.ids) - hits
         evictions = int(simulation.counters[EVICTIONS])
-        results.append(ReplayResult(size, name, hits, len(batches.ids) - hits, evictions, optima[size]))
+        results.append(ReplayResult(size, POLICIES[code], hits, misses, evictions, optima[size]))
     return results
 
 
@@ -196,7 +195,7 @@ def _simulate(
 
     total = len(batches.starts) - 1
     per_round = -(-_ROUND_REQUESTS // batches.size)
-    with contextlib.closing(Team()) as threads:
+    with contextlib.closing(ThreadPool()) as threads:
         for first in range(0, total, per_round):
             stop = min(first + per_round, total)
             threads.run(functools.partial(serve, first, stop), simulations)

@@ -8,8 +8,8 @@ The cache is the set of its ids' next uses, held as a 64-way tree of bits: a zer
 from collections.abc import Sequence
 
 import numpy as np
-from numba.cpython.unsafe.numbers import leading_zeros
 
+from jaxfront._numba._internals import leading_zeros
 from jaxfront._numba._jit import kernel
 from jaxfront.embedding._cache.replay._simulation import Batches
 

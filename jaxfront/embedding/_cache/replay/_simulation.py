@@ -8,9 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxfront._numba._jit import kernel
-from jaxfront.embedding._cache._pace import Pace, compare_with_lru, new_pace, speed
-from jaxfront.embedding._cache.cpu._kernels import evict, lookup, score_after, tick_at
-from jaxfront.pallas.cache._layout import DECAY, FEATURE, KEY_WORDS, PLANES, SCORE, WAYS
+from jaxfront.embedding._cache.cpu._kernels import evict, lookup
+from jaxfront.embedding._cache.policy._names import DECAY
+from jaxfront.embedding._cache.policy._scores import score_after, tick_at
+from jaxfront.embedding._cache.policy._shadow import Shadow, clock_speed, compare_with_lru, new_shadow
+from jaxfront.pallas.cache._layout import FEATURE, KEY_WORDS, PLANES, SCORE, WAYS
 
 HITS, EVICTIONS, _REQUESTS = range(3)
 
@@ -38,7 +40,7 @@ class Simulation(NamedTuple):
     occupants: np.ndarray
     scores: np.ndarray
     counters: np.ndarray
-    shadow: Pace
+    shadow: Shadow
 
 
 def simulation_nbytes(cache_rows: int, distinct: int) -> int:
@@ -53,7 +55,7 @@ def empty_simulation(cache_rows: int, distinct: int, policy: int) -> Simulation:
         occupants=np.zeros(cache_rows, np.int32),
         scores=np.zeros(distinct, np.uint32),
         counters=np.zeros(3, np.int64),
-        shadow=new_pace(buckets),
+        shadow=new_shadow(buckets),
     )
 
 
@@ -94,9 +96,9 @@ def advance(simulation: Simulation, keys: np.ndarray, batches: Batches, first: i
     for batch in range(first, stop):
         start = starts[batch]
         size = starts[batch + 1] - start
-        speed_now = speed(shadow.debt[0], buckets)
+        speed = clock_speed(shadow.lead[0], buckets)
         for i in range(size):
-            counters[_REQUESTS] += speed_now * counts[start + i]
+            counters[_REQUESTS] += speed * counts[start + i]
             for word in range(KEY_WORDS):
                 asked[i, word] = keys[ids[start + i], word]
         tick = tick_at(policy, batch + 1, counters[_REQUESTS], buckets * WAYS)

@@ -1,0 +1,15 @@
+"""The names of types that the table's parts share."""
+
+import os
+from collections.abc import Mapping
+from typing import TypeAlias
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+Array: TypeAlias = jax.Array | np.ndarray
+Folder: TypeAlias = str | os.PathLike[str]
+
+PerFeature: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
+"""An argument that is one bare array, or a dictionary of arrays by feature name."""
