@@ -2,6 +2,11 @@
 
     python -m experiments.dlrm --data=day_0.gz,day_1.gz --test_data=day_2.gz
 
+A line holds a label of 0 or 1, 13 numbers, and 26 ids of up to 16 hexadecimal digits. Any cell but the label
+may be empty. Cells are unquoted, with tabs, commas or semicolons between them. Files may be gzipped, and are
+streamed without shuffling. Each id column is a feature, so there is no vocabulary to build, and a missing id
+is masked. It saves no checkpoint. For a large log, try --batch_size=2048 --cache_rows=4194304.
+
 It uses only jaxfront's public interface. Bad input exits with status 2.
 """
 

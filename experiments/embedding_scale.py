@@ -4,6 +4,8 @@
 
 Each size has its own process, which grows a table by lookups, trains it, saves it and restores it. The
 default sizes need 13 GB of memory and 11 GB in the temporary folder.
+
+Training draws from all the ids. Memory is the peak beyond what the process held without a table.
 """
 
 import gc

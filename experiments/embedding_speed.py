@@ -2,6 +2,11 @@
 
     python -m experiments.embedding_speed --peer_python=.venv-fbgemm/bin/python
 
+A step looks up 65,536 scrambled 64-bit ids, gathers their rows, takes the gradient of half their sum of
+squares, and updates by Adagrad. 100 steps through `prefetch` are timed after 120. Of 10 M ids about 26,000 a
+step are distinct, and the table is still growing. FBGEMM has a static table of 10 M rows, with no hashing and
+no tiers.
+
 Each has its own process, and they take turns. Exits with status 1 if their trained rows disagree.
 """
 

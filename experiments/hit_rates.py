@@ -2,8 +2,10 @@
 
     python -m experiments.hit_rates --traces=FOLDER
 
-FOLDER holds `web12.trace.xz` and `scarab-recs.trace.xz`; docs/benchmarks.md says where they come from.
+FOLDER holds `web12.trace.xz` and `scarab-recs.trace.xz`; docs/experiments.md says where they come from.
 Without it, only the generated traces run. Exits with status 1 if a policy misses a target.
+
+The generated traces whose hot set moves have 100 C requests, with C = 8,192 cache rows.
 """
 
 import os

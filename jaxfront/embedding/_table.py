@@ -222,8 +222,6 @@ class Table:
         """
         return scan_rows(self._store)
 
-    _entries = scan
-
     def delete(self, ids: PerFeature) -> int:
         """Forgets ids, with their state and frequencies, and returns how many rows that freed for reuse."""
         return _bulk.delete(self._store, ids)

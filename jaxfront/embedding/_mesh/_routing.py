@@ -18,7 +18,6 @@ from jaxfront.pallas.cache._layout import KEY_WORDS
 # A request is a row of words: its key, how often that came, the shard that asks, the shard that owns the key,
 # and its number among the requests between those two.
 _COUNT, _SOURCE, OWNER, _RANK, REQUEST_WORDS = range(KEY_WORDS, KEY_WORDS + 5)
-WISH_WORDS = REQUEST_WORDS  # To be deleted once the train job uses `embedding.estimate_traffic`.
 
 
 class Outgoing(NamedTuple):

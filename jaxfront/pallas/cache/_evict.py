@@ -11,8 +11,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxfront._core._scatter import set_distinct
+from jaxfront.pallas._mosaic import Ref
 from jaxfront.pallas.cache._arithmetic import bucket_of, priorities
-from jaxfront.pallas.cache._lanes import Memory, Ref, across_ways, positions, ways
+from jaxfront.pallas.cache._lanes import Memory, across_ways, positions, ways
 from jaxfront.pallas.cache._launch import check_arguments, launch
 from jaxfront.pallas.cache._layout import FEATURE, IN_USE_PRIORITY, KEY_WORDS, PLANES, STAMP, WAYS, Tick
 
@@ -49,7 +50,7 @@ def _queues(keys: jax.Array, buckets: int) -> _Queues:
 def _serve(
     memory: Memory, tick: Tick, misses: _Misses, queues: _Queues, directory: Ref, results: _Results
 ) -> None:
-    """One block serves `KEYS` queues, a key of each in a turn.
+    """One block serves `KEYS` queues, a key of each in a turn, in at most 128 turns.
 
     A group reads its bucket's priorities once and keeps them in registers. Nothing races: no other group
     touches the bucket or its keys' results, a slot is taken at most once, and a store waits for the group's

@@ -11,7 +11,7 @@ for a GPU, and as Pallas's own indexing for the interpreter, whose race detector
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,7 @@ from jax.experimental.mosaic.gpu import fragmented_array, utils
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, llvm, vector
 
-from jaxfront.pallas._mosaic import READ_ONLY, pl, plgpu
+from jaxfront.pallas._mosaic import READ_ONLY, Layout, Ref, pl, plgpu
 from jaxfront.pallas.cache._layout import WAYS
 
 _State = TypeVar("_State")
@@ -38,8 +38,6 @@ _BY_WAY = plgpu.Layout.TILED(
     vector_dim=-1,
 )
 _BY_KEY = _BY_WAY.reduce(1)
-Ref = Any
-"""An operand as a kernel sees it. Its class differs between JAX's releases, and is not public."""
 _Index = tuple[jax.Array | int | range, ...]
 """For each axis, a `[KEYS]` array or a number. One axis may have a range, for several words a key."""
 
@@ -69,7 +67,7 @@ def _arrays(index: _Index) -> list[jax.Array]:
     return [part for part in index if isinstance(part, jax.Array)]
 
 
-def _laid_out(layout: Any, *arrays: jax.Array) -> list[jax.Array]:
+def _laid_out(layout: Layout, *arrays: jax.Array) -> list[jax.Array]:
     """Mosaic would hand inlined code a constant array, such as the only bucket, in a layout of its own."""
     return [plgpu.layout_cast(array, layout) for array in arrays]
 

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxfront._core._errors import InputError
-from jaxfront.pallas._mosaic import interpret_params, pl, plgpu
-from jaxfront.pallas.cache._lanes import KEYS, InterpretedMemory, Memory, Ref
+from jaxfront.pallas._mosaic import Ref, interpret_params, pl, plgpu
+from jaxfront.pallas.cache._lanes import KEYS, InterpretedMemory, Memory
 from jaxfront.pallas.cache._layout import KEY_WORDS, PLANES, WAYS, Tick
 
 _MOST_BUCKETS = 2**31 // WAYS

@@ -7,6 +7,7 @@ Everything is uint32, so that it crosses to a device without `jax_enable_x64`.
 - **The directory** is `[PLANES, buckets, WAYS]`: each slot's key, its `SCORE`, and the `STAMP` of the last
   lookup that used it. A bucket of one plane is one GPU register vector. A key may live only in bucket
   `mix(mix(mix(tag) ^ high) ^ low) % buckets`, and slot `bucket * WAYS + way` indexes the records.
+  Slots are int32, so there are at most 2**24 buckets.
 
 The ops:
 
@@ -32,8 +33,6 @@ PLANES = 5
 MIX_FIRST, MIX_SECOND = 0x7FEB352D, 0x846CA68B
 
 EMPTY_PRIORITY, IN_USE_PRIORITY = -(2**31), 2**31 - 1
-
-POLICIES = {"lru": 0, "lfu": 1, "decay": 2}  # To be deleted once the jobs use `embedding.POLICIES`.
 
 
 class Tick(NamedTuple):

@@ -1,12 +1,16 @@
-"""The cache's `lookup` as a kernel. `jaxfront.pallas.cache._layout` defines it."""
+"""The cache's `lookup` as a kernel. `jaxfront.pallas.cache._layout` defines it.
+
+It is one launch, with no shared memory and no atomics, and updates scores and stamps in place.
+"""
 
 import functools
 
 import jax
 import jax.numpy as jnp
 
+from jaxfront.pallas._mosaic import Ref
 from jaxfront.pallas.cache._arithmetic import Scoring, bucket_of
-from jaxfront.pallas.cache._lanes import Memory, Ref, across_ways, positions, ways
+from jaxfront.pallas.cache._lanes import Memory, across_ways, positions, ways
 from jaxfront.pallas.cache._launch import check_arguments, launch
 from jaxfront.pallas.cache._layout import FEATURE, HIGH, KEY_WORDS, LOW, SCORE, STAMP, WAYS, Tick
 
@@ -16,9 +20,9 @@ def _probe(
 ) -> None:
     """One block finds `KEYS` keys, and records their use.
 
-    A key reads its bucket's 512 bytes of `LOW`, and the key's other planes only where that matched, so a
-    miss costs 16 sectors and a hit 20. Nothing races: no block writes a key's planes, and since keys are
-    distinct, only one group touches a slot's score and stamp.
+    A key reads its bucket's 512 bytes of `LOW` in 16-byte loads, and the other planes only where that
+    matched, so a miss costs 16 sectors and a hit 20. Nothing races: no block writes a key's planes, and
+    since keys are distinct, only one group touches a slot's score and stamp.
     """
     position = positions()
     in_batch = position < keys.shape[0]
