@@ -4,7 +4,7 @@ A stable sort first gathers each bucket's keys into a queue. A bucket then has o
 queue in order, so there are no locks or atomics, and the result never depends on timing.
 """
 
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,27 +17,29 @@ from jaxfront.pallas.cache._lanes import Memory, across_ways, positions, ways
 from jaxfront.pallas.cache._launch import check_arguments, launch
 from jaxfront.pallas.cache._layout import FEATURE, IN_USE_PRIORITY, KEY_WORDS, PLANES, STAMP, WAYS, Tick
 
-
-class _Misses(NamedTuple):
-    keys: Ref
-    scores: Ref
+_Words = TypeVar("_Words")  # An array outside the kernel, and a ref inside
 
 
-class _Results(NamedTuple):
-    slots: Ref
-    victims: Ref
+class _Misses(NamedTuple, Generic[_Words]):
+    keys: _Words
+    scores: _Words
 
 
-class _Queues(NamedTuple):
+class _Results(NamedTuple, Generic[_Words]):
+    slots: _Words
+    victims: _Words
+
+
+class _Queues(NamedTuple, Generic[_Words]):
     """Queue `q` is the keys `order[starts[q] : starts[q + 1]]`. Empty queues come last."""
 
-    starts: jax.Array
-    order: jax.Array
-    homes: jax.Array
+    starts: _Words
+    order: _Words
+    homes: _Words
     """The buckets of `keys[order]`."""
 
 
-def _queues(keys: jax.Array, buckets: int) -> _Queues:
+def _queues(keys: jax.Array, buckets: int) -> _Queues[jax.Array]:
     is_key = keys[:, FEATURE] != 0
     position = jnp.arange(len(keys), dtype=jnp.int32)
     homes, order = lax.sort_key_val(jnp.where(is_key, bucket_of(keys.T, buckets), buckets), position)
@@ -48,7 +50,12 @@ def _queues(keys: jax.Array, buckets: int) -> _Queues:
 
 
 def _serve(
-    memory: Memory, tick: Tick, misses: _Misses, queues: _Queues, directory: Ref, results: _Results
+    memory: Memory,
+    tick: Tick,
+    misses: _Misses[Ref],
+    queues: _Queues[Ref],
+    directory: Ref,
+    results: _Results[Ref],
 ) -> None:
     """One block serves `KEYS` queues, a key of each in a turn, in at most 128 turns.
 

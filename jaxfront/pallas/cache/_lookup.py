@@ -28,7 +28,7 @@ def _probe(
     in_batch = position < keys.shape[0]
     key = memory.read(keys, (position, range(KEY_WORDS)), in_batch)
     (uses,) = memory.read(counts, (position,), in_batch)
-    bucket = bucket_of(key, directory.shape[1])
+    bucket = bucket_of(key, int(directory.shape[1]))
 
     matches = across_ways(key[FEATURE]) != 0
     for planes in range(LOW, HIGH), range(HIGH, KEY_WORDS):
