@@ -8,12 +8,12 @@ import numpy.typing as npt
 
 from jaxfront._core._errors import InputError
 
-Seconds = TypeVar("Seconds", bound=float | np.ndarray)
-Source = TypeVar("Source", bound=str | np.ndarray)
+_Seconds = TypeVar("_Seconds", bound=float | np.ndarray)
+_Source = TypeVar("_Source", bound=str | np.ndarray)
 
 
 @dataclasses.dataclass(frozen=True)
-class Prediction(Generic[Seconds, Source]):
+class Prediction(Generic[_Seconds, _Source]):
     """How long a collective takes: floats and a string for one payload, and arrays for an array of payloads.
 
     Attributes:
@@ -25,10 +25,10 @@ class Prediction(Generic[Seconds, Source]):
         high: The upper end of that band.
     """
 
-    seconds: Seconds
-    source: Source
-    low: Seconds | None = None
-    high: Seconds | None = None
+    seconds: _Seconds
+    source: _Source
+    low: _Seconds | None = None
+    high: _Seconds | None = None
 
 
 def payloads(nbytes: npt.ArrayLike) -> np.ndarray:

@@ -29,6 +29,9 @@ def read_measurements(
     """Reads timings from nccl-tests' text or JSON, a table of Vidur or aiconfigurator, or a plain table.
 
     The format is told from the content. Rows of size 0 and of other operations are skipped, with a warning.
+    Sizes that a source stores as one device's share become full buffers. Where nothing shows the nodes, up to
+    8 devices lie in one, or 4 GB200s or GB300s. Runs of one group in a log that differ by more than 1.25x get
+    origins of their own, so that `fit_profile` does not merge them unasked.
 
     Args:
         path: The file, which may be compressed or a pipe.

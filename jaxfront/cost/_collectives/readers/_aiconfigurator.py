@@ -1,4 +1,9 @@
-"""The tables of aiconfigurator's collectors (ai-dynamo/aiconfigurator), for NCCL and oneCCL."""
+"""The tables of aiconfigurator's collectors (ai-dynamo/aiconfigurator), for NCCL and oneCCL.
+
+By its own code, sizes count the elements of the full buffer, with two exceptions. On oneCCL, those of an
+`all_gather` and an `all_to_all` are one device's share. Its Slurm scripts store a share too, in a table that
+does not say so, and such a table therefore gives only its `all_reduce`.
+"""
 
 import re
 

@@ -2,9 +2,9 @@
 
 import json
 import re
-from typing import Any
 
 from jaxfront._core._errors import InputError
+from jaxfront._core._types import Json
 from jaxfront.cost._collectives._measurement import Measurement
 from jaxfront.cost._collectives.readers._nccl_run import (
     LAUNCH_TIMES,
@@ -15,8 +15,6 @@ from jaxfront.cost._collectives.readers._nccl_run import (
     measurements_of,
 )
 from jaxfront.cost._collectives.readers._source import PrintedFormat, Source
-
-_Object = dict[str, Any]  # Of a user's JSON, which may hold anything.
 
 _PROGRAM = re.compile(r"([a-z_]+)_perf(?:_mpi)?(?:\.exe)?$")
 _MOST_LOCAL_DEVICES = 1024  # So that a damaged count is refused at once.
@@ -46,7 +44,7 @@ def _read(text: str, source: Source) -> list[Measurement]:
     return measurements_of([run], source)
 
 
-def _run(document: _Object) -> Run:
+def _run(document: Json) -> Run:
     config = document["config"]
     run = Run(local_devices=int(config["nthreads"]) * int(config["ngpus"]))
     if program := _PROGRAM.search((document.get("args") or [""])[0]):
@@ -60,7 +58,7 @@ def _run(document: _Object) -> Run:
     return run
 
 
-def _ranks(devices: list[_Object], local_devices: int) -> dict[int, Rank]:
+def _ranks(devices: list[Json], local_devices: int) -> dict[int, Rank]:
     """The file lists only the first device of each process. The others have the numbers that follow."""
     listed = {int(device["rank"]): device for device in devices}
     ranks = {}
@@ -78,7 +76,7 @@ def _ranks(devices: list[_Object], local_devices: int) -> dict[int, Rank]:
     return ranks
 
 
-def _row(result: _Object, run: Run) -> Row:
+def _row(result: Json, run: Run) -> Row:
     timing = result.get("out_of_place") or result["in_place"]
     if "cpu_time" in timing:
         run.faults.append(LAUNCH_TIMES)

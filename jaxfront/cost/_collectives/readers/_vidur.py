@@ -1,4 +1,7 @@
-"""The tables of Vidur's network profiler (microsoft/vidur)."""
+"""The tables of Vidur's network profiler (microsoft/vidur).
+
+By its own code, the size of an `all_gather` or a `reduce_scatter` is one device's share.
+"""
 
 from jaxfront.cost._collectives.readers._table import TableFormat
 

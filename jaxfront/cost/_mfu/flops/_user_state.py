@@ -77,7 +77,7 @@ def _reachable(roots: list[object]) -> tuple[list[_Container], list[object]]:
             if isinstance(root, types.MethodType):
                 found.append(root.__self__)
                 root = root.__func__
-            if isinstance(root, types.FunctionType):  # Any global is saved, and those it names are followed.
+            if isinstance(root, types.FunctionType):  # Of its globals, only those it names are followed.
                 containers[id(root.__globals__)] = root.__globals__
                 found += map(root.__globals__.get, _names(root.__code__))
             elif isinstance(root, functools.partial):
