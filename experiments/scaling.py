@@ -3,7 +3,17 @@
     python -m experiments.scaling --data=nccl_perf.parquet [--csv=scaling.csv]
 
 `--data` is a table of collectives on one node of H100s, as for plan_transformer. Times are lower bounds:
-devices work at their published peaks, and the host's own work is left out. docs/benchmarks.md has the model.
+devices work at their published peaks, and the host's own work is left out. Each GPU has a bus of 50 GB/s.
+Collectives are interpolated up to 8 GPUs, and analytical beyond.
+
+KMeans is cuVS's workload: 10,485,760 x 256 float32, k = 2,560. An iteration is one float16 product, the
+labels' return to the host, and one all-reduce of 10 MiB of sums. Streamed rows cross the bus meanwhile. These
+10 GiB fit on one H100, so only the first pass streams them.
+
+The table has a billion ids of 64 values with Adagrad, which take 512 GB over all hosts. Each GPU asks for
+65,536 ids a step, from a Zipf law of exponent 1.05, and gives half its memory to a warm LRU cache (Che's
+approximation). A step is three all-to-alls without padding, the rows' memory traffic, and each miss and its
+victim on the bus.
 """
 
 import csv

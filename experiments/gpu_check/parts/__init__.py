@@ -1,4 +1,40 @@
-"""The parts of the check. To add one, write a module here with a function `main(report)`, and list it."""
+"""The parts of the check, which run under the commands' XLA flags.
+
+To add one, write a module here with a function `main(report)`, list it in `STAGES`, and give it a toy size
+through `report.size`. A toy run interprets the kernels in their own parts, and uses XLA in the others.
+
+What each must show:
+
+- `device`: JAX computes on an NVIDIA GPU. It records the card and the versions.
+- `cache_kernels`: lookup and eviction give XLA's bits under every policy, in batches that overflow the cache.
+- `wgmma`, `mma`: the assignment kernel's own bounds are XLA's, and its rounding is within the assumed limit.
+  Other GPUs than Hopper skip `wgmma`. Only Ampere and Ada can run `mma` with `cp.async`, not with TMA.
+- `table`: momentum gives dense optax's bits, on the kernels and on XLA. Adagrad is within 1e-5 of it, and has
+  the same bits at two cache sizes.
+- `large_table`: a cache and a directory of 20 GiB each lose nothing. It is skipped under 32 GiB.
+- `kmeans`: each step's labels, centroids and inertia are those of float64, and neither the chunks nor the
+  implementation change the labels or the centroids.
+- `invariant`: each op is close to float64 and has the same bits in any batch. Prefill equals decode, a
+  scatter repeats, and digests are the host's.
+- `train`: `jaxfront train` learns planted groups, and `jaxfront verify` finds the rerun identical.
+
+The benchmarks need only run. Their times leave out compiling. To time one with its ceiling and its peer, give
+for example `--only=cache_speed,ceilings,pytorch`.
+
+- `ceilings`: a copy and a pinned upload of 1 GiB, and a float16 product of side 8,192. The faster of JAX and
+  PyTorch counts.
+- `cache_speed`: 2^20 hits, and 2^20 misses, on a full cache of 2^24 slots. Beside the copy, XLA, and PyTorch,
+  which is given the buckets.
+- `assign_speed`: `kmeans.assign` and its kernel alone, on 131,072 rows with k = 2,560, and d = 256 in float32
+  and 768 in bfloat16. Beside the product, XLA, and an inexact product and argmin in XLA and PyTorch.
+- `kmeans_speed`: the median of 3 Lloyd iterations on 1 GiB of rows, on the device and on the host. Beside the
+  product, the upload, `overlap=False`, and an inexact iteration in PyTorch from pinned rows.
+- `table_speed`: the median of 14 SGD steps of 2^18 Zipf ids on a cache of 2^19 rows. Beside the copy, no
+  `prefetch`, and PyTorch with the whole table on the device.
+- `determinism_speed`: invariant `matmul` and `attention` on 512 tokens of width 4,096, and `fingerprint` of
+  their logits. Beside larger tiles, the plain ops in XLA and PyTorch, and PyTorch's sum and maximum.
+- `pytorch`: those peers. It is skipped without a CUDA build of PyTorch, as in CI.
+"""
 
 from typing import NamedTuple
 
