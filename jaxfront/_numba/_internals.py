@@ -5,15 +5,17 @@ version in `setup.cfg` is raised, this is the file to check against the new rele
 """
 
 import pickle
-from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, ParamSpec, Protocol
 
-from llvmlite import ir
-from numba import types
+from llvmlite import binding, ir
+from numba import typeof, types
+from numba._dispatcher import compute_fingerprint
 from numba.core.base import BaseContext as Context
 from numba.core.caching import NullCache
 from numba.core.cgutils import alloca_once, alloca_once_value, for_range, raw_memcpy
-from numba.core.compiler import CompileResult
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import CompileResult, Flags, compile_extra
 from numba.core.registry import cpu_target
 from numba.core.serialize import dumps
 from numba.core.typing import Signature
@@ -28,12 +30,16 @@ __all__ = [
     "alloca_once",
     "alloca_once_value",
     "array_fields",
+    "compile_inline",
     "for_range",
     "leading_zeros",
     "raw_memcpy",
     "set_cache",
+    "specialise",
     "target_features",
 ]
+
+_Arguments = ParamSpec("_Arguments")
 
 NO_REFERENCE_COUNTS = {"_nrt": False}
 """The option of `numba.njit` that leaves out its runtime, and with it all counting and allocating."""
@@ -57,6 +63,56 @@ def array_fields(context: Context, builder: ir.IRBuilder, kind: types.Array, arr
     """Unpacks an intrinsic's argument `array`, whose Numba type is `kind`."""
     fields = context.make_array(kind)(context, builder, array)
     return ArrayFields(fields.data, fields.shape, fields.itemsize)
+
+
+class _UnoptimisedLibrary(JITCodeLibrary):
+    """IR that is only ever linked into other functions. Numba would optimise and assemble it too."""
+
+    def _optimize_functions(self, module: binding.ModuleRef) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+def compile_inline(
+    function: Callable[..., object], arguments: Sequence[types.Type]
+) -> tuple[Signature, Callable[[Context, ir.IRBuilder, Signature, Sequence[ir.Value]], ir.Value]]:
+    """`function` as an intrinsic for these types of `arguments`: its signature, and what emits a call."""
+    flags = Flags()
+    flags.error_model = "numpy"
+    flags.nrt = False
+    flags.forceinline = flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+    target = cpu_target.target_context
+    library = _UnoptimisedLibrary(target.codegen(), function.__name__)
+    compiled = compile_extra(cpu_target.typing_context, target, function, arguments, None, flags, {}, library)
+
+    def generate(
+        context: Context, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+    ) -> ir.Value:
+        context.add_linking_libs([library])
+        return context.call_internal(builder, compiled.fndesc, signature, args)
+
+    return compiled.signature, generate
+
+
+_entry_points: dict[tuple[object, bytes], Callable[..., int]] = {}
+
+
+def specialise(
+    kernel: Callable[_Arguments, int], *args: _Arguments.args, **kwargs: _Arguments.kwargs
+) -> Callable[_Arguments, int]:
+    """`kernel` for the types of `args`. Its calls check no types, so they must pass exactly those.
+
+    Numba's own check of a few named tuples holds the GIL for microseconds, which short tasks would notice.
+    """
+    key = kernel, compute_fingerprint(args)  # type: ignore[arg-type]
+    if key not in _entry_points:
+        _entry_points[key] = kernel.compile(tuple(typeof(arg) for arg in args))  # type: ignore[attr-defined]
+    return _entry_points[key]
 
 
 class CodeStore(Protocol):

@@ -1,4 +1,4 @@
-"""What the CPU that Numba compiles for can do."""
+"""What the CPU that Numba compiles for can do. That obeys NUMBA_CPU_FEATURES, whatever the hardware has."""
 
 from llvmlite import binding
 
@@ -6,21 +6,16 @@ from jaxfront._numba._internals import target_features
 
 
 def _has(*names: str) -> bool:
-    """Asks Numba's target, not the hardware, so that NUMBA_CPU_FEATURES is obeyed."""
     features = target_features()
     return all(f"+{name}" in features and f"-{name}" not in features for name in names)
 
 
-HAS_AVX512 = _has("avx", "avx2", "avx512f", "avx512bw")
-HAS_WIDE_VNNI = HAS_AVX512 and _has("avx512vnni")
+HAS_AVX2 = _has("avx", "avx2")
+HAS_AVX512 = HAS_AVX2 and _has("avx512f", "avx512bw")
+HAS_AVX512_VNNI = HAS_AVX512 and _has("avx512vnni")
 
-HAS_VNNI = HAS_WIDE_VNNI or _has("avx", "avx2", "avxvnni")
-"""Whether `multiply_add` takes packed bytes, and sums them in 32 bits."""
-
-HAS_PAIRS = not HAS_VNNI and _has("avx", "avx2")
-"""Whether `multiply_add` takes packed bytes, but sums them in pairs of 16 bits, to be joined by `joined`."""
-
-HAS_INT8 = HAS_VNNI or HAS_PAIRS
+HAS_VNNI = HAS_AVX512_VNNI or (HAS_AVX2 and _has("avxvnni"))
+"""Whether one instruction multiplies bytes and sums them in 32 bits."""
 
 REGISTER_LANES = 16 if HAS_AVX512 else 8 if _has("avx") else 4
 """How many 32-bit values fit in one register."""

@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 
 from jaxfront import kmeans
-from jaxfront._numba._target import HAS_PAIRS, HAS_VNNI
+from jaxfront._numba._target import HAS_VNNI
+from jaxfront.kmeans._engines.cpu._products import SUMS_IN_INT16
 
 CPU_INFO = pathlib.Path("/proc/cpuinfo")
 FLAGS = set(CPU_INFO.read_text().split() if CPU_INFO.exists() else [])
 
-NATIVE = "vnni" if HAS_VNNI else "avx2" if HAS_PAIRS else "portable"
+NATIVE = "vnni" if HAS_VNNI else "avx2" if SUMS_IN_INT16 else "portable"
 AVX2 = "+avx,+avx2,+fma"
 AVX512 = AVX2 + ",+avx512f,+avx512bw,+avx512vl,+avx512dq"
 
@@ -34,8 +35,9 @@ x = np.load(sys.argv[1])
 result = kmeans.fit(x, 70, init=x[:70], max_iter=5, implementation="cpu")
 np.savez(sys.argv[2], centroids=result.centroids, labels=result.labels)
 print(result.kernel)
-if result.kernel == "vnni":  # The sieve too, at the widest registers.
-    kmeans._cpu_engine._LEAST_SIFTED_VALUES = 0
+if result.kernel == "vnni":  # The prefilter too, at the widest registers.
+    from jaxfront.kmeans._engines.cpu import _search
+    _search._LEAST_PREFILTERED_VALUES = 0
     assert kmeans.fit(x, 70, init=x[:70], max_iter=5, implementation="cpu").inertia == result.inertia
 gc.freeze()
 """
@@ -43,25 +45,29 @@ gc.freeze()
 # The AVX-512 VNNI kernel, with its one instruction spelt out in portable code as Intel's manual defines it.
 EMULATE_VNNI = """
 from llvmlite import ir
-from jaxfront.cpu import _target
+from jaxfront._numba import _target
 
-def vpdpbusd(b, sums, unsigned, signed):
+def vpdpbusd(b, args):
+    sums, unsigned, signed = args
     lanes = sums.type
     for shift in (0, 8, 16, 24):
         x = b.and_(b.lshr(unsigned, lanes(shift)), lanes(255))
         sums = b.add(sums, b.mul(x, b.ashr(b.shl(signed, lanes(24 - shift)), lanes(24))))
     return sums
 
-vars(_target).update(HAS_VNNI=True, HAS_PAIRS=False, HAS_INT8=True, REGISTER_LANES=16, REGISTERS=32)
-from jaxfront.cpu import _products
-_products._byte_products = vpdpbusd
+real_lanes = _target.REGISTER_LANES
+vars(_target).update(HAS_VNNI=True, HAS_AVX2=True, REGISTER_LANES=16, REGISTERS=32)
+from jaxfront.kmeans._engines.cpu import _products
+vars(_products).update(_int8_products=vpdpbusd, REGISTER_LANES=real_lanes)
 """
 
 COMPILE = """
 import re, numba
-from jaxfront.kmeans._engines.cpu._screen import tile
-words, floats, size = numba.types.CPointer(numba.int32), numba.types.CPointer(numba.float32), numba.intp
-signature = (words, floats, size, size, words, floats, floats)
+from jaxfront._numba._jit import lean_kernel
+from jaxfront.kmeans._engines.cpu.screen._bounds import Coding, bound_tile
+words, floats = numba.types.CPointer(numba.int32), numba.types.CPointer(numba.float32)
+signature = (words, floats, numba.typeof(Coding(True, 1, 1, 1)))
+tile = lean_kernel(lambda words, floats, coding: bound_tile(words, floats, words, floats, coding, floats))
 tile.compile(signature)
 print(*sorted(set(re.findall(r"(vpdpbusd|vpmaddubsw)\\s+%(.mm)", tile.inspect_asm(signature))))[0])
 """
@@ -70,7 +76,7 @@ print(*sorted(set(re.findall(r"(vpdpbusd|vpmaddubsw)\\s+%(.mm)", tile.inspect_as
 def python(code, *arguments, **variables):
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_CPU")}
     command = [sys.executable, "-c", code, *map(str, arguments)]
-    root = pathlib.Path(__file__).parents[2]
+    root = pathlib.Path(__file__).parents[4]
     done = subprocess.run(command, env=environment | variables, cwd=root, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
@@ -84,7 +90,7 @@ def assert_same_fit(random, assert_exact, tmp_path):
 
     def check(code, **variables):
         files = tmp_path / "x.npy", tmp_path / "result.npz"
-        kernel = python(code + FIT, *files, NUMBA_CACHE_DIR=str(tmp_path), **variables)
+        kernel = python(code + FIT, *files, **variables)
         with np.load(files[1]) as result:
             assert_exact(x, result["centroids"], result["labels"])
             np.testing.assert_array_equal(
@@ -104,11 +110,12 @@ def test_masked_features_choose_the_kernel_and_change_no_label(mask, assert_same
 
 @pytest.mark.skipif(HAS_VNNI, reason="the other tests run the real instruction")
 @pytest.mark.slow
-def test_the_vnni_kernel_with_its_instruction_emulated(assert_same_fit):
-    assert assert_same_fit(EMULATE_VNNI) == "vnni"
+def test_the_vnni_kernel_with_its_instruction_emulated(assert_same_fit, tmp_path):
+    # The cache cannot see the patch, so these kernels are kept apart from the real ones.
+    assert assert_same_fit(EMULATE_VNNI, NUMBA_CACHE_DIR=str(tmp_path)) == "vnni"
 
 
-@pytest.mark.skipif(not HAS_PAIRS, reason="needs x86, and the masks cover a CPU with VNNI")
+@pytest.mark.skipif(not SUMS_IN_INT16, reason="needs x86, and the masks cover a CPU with VNNI")
 @pytest.mark.parametrize(
     ("name", "features", "expected"),
     [

@@ -1,0 +1,6 @@
+"""The general search: a bound for each pair of a row and a centroid, and float64 for the few that survive.
+
+`_bounds` derives the bound and computes it, `_packing` prepares the centroids, and `_kernel` is the search.
+"""
+
+__all__: list[str] = []

@@ -1,0 +1,425 @@
+"""The nearest centroid of each row: bounds that rule most out, then float64 distances for the rest.
+
+Only centroids that cannot win are skipped, so the answer is that of measuring them all, whichever coding ran
+and whatever hints there were. The screen's bounds are on |x - c|^2 - |x|^2, in the frame's scale.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxfront._numba._aligned import aligned_zeros
+from jaxfront._numba._jit import inline, lean_kernel
+from jaxfront._numba._pointers import (
+    Pointer,
+    advance,
+    load,
+    named_rows,
+    pointers,
+    prefetch_to_l2,
+    retyped,
+    store,
+)
+from jaxfront._numba._simd import (
+    absolute,
+    at_most,
+    convert,
+    if_less,
+    lowest_bit,
+    maximum,
+    minimum,
+    no_unrolling,
+    reduce_min,
+    splat,
+    sqrt,
+)
+from jaxfront.kmeans._engines.cpu._hamerly import (
+    LEVELS,
+    QUEUE_CAPACITY,
+    Block,
+    Queues,
+    levels_of,
+    pop_block,
+    push,
+)
+from jaxfront.kmeans._engines.cpu._points import (
+    LANES,
+    SLACK,
+    TINY,
+    Assignment,
+    Rows,
+    centre_row,
+    factor_of,
+    point_width,
+    squared_distance,
+)
+from jaxfront.kmeans._engines.cpu._products import HAS_INT8, PANEL, TILE
+from jaxfront.kmeans._engines.cpu.screen._bounds import (
+    BLOCK,
+    BOUNDS_STRIDE,
+    SLAB,
+    TERMS,
+    Terms,
+    bound_tile,
+    finish_terms,
+    quantise,
+)
+from jaxfront.kmeans._engines.cpu.screen._packing import PackedCentroids
+
+UNDECIDED = -1.0
+"""The distance of a row that a search left to a finer screen."""
+
+
+class _State(NamedTuple):
+    """What is known of each row in a block, as the rows of one float64 table."""
+
+    square: Pointer[float]  # |x|^2.
+    distance: Pointer[float]  # Squared, to the nearest centroid so far.
+    runner_up: Pointer[float]  # The least squared distance measured to a centroid that lost.
+    slab_bound: Pointer[float]  # The least bound of a centroid of this slab that was not measured.
+    least_bound: Pointer[float]  # The same over all slabs so far.
+    lower_bound: Pointer[float]  # Hamerly's.
+    factor: Pointer[float]
+
+
+class _Slab(NamedTuple):
+    """The places in the ranking whose bounds are in the scratch."""
+
+    start: int
+    size: int
+
+
+class Scratch(NamedTuple):
+    """One thread's room for a block of rows."""
+
+    floats: NDArray[np.float32]  # The centred rows.
+    codes: NDArray[np.uint8]
+    tiles: NDArray[np.int32]  # Either of those as [BLOCK / TILE, words, TILE], which a tile reads in one run.
+    terms: NDArray[np.float32]
+    state: NDArray[np.float64]
+    bounds: NDArray[np.float32]  # Of each row against a slab.
+    candidates: NDArray[np.int32]  # Of one row, as places in the slab.
+    levels: NDArray[np.int32]
+    queues: Queues
+
+    @classmethod
+    def allocate(cls, columns: int) -> "Scratch":
+        shape = BLOCK, point_width(columns)
+        return cls(
+            floats=aligned_zeros(shape, np.float32),
+            codes=aligned_zeros(shape, np.uint8),
+            tiles=aligned_zeros(shape, np.int32),
+            terms=aligned_zeros((TERMS, BLOCK), np.float32),
+            state=aligned_zeros((len(_State._fields), BLOCK), np.float64),
+            bounds=aligned_zeros((BLOCK, BOUNDS_STRIDE), np.float32),
+            candidates=np.zeros(SLAB, np.int32),
+            levels=np.zeros(BLOCK, np.int32),
+            queues=Queues.empty(),
+        )
+
+
+@lean_kernel
+def screen_rows(
+    rows: Rows,
+    entries: NDArray[np.intp],
+    centroids: PackedCentroids,
+    most_candidates: int,
+    out: Assignment,
+    scratch: Scratch,
+) -> int:
+    """Labels `rows[entries]`, and returns how many it left `UNDECIDED`. It stops early if most are.
+
+    A row is left if over `most_candidates` of a slab survive its bounds. Each stage has a loop of its own
+    over a block of rows, so that one row's latency hides behind the others.
+    """
+    no_unrolling()
+    total = len(entries)
+    rows = pointers(rows)
+    entries = pointers(entries)
+    centroids = pointers(centroids)
+    out = pointers(out)
+    scratch = pointers(scratch)
+    queued = screened = undecided = 0
+    while 2 * undecided <= screened + BLOCK:
+        block = pop_block(scratch.queues, BLOCK if queued < total else 1, BLOCK)
+        if not block.size:
+            if queued == total:
+                return undecided
+            count = minimum(total - queued, BLOCK)
+            _enqueue(rows, advance(entries, queued), count, centroids, out, scratch)
+            queued += count
+            continue
+        _centre_block(rows, block, centroids, out, scratch)
+        _encode_block(block.size, rows.width, centroids, scratch)
+        ahead = entries[minimum(queued, total - 1)] * rows.columns
+        end = ahead + BLOCK * rows.columns
+        prefix = centroids.ranking.prefixes[block.level]
+        for start in range(0, prefix, SLAB):
+            slab = _Slab(start, minimum(prefix - start, SLAB))
+            ahead = _bound_slab(block.size, slab, centroids, scratch, rows.values, ahead, end)
+            doubtful = _find_doubtful(block, slab, centroids, out, scratch)
+            while doubtful:
+                _measure_candidates(
+                    rows, block, lowest_bit(doubtful), slab, centroids, most_candidates, out, scratch
+                )
+                doubtful &= doubtful - 1
+            _finish_slab(block.size, scratch)
+        undecided += _finish_block(block, centroids, out, scratch)
+        screened += block.size
+    _give_up(advance(entries, queued), total - queued, out, scratch.queues)
+    return undecided
+
+
+@inline
+def _enqueue(
+    rows: Rows,
+    entries: Pointer[int],
+    count: int,
+    centroids: PackedCentroids,
+    out: Assignment,
+    scratch: Scratch,
+) -> None:
+    """Measures `count` rows against their previous centroids, and queues those that may have a nearer one."""
+    state = named_rows(_State, scratch.state, BLOCK)
+    skipped_shifts = centroids.ranking.skipped_shifts
+    for r in range(count):
+        i = entries[r]
+        hint = out.hints[i]
+        factor = factor_of(rows, i)
+        distance = math.inf
+        if hint >= 0:
+            distance = squared_distance(rows, i, factor, advance(centroids.points, hint * rows.width))
+        out.labels[i] = maximum(hint, 0)
+        out.distances[i] = state.distance[r] = distance
+        state.lower_bound[r] = out.lower_bounds[i]
+        state.factor[r] = factor
+    for r in range(0, count, LANES):
+        levels, _ = levels_of(
+            load(state.distance, r, LANES), load(state.lower_bound, r, LANES), skipped_shifts
+        )
+        store(scratch.levels, r, convert(levels, np.int32))
+    for r in range(count):
+        i = entries[r]
+        level = scratch.levels[r]
+        if level:
+            push(scratch.queues, level, i, state.factor[r])
+        else:
+            out.lower_bounds[i] = _rounded_down(out.lower_bounds[i] - skipped_shifts[0])
+
+
+@inline
+def _centre_block(
+    rows: Rows, block: Block, centroids: PackedCentroids, out: Assignment, scratch: Scratch
+) -> None:
+    """Writes the block's rows in the centroids' frame, and starts their state."""
+    state = named_rows(_State, scratch.state, BLOCK)
+    for r in range(block.size):
+        i = block.entries[r]
+        x = advance(scratch.floats, r * rows.width)
+        state.square[r] = centre_row(rows, i, block.factors[r], centroids.frame, x)
+        state.distance[r] = out.distances[i]
+        state.runner_up[r] = state.least_bound[r] = math.inf
+
+
+@inline
+def _encode_block(count: int, width: int, centroids: PackedCentroids, scratch: Scratch) -> None:
+    """Writes the tiles and the terms of `count` centred rows."""
+    coding = centroids.coding
+    terms = named_rows(Terms, scratch.terms, BLOCK)
+    words = retyped(scratch.floats, np.int32)
+    stride = width
+    if coding.int8:
+        quantise(scratch.floats, count, width, coding, scratch.codes, terms)
+        words = retyped(scratch.codes, np.int32)
+        stride = width // 4
+    finish_terms(named_rows(_State, scratch.state, BLOCK).square, count, width, coding.int8, terms)
+    for r in range(0, count, TILE):
+        for j in range(coding.words):
+            word = advance(words, r * stride + j)
+            tile = advance(scratch.tiles, r * coding.words + j * TILE)
+            tile[0], tile[1], tile[2] = word[0], word[stride], word[2 * stride]
+            tile[3], tile[4], tile[5] = word[3 * stride], word[4 * stride], word[5 * stride]
+
+
+@inline
+def _bound_slab(
+    count: int,
+    slab: _Slab,
+    centroids: PackedCentroids,
+    scratch: Scratch,
+    values: Pointer[float],
+    ahead: int,
+    end: int,
+) -> int:
+    """Writes the bounds of `count` rows against a slab. This is the matrix product.
+
+    Meanwhile it prefetches some of `values[ahead:end]`, the next rows, and returns how far it came.
+    """
+    coding = centroids.coding
+    for first in range(0, slab.size, PANEL):
+        panel = advance(centroids.panels, (slab.start + first) * centroids.panel_words)
+        panel_terms = advance(centroids.terms, (slab.start + first) * TERMS)
+        for r in range(0, count, TILE):
+            if ahead < end:
+                for line in range(4):
+                    prefetch_to_l2(values, ahead + line * 16)
+                ahead += 64
+            tile = advance(scratch.tiles, r * coding.words)
+            terms = advance(scratch.terms, r)
+            bounds = advance(scratch.bounds, r * BOUNDS_STRIDE + first)
+            if HAS_INT8 and coding.int8:
+                bound_tile(tile, terms, panel, panel_terms, coding, bounds)
+            else:
+                bound_tile(
+                    retyped(tile, np.float32), terms, retyped(panel, np.float32), panel_terms, coding, bounds
+                )
+    return ahead
+
+
+@inline
+def _find_doubtful(
+    block: Block, slab: _Slab, centroids: PackedCentroids, out: Assignment, scratch: Scratch
+) -> int:
+    """Finds each row's least bound in the slab. Returns a bit for each row that it may not rule out."""
+    state = named_rows(_State, scratch.state, BLOCK)
+    for r in range(block.size):  # A row's own centroid has been measured. Column SLAB is spare.
+        hint = out.hints[block.entries[r]]
+        place = centroids.ranking.places[hint] - slab.start if hint >= 0 else SLAB
+        scratch.bounds[r * BOUNDS_STRIDE + (place if 0 <= place < slab.size else SLAB)] = math.inf
+    for r in range(block.size):
+        bounds = advance(scratch.bounds, r * BOUNDS_STRIDE)
+        odd = load(bounds, 0, PANEL)  # Two minima, so that neither waits for the other.
+        even = load(bounds, slab.size - PANEL, PANEL)
+        for j in range(PANEL, slab.size - PANEL, 2 * PANEL):
+            odd = minimum(odd, load(bounds, j, PANEL))
+            even = minimum(even, load(bounds, j + PANEL, PANEL))
+        state.slab_bound[r] = reduce_min(minimum(odd, even))
+    doubtful = 0
+    for r in range(0, block.size, LANES):  # It errs upward of `_threshold`.
+        square = load(state.square, r, LANES)
+        scaled = load(state.distance, r, LANES) * centroids.frame.scale * centroids.frame.scale
+        threshold = scaled - square + (scaled + absolute(square)) * (2 * SLACK) + 2 * TINY * TINY
+        doubtful |= at_most(load(state.slab_bound, r, LANES), minimum(threshold, math.inf)) << r
+    return doubtful & ((1 << block.size) - 1)
+
+
+@inline
+def _measure_candidates(
+    rows: Rows,
+    block: Block,
+    r: int,
+    slab: _Slab,
+    centroids: PackedCentroids,
+    most_candidates: int,
+    out: Assignment,
+    scratch: Scratch,
+) -> None:
+    """Measures the block's row `r` against the slab's centroids that its bounds do not rule out."""
+    state = named_rows(_State, scratch.state, BLOCK)
+    distance = state.distance[r]
+    if distance == UNDECIDED:
+        return
+    i = block.entries[r]
+    factor = block.factors[r]
+    bounds = advance(scratch.bounds, r * BOUNDS_STRIDE)
+    threshold = _threshold(distance, centroids.frame.scale, state.square[r])
+    # The first round takes the most promising centroid, which makes the second round's threshold tight.
+    limit = unmeasured = np.float32(state.slab_bound[r])
+    while unmeasured <= threshold:
+        count, unmeasured = _list_candidates(bounds, slab.size, limit, scratch.candidates)
+        if count > most_candidates:
+            state.distance[r] = UNDECIDED
+            return
+        for c in range(count):
+            place = scratch.candidates[c]
+            if bounds[place] > threshold:
+                unmeasured = minimum(bounds[place], unmeasured)
+                continue
+            bounds[place] = math.inf
+            centroid = centroids.ranking.order[slab.start + place]
+            other = squared_distance(rows, i, factor, advance(centroids.points, centroid * rows.width))
+            if other < distance or (other == distance and centroid < out.labels[i]):
+                out.labels[i] = centroid
+                distance, other = other, distance
+                threshold = _threshold(distance, centroids.frame.scale, state.square[r])
+            state.runner_up[r] = minimum(other, state.runner_up[r])
+        limit = threshold
+    state.distance[r] = distance
+    state.slab_bound[r] = unmeasured
+
+
+@inline
+def _threshold(distance: float, scale: float, square: float) -> np.float32:
+    """The largest bound of a centroid that may be within `distance`, rounded up and never infinite."""
+    gap = distance * scale * scale - square
+    gap += SLACK * (abs(gap) + SLACK * abs(square)) + TINY * TINY
+    return np.float32(minimum(gap, 1e38))
+
+
+@inline
+def _list_candidates(
+    bounds: Pointer[float], size: int, limit: np.float32, places: Pointer[int]
+) -> tuple[int, np.float32]:
+    """Lists the `places` of the bounds up to `limit`. Returns their number, and the least of the others."""
+    count = 0
+    least = splat(np.float32(math.inf), PANEL)
+    for j in range(0, size, PANEL):
+        values = load(bounds, j, PANEL)
+        lanes = at_most(values, limit)
+        if lanes:
+            values = if_less(limit, values, values, math.inf)
+            while lanes:
+                places[count] = j + lowest_bit(lanes)
+                count += 1
+                lanes &= lanes - 1
+        least = minimum(least, values)
+    return count, np.float32(reduce_min(least))
+
+
+@inline
+def _finish_slab(count: int, scratch: Scratch) -> None:
+    state = named_rows(_State, scratch.state, BLOCK)
+    for r in range(0, count, LANES):
+        least = minimum(load(state.slab_bound, r, LANES), load(state.least_bound, r, LANES))
+        store(state.least_bound, r, least)
+
+
+@inline
+def _finish_block(block: Block, centroids: PackedCentroids, out: Assignment, scratch: Scratch) -> int:
+    """Writes the block's distances and new Hamerly bounds. Returns how many of its rows are undecided."""
+    state = named_rows(_State, scratch.state, BLOCK)
+    unscale = 1 / (centroids.frame.scale * centroids.frame.scale)
+    for r in range(0, block.size, LANES):
+        unmeasured = load(state.least_bound, r, LANES) + load(state.square, r, LANES) * (1 - SLACK * SLACK)
+        others = minimum(load(state.runner_up, r, LANES), unmeasured * unscale)
+        store(state.lower_bound, r, sqrt(maximum(others, 0.0)))
+    undecided = 0
+    for r in range(block.size):
+        i = block.entries[r]
+        out.distances[i] = state.distance[r]
+        if state.distance[r] == UNDECIDED:
+            undecided += 1
+        else:
+            skipped = out.lower_bounds[i] - centroids.ranking.skipped_shifts[block.level]
+            out.lower_bounds[i] = _rounded_down(minimum(skipped, state.lower_bound[r]))
+    return undecided
+
+
+@inline
+def _rounded_down(bound: float) -> float:
+    """`bound`, lowered so that storing it as float32 cannot raise it."""
+    bound = minimum(bound, 1e38)
+    return bound * (1 - SLACK) if bound > 1e-37 else 0.0
+
+
+@inline
+def _give_up(entries: Pointer[int], count: int, out: Assignment, queues: Queues) -> None:
+    """Leaves `count` rows undecided, and those that wait in the queues, which it empties."""
+    for r in range(count):
+        out.distances[entries[r]] = UNDECIDED
+    for level in range(LEVELS):
+        for r in range(queues.lengths[level]):
+            out.distances[queues.entries[level * QUEUE_CAPACITY + r]] = UNDECIDED
+        queues.lengths[level] = 0
