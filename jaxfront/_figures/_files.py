@@ -2,23 +2,15 @@
 
 import io
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import ClassVar, Protocol, TypeVar
+from typing import NamedTuple, TypeVar
 
 from jaxfront._figures._page import Page
 from jaxfront._figures._style import styled
 
 
-class CsvRow(Protocol):
-    """A named tuple, whose fields are the CSV's columns."""
-
-    _fields: ClassVar[tuple[str, ...]]
-
-    def __iter__(self) -> Iterator[object]: ...
-
-
-Row = TypeVar("Row", bound=CsvRow)
+Row = TypeVar("Row", bound=NamedTuple)  # Its fields are the CSV's columns.
 
 
 def render(
@@ -37,7 +29,7 @@ def render(
     return {"pdf": pdf.getvalue(), "png": png.getvalue(), "csv": _csv(rows)}
 
 
-def _csv(rows: Sequence[CsvRow]) -> bytes:
+def _csv(rows: Sequence[NamedTuple]) -> bytes:
     from jaxfront._io.store._csv_output import write_csv
 
     columns = map(_encodable, zip(*rows, strict=True))

@@ -105,6 +105,8 @@ class Page:
         for columns in sorted(choices, reverse=True):
             legend = self._figure.legend(handles, names, loc="outside upper center", ncols=columns)
             if columns == 1 or legend.get_window_extent().width * _INCH / DPI <= self.width - 2 * _EDGE:
+                for text in legend.get_texts():
+                    text.set_linespacing(_LEADING)
                 return
             legend.remove()
 

@@ -4,14 +4,14 @@ import contextlib
 import logging
 import os
 from collections.abc import Iterator
-from typing import Any, TypedDict
+from typing import Any, Final, Literal, TypedDict
 
 
 class LineLook(TypedDict, total=False):
     """Keywords of matplotlib's lines."""
 
     color: str
-    linestyle: str | tuple[float, tuple[float, ...]]
+    linestyle: Literal["solid", "none"] | tuple[float, tuple[float, ...]]
     linewidth: float
     marker: str
     markersize: float
@@ -46,7 +46,7 @@ GUIDE: LineLook = {"color": GREY, "linestyle": DOTTED, "linewidth": 0.7}
 # The three lengths have no common factor, so no two of the first 60 series look alike, even in grey.
 COLOURS = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, BLACK)
 _MARKERS = "os^DvPX<>*dp"
-_DASHES = ("solid", (0, (5, 1.2)), (0, (4, 1, 1, 1)), (0, (2, 1)), (0, (4, 1, 1, 1, 1, 1)))
+_DASHES: Final = ("solid", (0, (5, 1.2)), (0, (4, 1, 1, 1)), (0, (2, 1)), (0, (4, 1, 1, 1, 1, 1)))
 MOST_SERIES = len(_MARKERS)  # In one figure, so that points alone tell them apart.
 
 _SETTINGS = {

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spell
 from jaxfront._figures import COLUMN_INCHES, render, replace_figures
-from jaxfront._figures._files import CsvRow
 from jaxfront._run._job import AnyJob
 from jaxfront._run.figures._figure import Figure, Omissions
 from jaxfront._run.figures._find import find_workdirs, read_run
@@ -43,7 +42,7 @@ class _Tabulated(NamedTuple):
     """A figure's rows, by the name of each page."""
 
     figure: Figure[Any]
-    pages: dict[str, list[CsvRow]]
+    pages: dict[str, list[NamedTuple]]
     omissions: Omissions
     remedy: str
 

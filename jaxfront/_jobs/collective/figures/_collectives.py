@@ -161,9 +161,10 @@ def _draw_prediction(axes: Axes, curve: list[Row], colour: str) -> None:
     for part, dashes in ((inside, "solid"), (beyond, style.DASHED)):
         seconds = [row.predicted_seconds for row in part]
         axes.plot([row.nbytes for row in part], seconds, color=colour, linestyle=dashes, linewidth=0.8)
-    if curve[0].low_seconds is not None:
-        band = zip(*((row.nbytes, row.low_seconds, row.high_seconds) for row in curve), strict=True)
-        axes.fill_between(*band, color=colour, alpha=0.2, linewidth=0)
+    lows = [row.low_seconds for row in curve if row.low_seconds is not None]
+    highs = [row.high_seconds for row in curve if row.high_seconds is not None]
+    if lows:
+        axes.fill_between([row.nbytes for row in curve], lows, highs, color=colour, alpha=0.2, linewidth=0)
 
 
 def _draw_measurements(axes: Axes, curve: list[Row], look: style.LineLook, most_markers: int) -> None:
