@@ -6,14 +6,14 @@ import math
 import typing
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from jaxfront._core._errors import InputError
+from jaxfront._core._types import Json
 from jaxfront._run.workdir._workdir import Workdir
 
 SIMULATED = "simulated CPU devices"
 
-Json = dict[str, Any]
 Line = TypeVar("Line", bound=tuple[object, ...])
 
 
@@ -31,13 +31,13 @@ class StoredRun:
 
     workdir: Workdir
     command: str
-    flags: Json
+    flags: dict[str, Json]
     input_source: str
     input_sha256: str
     processes: int
-    first_environment: Json
-    environment: Json
-    results: Json | None
+    first_environment: dict[str, Json]
+    environment: dict[str, Json]
+    results: dict[str, Json] | None
     deciding_flags: Sequence[str] = ()
     incidental_flags: Sequence[str] = ()
     labels_show_input: bool = False
@@ -46,7 +46,7 @@ class StoredRun:
     def path(self) -> Path:
         return self.workdir.path
 
-    def finished(self) -> Json:
+    def finished(self) -> dict[str, Json]:
         """The results. For a run without any, it raises an `InputError` that says how to finish it."""
         return self.workdir.finished_results() if self.results is None else self.results
 

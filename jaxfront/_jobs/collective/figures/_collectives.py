@@ -145,7 +145,8 @@ def _set_axes(axes: Axes, panel: list[Row], same_machine: list[Row], columns: in
     """One machine's panels share a scale of time."""
     smallest = min(row.nbytes for row in panel)
     largest = max(row.nbytes for row in panel)
-    base = 32 if largest > 2**12 * smallest else 2  # So that a wide axis names 1 KiB and 1 MiB.
+    # Where not every octave has room for a label, those that do include 1 KiB and 1 MiB.
+    base = 32 if math.log2(largest / smallest) > 12 / columns else 2
     log_axis(
         axes.xaxis, smallest, largest, lambda nbytes: format_count(nbytes, "B"), base=base, most=7 // columns
     )
