@@ -9,7 +9,6 @@ from typing import NamedTuple, TypeVar
 from jaxfront._figures._page import Page
 from jaxfront._figures._style import styled
 
-
 Row = TypeVar("Row", bound=NamedTuple)  # Its fields are the CSV's columns.
 
 

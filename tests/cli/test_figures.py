@@ -10,7 +10,7 @@ import types
 
 import pytest
 
-from jaxfront._figures._folder import replace_figures
+from jaxfront._figures import replace_figures
 from jaxfront._io.store._document import write_document
 from jaxfront._jobs._registry import JOBS
 from jaxfront._jobs.train._job import Train

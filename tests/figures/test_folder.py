@@ -1,9 +1,11 @@
+import hashlib
 import os
 
 import pytest
 
 from jaxfront._core._errors import InputError
-from jaxfront._figures._folder import replace_figures
+from jaxfront._figures import remove_figures, replace_figures
+from jaxfront._io.store._document import Format, write_document
 
 
 def shown(folder):
@@ -52,6 +54,17 @@ def test_an_interrupted_drawing_mixes_no_versions_and_can_be_redone(tmp_path, mo
     assert len(set(shown(tmp_path).values())) <= 1
     replace_figures(tmp_path, ["a"], {"a.pdf": b"3"})
     assert shown(tmp_path) == {"a.pdf": b"3"}
+
+
+def test_a_manifest_with_two_versions_of_a_file_opens(tmp_path):
+    """Earlier releases leave one when they are killed."""
+    versions = [hashlib.sha256(content).hexdigest() for content in (b"1", b"2")]
+    listed = {"files": {"a.pdf": versions, "a.csv": versions}}
+    write_document(tmp_path / ".jaxfront-figures.json", Format("jaxfront.figures", 1), listed)
+    (tmp_path / "a.pdf").write_bytes(b"1")
+    (tmp_path / "a.csv").write_bytes(b"2")
+    remove_figures(tmp_path, ["a"])
+    assert shown(tmp_path) == {}
 
 
 def test_no_figures_make_no_folder(tmp_path):

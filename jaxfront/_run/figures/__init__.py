@@ -7,7 +7,7 @@ To add one, write a module in the job's `figures/` folder with a `Row`, the two 
 list it in the job's `figures()`. `_jobs/cluster/figures/_speed.py` is a short example. This package exports
 what such a module needs. `_draw.draw_figures` is the way in for commands.
 
-`_divergence` is the one figure here, since any job that logs fingerprints can list it.
+`_divergence` is the one figure here, since every job that logs fingerprints has it.
 """
 
 from jaxfront._run.figures._figure import Figure, NothingToShow, Omissions, grouped, paginate

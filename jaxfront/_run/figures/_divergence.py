@@ -39,7 +39,10 @@ _EMPTY = -1
 
 
 class Row(NamedTuple):
-    """The positions of a request, or the steps of a tensor, from `first` to `last`."""
+    """The positions of a request, or the steps of a tensor, from `first` to `last`.
+
+    `state` is a `determinism.Agreement` in lower case.
+    """
 
     command: str
     first_run: str

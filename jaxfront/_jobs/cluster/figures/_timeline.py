@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from jaxfront._core._errors import InputError
 from jaxfront._figures import Page, category_axis, format_seconds, linear_axis, style
+from jaxfront._jobs.cluster._files import TIMELINE
 from jaxfront._run.figures import (
     Figure,
     NothingToShow,
@@ -27,7 +28,6 @@ from jaxfront._run.figures import (
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_LOG = "timeline.jsonl"
 _TRACKS = {"wait": 2, "read": 0, "copy": 1, "compute": 2}  # Counted from the top, in the order of drawing.
 _LOOKS: dict[str, style.AreaLook] = {
     "read": {"facecolor": style.SKY, "edgecolor": style.BLACK, "linewidth": 0.3},
@@ -145,7 +145,7 @@ def _median_pass(run: StoredRun) -> list[Row]:
 def _timed_passes(run: StoredRun) -> list[_Pass]:
     """The iterations that read data or, if none did, all of them."""
     passes: dict[tuple[int, int, int], _Pass] = {}
-    for event in _events(run) if (run.path / _LOG).exists() else ():
+    for event in _events(run) if (run.path / TIMELINE).exists() else ():
         if event.phase == "iterate":
             key = event.resumes, event.level, event.sweep
             if key not in passes:
@@ -158,7 +158,7 @@ def _timed_passes(run: StoredRun) -> list[_Pass]:
     timed = [one for one in passes.values() if one.stop > one.start]
     if not timed:
         if run.finished().get("iterations"):
-            raise InputError(f"{_LOG} lacks its iterations. Use an intact copy.")
+            raise InputError(f"{TIMELINE} lacks its iterations. Use an intact copy.")
         raise NothingToShow(
             "its timeline holds no iteration. Give a run of `cluster` that has fitted centroids."
         )
@@ -169,7 +169,7 @@ def _timed_passes(run: StoredRun) -> list[_Pass]:
 def _events(run: StoredRun) -> Iterator[_Event]:
     """Those of the first device's chunks. The log is read twice, as it may be too long to hold."""
     local_devices = max(run.devices // run.processes, 1)
-    events = read_log(run.path / _LOG, _Event)
+    events = read_log(run.path / TIMELINE, _Event)
     return (event for event in events if event.chunk >= 0 and event.chunk % local_devices == 0)
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from jaxfront import cost
 from jaxfront._figures import Page, format_count, format_seconds, log_axis, style
+from jaxfront._jobs.collective._files import PROFILE
 from jaxfront._run.figures import SIMULATED, Figure, Omissions, StoredRun, grouped, labels, paginate
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ def tabulate(runs: Sequence[StoredRun], omissions: Omissions) -> Iterator[list[R
 
 def _profile(run: StoredRun) -> cost.Profile:
     run.finished()
-    return cost.Profile.load(run.path / "profile.json")
+    return cost.Profile.load(run.path / PROFILE)
 
 
 def _origin(curve: cost.Curve) -> str:
