@@ -82,9 +82,9 @@ class Page:
         self._add_legend()
         self._add_notes()
         figure.align_ylabels()
+        self._wrap_titles()
         layout.execute(figure)
-        if any(self._titles.values()):
-            self._add_titles()  # They wrap at the panels' widths, which are known only now.
+        if self._wrap_titles():  # The panels' widths are known only now.
             layout.execute(figure)
         self._fit_height()
         layout.execute(figure)
@@ -118,11 +118,15 @@ class Page:
                 words, x=left, ha="left", size=SMALL_POINTS, color=GREY, linespacing=_LEADING
             )
 
-    def _add_titles(self) -> None:
+    def _wrap_titles(self) -> bool:
+        """Fits each to its panel's present width. Returns whether any changed."""
+        has_changed = False
         for axes, parts in self._titles.items():
             width = axes.get_position().width * self.width
             lines = "\n".join(fitted(part, width, TEXT_POINTS, 3) for part in parts)
+            has_changed |= lines != axes.get_title("left")
             axes.set_title(lines, loc="left", linespacing=_LEADING)
+        return has_changed
 
     def _fit_height(self) -> None:
         """Takes away what the panels have in excess. All are too tall by the same factor."""

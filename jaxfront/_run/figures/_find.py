@@ -56,7 +56,7 @@ def read_run(path: Path, jobs: Sequence[AnyJob]) -> StoredRun:
         deciding_flags=with_role(job.options, Role.RESULT, Role.LENGTH),
         # The input's flags change no bit where its values are the same.
         incidental_flags=[*job.incidental_flags, *with_role(job.options, Role.TUNING, Role.INPUT)],
-        labels_show_input=job.labels_show_input,
+        has_steps=job.has_steps,
     )
 
 

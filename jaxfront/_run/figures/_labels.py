@@ -56,7 +56,7 @@ def flag_labels(runs: Sequence[StoredRun], ignored: Collection[str] = ()) -> dic
         for run, value in values.items():
             words[run].append(_flag_text(name, short.get(value, value) if isinstance(value, str) else value))
     # A file may have changed between two runs, which no flag shows.
-    readers = [run for run in runs if run.labels_show_input]
+    readers = [run for run in runs if run.has_steps]
     for same_file in grouped(readers, lambda run: (run.flags.get("data"), run.input_source)):
         if len({run.input_sha256 for run in same_file}) > 1:
             for run in same_file:

@@ -26,7 +26,7 @@ class StoredRun:
         results: None while it is unfinished.
         deciding_flags: Those that, with the input, decide the results.
         incidental_flags: Those that a user hopes change no bit of the results.
-        labels_show_input: Whether its label has the input's checksum where that differs from another run's.
+        has_steps: Whether its job logs fingerprints step by step.
     """
 
     workdir: Workdir
@@ -40,7 +40,7 @@ class StoredRun:
     results: dict[str, Json] | None
     deciding_flags: Sequence[str] = ()
     incidental_flags: Sequence[str] = ()
-    labels_show_input: bool = False
+    has_steps: bool = False
 
     @property
     def path(self) -> Path:

@@ -4,6 +4,12 @@ from jaxfront._run.figures import labels
 from tests.figures import workdirs as made
 
 
+@pytest.mark.parametrize("command", ["train", "cluster", "generate"])
+def test_a_file_that_changed_between_runs_shows_in_their_labels(tmp_path, command):
+    paths = [made.workdir(tmp_path / str(n), command, {}, {"seed": n}, sha256="ab"[n]) for n in range(2)]
+    assert list(labels(list(map(made.read, paths))).values()) == ["seed=0, data a", "seed=1, data b"]
+
+
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
