@@ -23,7 +23,7 @@ from jaxfront._run.launch._launch import ALONE, Launch, start
 from jaxfront._run.launch._options import ProcessFlags
 from jaxfront._run.workdir import _migration
 from jaxfront._run.workdir._claim import Claim
-from jaxfront._run.workdir._description import Environment
+from jaxfront._run.workdir._description import Environment, InputDescription
 from jaxfront._run.workdir._workdir import Workdir
 
 
@@ -38,7 +38,6 @@ class Run(Generic[Options, Data]):
         data: That of its `input`.
         launch: Its devices and processes.
         jobs: Every job, by name.
-        is_kept: Whether the user has given a workdir. If not, `workdir` is a temporary folder.
         original: The finished run that this one repeats for `verify`, or None.
     """
 
@@ -50,14 +49,17 @@ class Run(Generic[Options, Data]):
         self.data = input.data
         self.launch = context.launch
         self.jobs = context.jobs
-        self.is_kept = workdir is not None
         self.original = context.workdir if context.is_rerun else None
-        self._job, self._resources, self._kept = job, context.resources, workdir
+        self._job = job
+        self._resources = context.resources
+        self._kept = workdir
+        self._claim: Claim | None = None
         self._has_begun = False
         self._environment: Environment | None = None
 
     @functools.cached_property
     def workdir(self) -> Workdir:
+        """A temporary folder, if the user has given none."""
         return self._kept or Workdir(self._resources.enter_context(tempfile.TemporaryDirectory()))
 
     def restore(self, initial: Json) -> tuple[int, Json]:
@@ -76,41 +78,26 @@ class Run(Generic[Options, Data]):
 
     def output(self, name: str) -> Path:
         """Collective: where to write one of the job's `outputs` or `other_files`."""
-        if not self._has_begun:
-            self._begin(0)
+        self._begin(0)
         return self.workdir.path / name
 
-    @functools.cached_property
-    def _claim(self) -> Claim:
-        return Claim(
-            self.workdir,
-            self._job,
-            self.options,
-            {"source": self.input.source, "sha256": self.input.sha256()},
-        )
-
-    def _begin(self, step: int) -> None:
-        self._has_begun = True
-        if self.is_kept:
-            self._claim.begin(self._environment or _environment(self._job), step)
+    # The rest is for the runner and for `verify`.
 
     @contextlib.contextmanager
     def finished(self) -> Iterator[Results]:
-        """For the runner: gives the results, stored or new, and holds the folder until the block ends."""
+        """Collective: gives the results, stored or new, and holds the folder until the block ends."""
         job = self._job
-        if not self.is_kept:
+        if self._kept is None:
             yield job.run(self)
             return
-        files = [
-            *job.other_files,
-            *job.outputs(self.input),
-            *([] if job.has_steps else [self.workdir.summary.name]),
-        ]
-        with self._claim.held(files):
-            results = self._stored_results()
+        input = InputDescription(source=self.input.source, sha256=self.input.sha256())
+        self._claim = claim = Claim(self.workdir, job, self.options, input)
+        summary = [] if job.has_steps else [self.workdir.summary.name]
+        with claim.held([*job.other_files, *job.outputs(self.input), *summary]):
+            results = self._stored_results(claim)
             yield self._new_results() if results is None else results
 
-    def _stored_results(self) -> Results | None:
+    def _stored_results(self, claim: Claim) -> Results | None:
         """None unless the folder holds all that is asked for."""
         job, workdir = self._job, self.workdir
         results = workdir.stored_results()
@@ -119,7 +106,7 @@ class Run(Generic[Options, Data]):
 
         def is_whole() -> bool:
             outputs = (workdir.path / name for name in job.outputs(self.input))
-            return not self._claim.is_longer() and all(path.exists() for path in outputs)
+            return not claim.is_longer() and all(path.exists() for path in outputs)
 
         if results is None or not workdir.on_first(is_whole) or not job.is_current(self, results):
             return None
@@ -131,12 +118,17 @@ class Run(Generic[Options, Data]):
         if job.has_steps:  # Now, since `steps` may be called in the midst of timed work.
             self._environment = _environment(job)
         results = job.run(self)
-        if not self._has_begun:
-            self._begin(0)
+        self._begin(0)
         if not job.has_steps:
             workdir.on_first(lambda: _write_lines(workdir.summary, job.summary(self, results)))
         workdir.write_results(results)
         return results
+
+    def _begin(self, step: int) -> None:
+        """Only the first call counts."""
+        if self._claim and not self._has_begun:
+            self._claim.begin(self._environment or _environment(self._job), step)
+        self._has_begun = True
 
 
 def run_job(job: Job[Options, Data], options: Options, jobs: Jobs) -> Outcome:

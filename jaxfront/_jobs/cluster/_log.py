@@ -1,7 +1,5 @@
 """The fingerprints, metrics and timeline of `jaxfront cluster`."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import json

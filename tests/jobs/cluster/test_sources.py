@@ -82,7 +82,7 @@ def test_weights_must_be_in_the_order_of_the_rows(cluster):
 
 
 def test_a_trained_table_s_rows_have_their_names(cluster, jaxfront):
-    shutil.copytree(Path(__file__).parents[1] / "released/e336510", ".", dirs_exist_ok=True)
+    shutil.copytree(Path(__file__).parents[2] / "released/e336510", ".", dirs_exist_ok=True)
     with open("inputs/pairs.csv", encoding="utf-8") as file:
         users, items = (list(dict.fromkeys(names)) for names in zip(*list(csv.reader(file))[1:], strict=True))
 
@@ -104,12 +104,12 @@ def test_a_trained_table_s_rows_have_their_names(cluster, jaxfront):
 
 
 def test_a_run_of_version_1_keeps_the_numbers_in_its_labels(cluster, jaxfront):
-    shutil.copytree(Path(__file__).parents[1] / "released/e336510/finished/train", "train")
+    shutil.copytree(Path(__file__).parents[2] / "released/e336510/finished/train", "train")
     cluster("run", "--data=train", "--k=2", "--nonames")
     numbered, path = Path("run/labels.csv").read_bytes(), Path("run/environment.json")
     description = read_document(path, WORKDIR)
     del description["first_version"], description["flags"]["names"], description["flags"]["strict"]
-    write_document(path, Format(WORKDIR.name, 1), description)
+    write_document(path, Format(WORKDIR.name, 1), description | {"seeding_version": 2})
     Path("run/flags.txt").write_text("--data=train\n--k=2\n")
     assert jaxfront("verify", "run").status == 0
     cluster("run", "--data=train", "--k=2", "--max_iter=200")

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from jaxfront import cost
-from jaxfront.cost._collectives._measurement import OPS
+from jaxfront.cost import OPS
 
 LINK = "--intra_node_bandwidth=100 --intra_node_latency=2"
 

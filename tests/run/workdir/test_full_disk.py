@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 from jax._src import profiler
 
-from jaxfront import cost, determinism, embedding
+from jaxfront import determinism, embedding
 from jaxfront._jobs.train.analysis._clusters import item_rows
+from jaxfront._jobs.train.input._interactions import read_interactions
 from jaxfront._run.workdir._lines import metrics_file
 from jaxfront._run.workdir._workdir import Workdir
 from jaxfront.cli._main import main
@@ -65,10 +66,10 @@ def test_a_file_that_is_written_in_pieces_is_named(tmp_path, write, name):
 def test_the_copy_of_a_pipe_is_named(tmp_path, monkeypatch, nbytes):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     reader, writer = os.pipe()
-    os.write(writer, b"a" * nbytes)
+    os.write(writer, b"PAR1\x15\x04".ljust(nbytes, b"\0"))  # Parquet is read from its end, and so from a copy.
     os.close(writer)
     with open(reader), pytest.raises(OSError, match=f"too large: '{tmp_path}"), no_room():
-        cost.read_measurements(f"/dev/fd/{reader}")
+        read_interactions(f"/dev/fd/{reader}")
 
 
 def test_standard_output_is_named(tmp_path):
