@@ -73,7 +73,7 @@ def assign(
     return labels, _differentiable(cosine, distances, labels, x.astype(dtype), centroids.astype(dtype))
 
 
-def _operand(name: str, values: object) -> jax.Array | np.ndarray:
+def _operand(name: str, values: ArrayLike) -> jax.Array | np.ndarray:
     """An array of real numbers. NumPy's stays on the host, where float64 keeps its precision."""
     if not isinstance(values, jax.Array):
         return as_array(name, values)

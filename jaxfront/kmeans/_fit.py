@@ -65,7 +65,8 @@ def fit(
             background thread slices it in rising order. With `mesh`, several do, one at a time and in no
             order. A sparse matrix is converted to CSR once and made dense a chunk at a time, so it takes as
             long as its dense form. A `jax.Array` on the device is not copied, nor for "cpu" is a C-contiguous
-            NumPy array of float32 or float64.
+            NumPy array of float32 or float64. A sharded `jax.Array` passes through the host. Give a data
+            frame as `np.asarray(frame[columns])`, and a PyTorch tensor as a NumPy array.
         k: The number of clusters. With fewer distinct rows than that, it warns and leaves some empty.
         init: "k-means++", "random" for k of the rows, or centroids [k, d].
         n_init: The number of starts, of which the one with the least inertia is returned. The first is that
@@ -94,8 +95,9 @@ def fit(
             does one thing at a time, to the same bits, which shows what overlap gains.
         progress: Whether to show a bar on standard error.
         mesh: Devices to share the rows among, which changes no bit. If they span processes, all call this
-            with the same arguments, and each reads and labels its own range of the rows. Without it, JAX's
-            default device does all the work, also under `jax.set_mesh`.
+            with the same arguments, and each reads and labels its own range of the rows, though it
+            decodes all of a Parquet or text file. Process 0 alone reads and writes the checkpoint. Without a
+            mesh, JAX's default device does all the work, also under `jax.set_mesh`.
         axis_name: Uses only the devices along this axis of `mesh`, at the start of its other axes. Every
             process must have one of them.
         implementation: "cpu", "xla", "pallas", "pallas_interpreter" (for tests), or None for the fastest.

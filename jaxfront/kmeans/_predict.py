@@ -1,7 +1,7 @@
 """Labelling a stream of rows."""
 
 import threading
-from typing import Literal, Unpack, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 from jax.sharding import Mesh
@@ -12,39 +12,24 @@ from jaxfront._io.matrix._open import MatrixLike
 from jaxfront.kmeans._engines._interface import Chunk
 from jaxfront.kmeans._points._metric import Metric, metric_of, refuse_if_perhaps_cosine
 from jaxfront.kmeans._points._rows import check_scale, checked_centroids, digest
-from jaxfront.kmeans._stream._options import StreamKeywords, StreamOptions
+from jaxfront.kmeans._stream._options import StreamOptions
 from jaxfront.kmeans._stream._placement import Placement
 from jaxfront.kmeans._stream._row_stream import RowStream, open_stream
 
 
-class PredictKeywords(StreamKeywords, total=False):
-    """The keywords that do not decide what `predict` returns."""
-
-    metric: Metric | None
-    out: np.ndarray | None
-
-
 @overload
 def predict(
-    data: MatrixLike,
-    centroids: ArrayLike,
-    *,
-    return_distances: Literal[False] = False,
-    **options: Unpack[PredictKeywords],
+    data: MatrixLike, centroids: ArrayLike, *, return_distances: Literal[False] = False, **options: Any
 ) -> np.ndarray: ...
 
 
 @overload
 def predict(
-    data: MatrixLike,
-    centroids: ArrayLike,
-    *,
-    return_distances: Literal[True],
-    **options: Unpack[PredictKeywords],
+    data: MatrixLike, centroids: ArrayLike, *, return_distances: Literal[True], **options: Any
 ) -> tuple[np.ndarray, np.ndarray]: ...
 
 
-def predict(
+def predict(  # type: ignore[misc]
     data: MatrixLike,
     centroids: ArrayLike,
     *,
@@ -61,7 +46,8 @@ def predict(
 ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
     """Labels each row of `data` with its nearest centroid, a chunk at a time.
 
-    Ties go to the lowest index.
+    A label is exact: its float64 squared distance is within 1e-5, relative, of the least. Ties go to the
+    lowest index.
 
     Args:
         data: As for `fit`.

@@ -6,7 +6,7 @@ import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple, Unpack, overload
+from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
 from jax.sharding import Mesh
@@ -19,23 +19,11 @@ from jaxfront.kmeans._lloyd._checkpoint import CheckpointFolder, checked_folder
 from jaxfront.kmeans._points._metric import Metric, metric_of, refuse_if_perhaps_cosine
 from jaxfront.kmeans._points._rows import checked_centroids, digest, unit_rows
 from jaxfront.kmeans._points._source import Source
-from jaxfront.kmeans._predict import PredictKeywords, checked_out, predict
+from jaxfront.kmeans._predict import checked_out, predict
 from jaxfront.kmeans._results import ResidualResult, Result, Step
-from jaxfront.kmeans._stream._options import StreamKeywords
 from jaxfront.kmeans._stream._placement import Placement
 
 _BLOCK_VALUES = 1 << 16
-
-
-class _LevelKeywords(StreamKeywords, total=False):
-    """The keywords that `fit_residual` hands to the `fit` of each level."""
-
-    n_init: int
-    max_iter: int
-    tol: float
-    seed: int
-    weights: ArrayLike | None
-    sample_rows: int | None
 
 
 def fit_residual(
@@ -46,7 +34,7 @@ def fit_residual(
     metric: Metric = "euclidean",
     checkpoint: str | os.PathLike[str] | None = None,
     callback: Callable[[Step], object] | None = None,
-    **options: Unpack[_LevelKeywords],
+    **options: Any,
 ) -> ResidualResult:
     """Gives each row a short code, a semantic id, with one level of clusters for each of `ks`.
 
@@ -112,7 +100,7 @@ def predict_residual(
     centroids: Sequence[ArrayLike] | np.ndarray,
     *,
     return_distances: Literal[False] = False,
-    **options: Unpack[PredictKeywords],
+    **options: Any,
 ) -> np.ndarray: ...
 
 
@@ -122,11 +110,11 @@ def predict_residual(
     centroids: Sequence[ArrayLike] | np.ndarray,
     *,
     return_distances: Literal[True],
-    **options: Unpack[PredictKeywords],
+    **options: Any,
 ) -> tuple[np.ndarray, np.ndarray]: ...
 
 
-def predict_residual(
+def predict_residual(  # type: ignore[misc]
     data: MatrixLike,
     centroids: Sequence[ArrayLike] | np.ndarray,
     *,
@@ -164,7 +152,9 @@ def predict_residual(
     Raises:
         InputError: As for `predict`.
     """
-    options = StreamKeywords(
+    predict_level = functools.partial(
+        predict,
+        return_distances=True,
         memory_nbytes=memory_nbytes,
         chunk_rows=chunk_rows,
         overlap=overlap,
@@ -184,9 +174,7 @@ def predict_residual(
         placement.processes.agree({"The number of levels": len(codebooks)})
         for level, codebook in enumerate(codebooks):
             matrix, level_metric = rows.level(chosen_metric, codebooks[:level], codes)
-            codes[:, level], distances = predict(
-                matrix, codebook, metric=level_metric, return_distances=True, **options
-            )
+            codes[:, level], distances = predict_level(matrix, codebook, metric=level_metric)
     return (codes, distances) if return_distances else codes
 
 

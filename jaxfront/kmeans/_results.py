@@ -18,7 +18,8 @@ class Result:
             `assign`.
         metric: That of the fit. Store it with the centroids.
         labels: The nearest centroid of each of `rows`, int32.
-        rows: This process's range of the rows: all of them, unless a mesh spans several processes.
+        rows: This process's range of the rows: all of them, unless a mesh spans several processes. Apart
+            from this, `labels` and `timings`, the result covers all processes.
         sizes: The number of rows in each cluster, whatever their weights, int64 [k].
         inertia: The weighted sum of the rows' squared distances to their centroids.
         iterations: The number of centroid updates of the best start.

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from jaxfront._core._errors import InputError
 from jaxfront._io.matrix._in_memory import dense
@@ -80,7 +80,7 @@ def check_centroid_shape(name: str, shape: Sequence[int], columns: int) -> None:
         )
 
 
-def as_array(name: str, values: object) -> np.ndarray:
+def as_array(name: str, values: ArrayLike) -> np.ndarray:
     """`values` as a NumPy array of real numbers."""
     try:
         array = dense(name, values)
@@ -92,7 +92,7 @@ def as_array(name: str, values: object) -> np.ndarray:
     return array
 
 
-def checked_centroids(name: str, values: object, columns: int, cosine: bool) -> np.ndarray:
+def checked_centroids(name: str, values: ArrayLike, columns: int, cosine: bool) -> np.ndarray:
     """A checked float64 copy of the user's centroids."""
     centroids = as_array(name, values).astype(np.float64)
     check_centroid_shape(name, centroids.shape, columns)

@@ -1,29 +1,15 @@
 """The options that say how rows are streamed."""
 
 import dataclasses
-from typing import TypedDict
 
 import numpy as np
-from jax.sharding import Mesh
 
 from jaxfront._core._errors import InputError, whole_number
 
 
-class StreamKeywords(TypedDict, total=False):
-    """The keywords that `fit`, `predict` and their residual forms share."""
-
-    memory_nbytes: int | None
-    chunk_rows: int | None
-    overlap: bool
-    progress: bool
-    mesh: Mesh | None
-    axis_name: str | None
-    implementation: str | None
-
-
 @dataclasses.dataclass
 class StreamOptions:
-    """Those keywords, checked. The mesh becomes a `Placement` first, since that says who must check them."""
+    """The keywords that `fit` and `predict` share, checked. Their mesh is in a `Placement`."""
 
     memory_nbytes: int | None
     chunk_rows: int | None

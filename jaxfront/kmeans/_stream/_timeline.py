@@ -59,7 +59,7 @@ class Timings:
         """The events in Chrome's trace format, with one track for each stage of each device.
 
         Returns:
-            A dictionary that opens in Perfetto or `chrome://tracing` once it is saved as JSON.
+            A dictionary that opens in Perfetto or in Chrome's tracing page once it is saved as JSON.
         """
         tracks: list[dict[str, object]] = [
             {"ph": "M", "name": "thread_name", "pid": device, "tid": number, "args": {"name": stage}}

@@ -18,6 +18,7 @@ def levels():
     return kmeans.fit_residual(X, [8, 8], metric="cosine", max_iter=3)
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_a_fit_s_centroids_bring_their_metric(levels, assert_exact):
     first = levels.levels[0]
     assert (levels.metric, levels.levels[1].metric) == ("cosine", "euclidean")
