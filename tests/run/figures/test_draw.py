@@ -55,7 +55,10 @@ def draw(page, rows):
 
 
 class Square(Job):
-    name, options = "square", WorkdirFlags
+    """Work out the area of a square."""
+
+    name = "square"
+    options = WorkdirFlags
 
     def run(self, run):
         raise NotImplementedError
