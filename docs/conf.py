@@ -31,6 +31,7 @@ autodoc_default_options = {"members": True}
 # A public signature that names a type of ours which cannot be imported fails the build.
 nitpicky = True
 nitpick_ignore_regex = [("py:.*", r"(?!jaxfront\.).*")]
+nitpick_ignore_regex += [("py:class", r"jaxfront\..*\._(Seconds|Source)")]  # Type variables.
 
 
 class CommandHelp(SphinxDirective):
