@@ -4,7 +4,7 @@ import dataclasses
 import math
 
 from jaxfront._core._errors import InputError, is_number, whole_number
-from jaxfront.cost._collectives._group import OPS, Group  # noqa: F401
+from jaxfront.cost._collectives._group import Group
 
 
 @dataclasses.dataclass(frozen=True)
