@@ -14,7 +14,6 @@ from typing import SupportsIndex
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.typing import DTypeLike
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._types import Json, PyTree
@@ -150,7 +149,7 @@ def encode_tree(tree: PyTree, name: str) -> tuple[dict[str, Json], list[bytes]]:
     return {"structure": _structure(tree, name), "leaves": leaves}, pieces
 
 
-def _type_of(leaf: Leaf) -> str:
+def _type_of(leaf: PyTree) -> str:
     return f"{leaf.dtype.name}{list(leaf.shape)}" if hasattr(leaf, "dtype") else type(leaf).__name__
 
 
@@ -158,7 +157,7 @@ def _fits(saved: Leaf, given: PyTree) -> bool:
     if not hasattr(given, "shape") or 0 in given.shape:
         return True
     if not hasattr(saved, "dtype"):  # A Python number has no width, so a scalar of its kind will do.
-        kinds: dict[type, DTypeLike] = {bool: jnp.bool, int: jnp.integer, float: jnp.floating, str: np.str_}
+        kinds: dict[type, type] = {bool: np.bool_, int: np.integer, float: np.floating, str: np.str_}
         return given.shape == () and jnp.issubdtype(given.dtype, kinds[type(saved)])
     return _type_of(saved) == _type_of(given)
 
