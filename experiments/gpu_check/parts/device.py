@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from experiments.gpu_check.report import Report, require
 from jaxfront._core._dispatch import compute_capability, default_device
-from jaxfront.determinism._log._environment import describe_environment
+from jaxfront.determinism import describe_environment
 
 _PACKAGES = ("jax-cuda12-plugin", "jax-cuda13-plugin", "torch")
 _CARD = "name,driver_version,compute_mode,memory.total,memory.used,power.limit,clocks.max.sm"

@@ -2,62 +2,72 @@
 
 import hashlib
 import uuid
-from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Literal
 
 import jax
 import numpy as np
 
 from jaxfront._core._errors import InputError, whole_number
-from jaxfront.determinism._checks._verdict import Operation, Verdict, blame
-from jaxfront.determinism._trace._interpreter import Jaxpr, Moment
-from jaxfront.determinism._trace._outputs import (
-    describe_gap,
-    host_copy,
-    named_outputs,
-    refuse_all_nan,
-    same_bits,
-)
+from jaxfront._core._types import PyTree
+from jaxfront.determinism._checks._outputs import describe_gap, named_outputs, refuse_all_nan, same_bits
+from jaxfront.determinism._checks._verdict import Operation, Verdict, blame, operation_at
+from jaxfront.determinism._hash._leaves import host_copy
+from jaxfront.determinism._trace._graph import Graph, Node
+from jaxfront.determinism._trace._jaxpr import Address, Execution, Jaxpr
 from jaxfront.determinism._trace._probe import Probe
-from jaxfront.determinism._trace._sites import Graph
-from jaxfront.determinism._trace._tracing import separate_traces, take_call
+from jaxfront.determinism._trace._tracing import flatten_call, separate_traces
+from jaxfront.determinism._types import Array, Function
 
 
 def check_repeatability(
-    fn: Callable[..., Any], *args: Any, runs: int = 5, compilations: int = 2, find_operation: bool = True
+    fn: Function, *args: PyTree, runs: int = 5, compilations: int = 2, find_operation: bool = True
 ) -> Verdict:
     """Checks that `jax.jit(fn)` gives the same bits each time, also when it is traced and compiled anew.
 
-    If not, the verdict names the first operation that differs, provided that it does so again when watched.
-
-    >>> assert check_repeatability(train_step, state, batch)
+    It catches races, impure callbacks, and tracing that draws random numbers. It stays in one process, so it
+    misses what a process fixes once, such as Python's hash seed or XLA's kernel timings. For those, record
+    two runs and diff them.
 
     Args:
         fn: any function that `jax.jit` takes.
-        args: its arguments, which are never donated. Leaves that are not arrays are passed as they are.
+        *args: its arguments, which are never donated. Leaves that are not arrays are passed as they are.
         runs: how often each compiled program is run.
         compilations: how often `fn` is traced and compiled, past JAX's caches.
         find_operation: False saves the compilations that finding the operation takes.
 
+    Returns:
+        A verdict that is true if all bits agreed. If not, it names the first operation that differs, provided
+        that it does so again when watched.
+
     Raises:
         InputError: if a pass would prove nothing: for one run in all, no output, or one that is all NaN.
+
+    Example:
+        >>> from jaxfront import determinism
+        >>> determinism.check_repeatability(abs, -1.5)
+        <Passed: 5 runs of each of 2 compilations gave the same bits.>
     """
     runs = whole_number("runs", runs, minimum=1)
     compilations = whole_number("compilations", compilations, minimum=1)
     if runs * compilations == 1:
         raise InputError("One run of one compilation compares nothing; raise runs or compilations.")
-    arrays, call = take_call(fn, args)
-    first_jaxpr, expected = None, None
+    arrays, call = flatten_call(fn, args)
+    first_jaxpr = None
+    expected = None
     for _ in range(compilations):
         traced = _trace_anew(call, arrays)
+        jaxpr = traced.jaxpr
+        first_jaxpr = first_jaxpr or jaxpr
         program = traced.lower().compile()
         for run in range(runs):
             outputs = {name: host_copy(x) for name, x in named_outputs(program(*arrays))}
             if expected is None:
-                first_jaxpr, expected = traced.jaxpr, outputs
+                expected = outputs
             elif difference := _difference(expected, outputs):
-                jaxprs = [traced.jaxpr] if run else [first_jaxpr, traced.jaxpr]
-                operation = _locate(jaxprs, arrays, runs) if find_operation else None
+                operation = (
+                    _locate(jaxpr if run else first_jaxpr, jaxpr, arrays, runs) if find_operation else None
+                )
                 return _failed("run" if run else "compilation", *difference, operation)
     assert expected is not None
     if not any(x.size for x in expected.values()):
@@ -69,8 +79,8 @@ def check_repeatability(
     )
 
 
-def _trace_anew(call: Callable[..., Any], arrays: Sequence[Any]) -> Any:
-    def program(*arrays: Any) -> Any:
+def _trace_anew(call: Function, arrays: Sequence[Array]) -> jax.stages.Traced:
+    def program(*arrays: Array) -> PyTree:
         return call(*arrays)
 
     # The name is part of the key in the persistent compilation cache.
@@ -96,28 +106,35 @@ def _failed(
     return Verdict(passed=False, reason=reason, depends_on=cause, operation=operation, output=name)
 
 
-def _locate(jaxprs: Sequence[Jaxpr], arrays: Sequence[Any], runs: int) -> Operation | None:
-    """The first operation that differs between runs of one jaxpr, or between two."""
-    graphs = [Graph(jaxpr) for jaxpr in jaxprs]
-    sites = [{site.place: site for site in g.upstream(range(len(g.outputs)))} for g in graphs]
-    probes = [Probe(jaxpr, live.values()) for jaxpr, live in zip(jaxprs, sites, strict=True)]
-
-    def watch(probe: Probe) -> tuple[dict[Moment, list[bytes]], list[np.ndarray]]:
-        digests: dict[Moment, list[bytes]] = {}
-
-        def listen(moment: Moment, results: list[np.ndarray]) -> None:
-            digests[moment] = [hashlib.sha256(x.tobytes()).digest() for x in results]
-
-        return digests, probe(arrays, listen)
-
-    expected, expected_outputs = watch(probes[0])
-    differing, confirmed = set(), False
+def _locate(earlier: Jaxpr, later: Jaxpr, arrays: Sequence[Array], runs: int) -> Operation | None:
+    """The first operation that differs between runs of two jaxprs, which may be one and the same."""
+    nodes = _live_nodes(later)
+    probe = Probe(later, nodes.values())
+    first_probe = probe if earlier is later else Probe(earlier, _live_nodes(earlier).values())
+    expected, expected_outputs = _watch(first_probe, arrays)
+    differing = set()
+    confirmed = False
     # A race need not show in every run, so the earliest operation of several runs is taken.
     for _ in range(runs):
-        digests, outputs = watch(probes[-1])
-        differing |= {moment for moment, found in digests.items() if expected.get(moment) != found}
+        hashes, outputs = _watch(probe, arrays)
+        differing |= {execution for execution, found in hashes.items() if expected.get(execution) != found}
         confirmed = confirmed or not all(map(same_bits, expected_outputs, outputs))
     if not differing:
         return None
-    moment = min(differing, key=Moment.order)
-    return sites[-1][moment.place].operation(moment, fused=False, confirmed=confirmed)
+    first = min(differing, key=Execution.order)
+    return operation_at(nodes[first.address], first, fused=False, confirmed=confirmed)
+
+
+def _live_nodes(jaxpr: Jaxpr) -> dict[Address, Node]:
+    graph = Graph(jaxpr)
+    return {node.address: node for node in graph.upstream(range(len(graph.outputs)))}
+
+
+def _watch(probe: Probe, arrays: Sequence[Array]) -> tuple[dict[Execution, list[bytes]], list[np.ndarray]]:
+    """A hash of each result of each execution, and the program's outputs."""
+    hashes = {}
+
+    def listen(execution: Execution, results: list[np.ndarray]) -> None:
+        hashes[execution] = [hashlib.sha256(x.tobytes()).digest() for x in results]
+
+    return hashes, probe(arrays, listen)

@@ -5,6 +5,10 @@ import linecache
 import os
 from typing import Literal
 
+from jaxfront.determinism._trace._graph import Node
+from jaxfront.determinism._trace._jaxpr import Execution
+from jaxfront.determinism._trace._source_lines import user_frame
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Operation:
@@ -12,10 +16,15 @@ class Operation:
 
     Attributes:
         primitive: JAX's name for it, such as "dot_general".
-        file, line, function: where the user's code called it; None if no such code is known.
+        file: the source file of the user's code that called it, or else of the nearest library; None if no
+            such code is known. A backward pass has the line of its forward operation.
+        line: the line in that file.
+        function: the name of the function there.
         scope: the named scopes around it, such as linen's layers.
-        turns: the turn of each loop around it, outermost first, counted from 0.
-        fused: whether the operations that feed it could not be judged apart, so that one may be the cause.
+        turns: the iteration of each loop around it, outermost first, counted from 0.
+        fused: whether the operations that feed it could not be judged apart, so that one of them may be the
+            cause. That is so where watching them changed how XLA fused them, beyond the first 1 GiB of
+            intermediates, and where values are too coarse to compare, as booleans are.
         confirmed: whether the watched programs behaved as the real ones: they gave the same output bits or,
             in a check of repeatability, an output that changes.
     """
@@ -34,6 +43,21 @@ class Operation:
         return self.primitive + where
 
 
+def operation_at(node: Node, execution: Execution, *, fused: bool, confirmed: bool) -> Operation:
+    """What a verdict says of one execution of `node`."""
+    file, line, function = user_frame(node.frames) or (None, None, None)
+    return Operation(
+        primitive=node.primitive,
+        file=file,
+        line=line,
+        function=function,
+        scope=node.scope,
+        turns=tuple(iteration for _, iteration in execution.iterations),
+        fused=fused,
+        confirmed=confirmed,
+    )
+
+
 def blame(operation: Operation | None) -> str:
     """The opening of a failed verdict's reason, which claims no more than was seen."""
     if operation is None:
@@ -44,12 +68,15 @@ def blame(operation: Operation | None) -> str:
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
 class Verdict:
-    """True if the check passed. Its `repr` is the `reason`, so that `assert verdict` shows the cause.
+    """The result of a check, which is true if the check passed.
+
+    Its `repr` is the `reason`, so that `assert verdict` shows the cause. Its `str` adds the source line.
 
     Attributes:
         passed: whether all compared bits agreed.
         reason: one line that says what was compared, or what differed.
-        depends_on: what the output was seen to depend on; None if the check passed.
+        depends_on: what the output was seen to depend on: the batch's "size", the row's "place", its
+            "neighbours", the "run" or the "compilation". None if the check passed.
         operation: the first operation that differed, if one was found.
         output: the path of the first output that differed.
         batch_size: the least size that was seen to give a row other bits.

@@ -5,62 +5,73 @@ every boundary between them, and the two runs can be compared between any bounda
 """
 
 import array
+import dataclasses
 import itertools
+import json
 import operator
-import re
 from typing import NamedTuple, TypeAlias
 
-from jaxfront.determinism._diff._rows import Fed
-from jaxfront.determinism._log._hiding import keyed_range
+from jaxfront.determinism._diff._rows import RangeRow
+from jaxfront.determinism._log._redaction import keyed_range
 from jaxfront.determinism._log._secret import Key
 
 # Start, stop and digest.
 _Range: TypeAlias = tuple[int, int, int]
-# A running sum is one integer: a lane in each of its two low 64-bit words, where carries have room, and above
-# them the position at which its chain of ranges starts.
-_LANES = 0xFFFFFFFF << 64 | 0xFFFFFFFF
-_CHAIN_SHIFT = 128
 
 
-class Inputs:
-    """For each request, as JSON, the start, stop and digest of each range that it was fed, in order.
+@dataclasses.dataclass(slots=True)
+class _Fed:
+    """What one request was fed, in little memory.
 
     Attributes:
-        keys: for each request, the id of the key of its digests: "" for none, and None if they have several.
+        key_id: that of the digests' key: "" for none, and None if they have several.
+        packed: the start, stop and digest of each range, in the order of feeding.
+        tokens: those of each clear range, as JSON.
     """
 
-    def __init__(self) -> None:
-        self.ranges: dict[str, array.array[int]] = {}
-        self.keys: dict[str, str | None] = {}
-        self._tokens: dict[str, list[str]] = {}
+    key_id: str | None
+    packed: "array.array[int]" = dataclasses.field(default_factory=lambda: array.array("Q"))
+    tokens: list[str] | None = None
 
-    def add(self, inputs: list[Fed]) -> None:
-        for request, start, stop, digest, key, tokens in inputs:
-            ranges = self.ranges.get(request)
-            if ranges is None:
-                ranges = self.ranges[request] = array.array("Q")
-                self.keys[request] = key
-            elif self.keys[request] != key:
-                self.keys[request] = None
-            ranges.fromlist([int(start), int(stop), int(digest, 16)])
-            if tokens:
-                self._tokens.setdefault(request, []).append(tokens)
+    def ranges(self) -> list[_Range]:
+        return list(zip(self.packed[::3], self.packed[1::3], self.packed[2::3], strict=True))
 
-    def keyed(self, request: str, key: Key | None) -> "array.array[int] | None":
-        """A request's ranges under `key`, if they are so or if their tokens are clear."""
-        ranges, clear = self.ranges[request], self._tokens.get(request, [])
-        if key and self.keys[request] == key.id:
-            return ranges
-        if key is None or 3 * len(clear) != len(ranges):
+    def stop(self) -> int:
+        return max(self.packed[1::3], default=0)
+
+    def under(self, key: Key | None, request: str) -> "_Fed | None":
+        """The same with digests under `key`, if they are so already or if all tokens are clear."""
+        if key and self.key_id == key.id:
+            return self
+        if key is None or self.tokens is None or 3 * len(self.tokens) != len(self.packed):
             return None
-        keyed = ranges[:]
-        for number, tokens in enumerate(clear):
-            ids = map(int, re.findall(r"-?[0-9]{1,20}", tokens))
-            keyed[3 * number + 2] = int(keyed_range(key, request, ranges[3 * number], ids), 16)
+        keyed = _Fed(key.id)
+        for (start, stop, _), tokens in zip(self.ranges(), self.tokens, strict=True):
+            try:
+                digest = keyed_range(key, request, start, json.loads(tokens))
+            except ValueError:  # The checksum reports such damage.
+                return None
+            keyed.packed.fromlist([start, stop, int(digest, 16)])
         return keyed
 
 
-class Agreement(NamedTuple):
+class Inputs(dict[str, _Fed]):
+    """What a log's batch lines say of each request, by its JSON."""
+
+    def add(self, ranges: list[RangeRow]) -> None:
+        for request, start, stop, digest, key_id, tokens in ranges:
+            fed = self.get(request)
+            if fed is None:
+                fed = self[request] = _Fed(key_id)
+            elif fed.key_id != key_id:
+                fed.key_id = None
+            fed.packed.fromlist([int(start), int(stop), int(digest, 16)])
+            if tokens:
+                fed.tokens = fed.tokens or []
+                fed.tokens.append(tokens)
+
+
+class TokenComparison(NamedTuple):
     """How far one request's tokens agree.
 
     Attributes:
@@ -84,41 +95,44 @@ class Agreement(NamedTuple):
         return False if position < self.same_until else None
 
 
-def agreement(first: Inputs, second: Inputs, request: str, key: Key | None) -> Agreement | None:
+def compare_tokens(first: Inputs, second: Inputs, request: str, key: Key | None) -> TokenComparison | None:
     """None unless both logs have batch lines, and either names `request`. `key` is the user's own."""
-    a, b = (inputs.ranges.get(request, array.array("Q")) for inputs in (first, second))
-    if not (first.ranges and second.ranges and (a or b)):
+    if not (first and second) or (request not in first and request not in second):
         return None
-    stops = max(a[1::3], default=0), max(b[1::3], default=0)
-    if a and b and (first.keys[request] is None or first.keys[request] != second.keys[request]):
-        keyed_a, keyed_b = first.keyed(request, key), second.keyed(request, key)
+    a = first.get(request) or _Fed("")
+    b = second.get(request) or _Fed("")
+    stops = a.stop(), b.stop()
+    if a.packed and b.packed and (a.key_id is None or a.key_id != b.key_id):
+        keyed_a, keyed_b = a.under(key, request), b.under(key, request)
         if keyed_a is None or keyed_b is None:
-            return Agreement(0, None, stops, is_compared=False)
+            return TokenComparison(0, None, stops, is_compared=False)
         a, b = keyed_a, keyed_b
-    if a == b:
-        return Agreement(stops[0], None, stops)
-    ranges = [list(zip(fed[::3], fed[1::3], fed[2::3], strict=True)) for fed in (a, b)]
-    same_until, differing = _compare(*ranges)
-    passes = [_passes(fed) for fed in ranges]
-    # So far, each position counted as it was first fed. Drafts and reused ids feed it again, differently.
-    if differing is None and len(passes[0]) == len(passes[1]) > 1:
-        found = (_compare(*pair)[1] for pair in zip(*passes, strict=True))
-        differing = min(filter(None, found), key=operator.attrgetter("start"), default=None)
-    return Agreement(min(same_until, differing.start) if differing else same_until, differing, stops)
+    if a.packed == b.packed:
+        return TokenComparison(stops[0], None, stops)
+    ranges_a, ranges_b = a.ranges(), b.ranges()
+    same_until, differing = _compare(ranges_a, ranges_b)
+    differing = differing or _first_difference_when_fed_again(ranges_a, ranges_b)
+    return TokenComparison(min(same_until, differing.start) if differing else same_until, differing, stops)
 
 
-def _passes(ranges: list[_Range]) -> list[list[_Range]]:
-    """Cuts `ranges` wherever one goes back to an earlier position."""
-    passes: list[list[_Range]] = []
-    for fed in ranges:
-        if not passes or fed[0] < passes[-1][-1][1]:
-            passes.append([])
-        passes[-1].append(fed)
-    return passes
+def _first_difference_when_fed_again(a: list[_Range], b: list[_Range]) -> range | None:
+    """Drafts and reused ids feed a position again. That compares if both runs go back as often."""
+    starts_a, starts_b = _pass_boundaries(a), _pass_boundaries(b)
+    if len(starts_a) != len(starts_b) or len(starts_a) <= 2:
+        return None
+    passes = zip(itertools.pairwise(starts_a), itertools.pairwise(starts_b), strict=True)
+    found = (_compare(a[slice(*in_a)], b[slice(*in_b)])[1] for in_a, in_b in passes)
+    return min(filter(None, found), key=operator.attrgetter("start"), default=None)
+
+
+def _pass_boundaries(ranges: list[_Range]) -> list[int]:
+    """0, the index of each range that goes back to an earlier position, and the number of ranges."""
+    going_back = [i for i, (before, fed) in enumerate(itertools.pairwise(ranges), 1) if fed[0] < before[1]]
+    return [0, *going_back, len(ranges)]
 
 
 def _compare(a: list[_Range], b: list[_Range]) -> tuple[int, range | None]:
-    """`same_until` and `differing`."""
+    """`same_until` and `differing`, with each position counted as it was first fed."""
     # The sort is stable, so a range that was fed again, as after a preemption, comes later.
     a, b = (sorted(ranges, key=operator.itemgetter(0)) for ranges in (a, b))
     if not (a and b):
@@ -126,27 +140,37 @@ def _compare(a: list[_Range], b: list[_Range]) -> tuple[int, range | None]:
     if a == b:
         return max(stop for _, stop, _ in a), None
     sums_a, sums_b = _running_sums(a), _running_sums(b)
-    boundaries = [boundary for boundary in sorted(sums_a) if boundary in sums_b]
+    boundaries = sorted(sums_a.keys() & sums_b.keys())
+    same_until = 0
     # Tokens that both were fed before their first common boundary cannot be compared.
-    same_until, has_gap = 0, boundaries[:1] != [max(a[0][0], b[0][0])]
+    has_gap = boundaries[:1] != [max(a[0][0], b[0][0])]
     for start, stop in itertools.pairwise(boundaries):
-        span_a, span_b = sums_a[stop] - sums_a[start], sums_b[stop] - sums_b[start]
-        if span_a >> _CHAIN_SHIFT or span_b >> _CHAIN_SHIFT:
+        digest_a = _digest_between(sums_a[start], sums_a[stop])
+        digest_b = _digest_between(sums_b[start], sums_b[stop])
+        if digest_a is None or digest_b is None:
             has_gap = True
-        elif (span_a ^ span_b) & _LANES:
+        elif digest_a != digest_b:
             return same_until, range(start, stop)
         elif not has_gap:
             same_until = stop
     return same_until, None
 
 
-def _running_sums(ranges: list[_Range]) -> dict[int, int]:
-    """For each boundary, the sum of the first unbroken chain of ranges that leads to it, and which chain."""
-    sums: dict[int, int] = {}
+# The position at which an unbroken chain of ranges starts, and the sum of each lane of their digests.
+_RunningSum: TypeAlias = tuple[int, int, int]
+
+
+def _running_sums(ranges: list[_Range]) -> dict[int, _RunningSum]:
+    """For each boundary, the sum of the first chain that leads to it."""
+    sums: dict[int, _RunningSum] = {}
     for start, stop, digest in ranges:
-        before = sums.get(start)
-        if before is None:
-            before = sums[start] = start << (_CHAIN_SHIFT + 1)
-        if stop not in sums:
-            sums[stop] = before + (digest >> 32 << 64) + (digest & 0xFFFFFFFF)
+        origin, first, second = sums.setdefault(start, (start, 0, 0))
+        sums.setdefault(stop, (origin, first + (digest >> 32), second + (digest & 0xFFFFFFFF)))
     return sums
+
+
+def _digest_between(start: _RunningSum, stop: _RunningSum) -> tuple[int, int] | None:
+    """That of the tokens between two boundaries, if one chain joins them."""
+    if start[0] != stop[0]:
+        return None
+    return (stop[1] - start[1]) % 2**32, (stop[2] - start[2]) % 2**32

@@ -5,26 +5,25 @@ import contextlib
 import heapq
 import io
 import itertools
+import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
 
 from jaxfront._core._errors import InputError
-from jaxfront.determinism._diff._fastdeploy import FastDeployReader, fastdeploy_basis
+from jaxfront.determinism._diff._fastdeploy import FastDeployReader, comparable_batches, fastdeploy_basis
 from jaxfront.determinism._diff._inputs import Inputs
-from jaxfront.determinism._diff._rows import POSITION, REQUEST, STAGE, STEP, TENSOR, Row, blocks, row_of
-from jaxfront.determinism._diff._size import as_float32
-from jaxfront.determinism._log._format import Line, LogReader, log_name, role
+from jaxfront.determinism._diff._pairing import Labelled
+from jaxfront.determinism._diff._results import Basis
+from jaxfront.determinism._diff._rows import Row, range_row_of, row_of
+from jaxfront.determinism._diff._scanner import Block, Scanner
+from jaxfront.determinism._log._format import BatchLine, Environment, EnvironmentLine, Record, role
+from jaxfront.determinism._log._paths import find_logs, log_name
+from jaxfront.determinism._log._reader import LogReader
 from jaxfront.determinism._log._secret import Key
-
-# What decides whether two records agree.
-Basis: TypeAlias = Literal["digest", "md5", "figures", "results"]
-# The key that a record shares with its partner in the other log, its number in its own log, and its row.
-Keyed: TypeAlias = tuple[str, int, Row]
 
 
 class Source(contextlib.ExitStack):
-    """Open until its `with` block ends. What it says of the log is complete once `records` is used up.
+    """Open until its `with` block ends. What it says of the log is complete once its records are used up.
 
     Attributes:
         basis: "digest" for our own logs, and what a file of FastDeploy's holds otherwise.
@@ -33,139 +32,154 @@ class Source(contextlib.ExitStack):
         inputs: what its batch lines say.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, scanner: Scanner) -> None:
         super().__init__()
-        self.path, self.count = path, 0
+        self.path = path
         self.basis: Basis = "digest"
-        self.environments: list[Line] = []
+        self.count = 0
+        self.environments: list[Environment] = []
         self.inputs = Inputs()
-        self._readers: list[Any] = []
-        self._paths = _log_paths(path)
-        self._block_starts: list[tuple[int, int]] = []  # Each with its process.
+        self._scanner = scanner
+        self._readers: dict[Path, LogReader] = {}
+        self._fastdeploy: FastDeployReader | None = None
+        # The number of each block's first record, and the block's process.
+        self._block_starts: list[tuple[int, int]] = []
+        paths = _files_of(path)
+        self.file_count = len(paths)
+        self._is_by_process = paths[0] not in (path, path / log_name())
         try:
-            for member in self._paths:
-                self._open(member)
+            for member in paths:
+                file = self._open(member)
+                if member == path and (basis := fastdeploy_basis(file.peek())):
+                    self.basis = basis
+                    self._fastdeploy = FastDeployReader(file, basis)
+                else:
+                    self._readers[member] = LogReader(file, member)
         except BaseException:
             self.close()
             raise
 
-    @property
-    def files(self) -> int:
-        return len(self._paths)
-
-    def records(self, basis: Basis, other_files: int = 1, key: Key | None = None) -> Iterator[Keyed]:
-        """The records, by step. For a comparison with FastDeploy, there is one for each batch's tensor.
+    def records(self, other_file_count: int) -> Iterator[Labelled]:
+        """The records by step, to be paired with those of a log of so many files.
 
         Every process records a global array alike. So against a run of more processes, this one's records of
-        whole tensors come again for each further process, unless files of its own run are missing. `key` is
-        the user's own, which decrypts the argmax of a batch.
+        whole tensors come again for each further process, unless files of its own run are missing.
         """
-        if basis != "digest":
-            return self._batches(basis, key)
-        numbers = [_process_of(path) if path != self.path else 0 for path in self._paths]
-        parts = [self._blocks(reader, n) for n, reader in zip(numbers, self._readers, strict=True)]
-        if all(reader.header and reader.header.get("processes") == self.files for reader in self._readers):
-            parts += [self._stand_in(process) for process in range(self.files, other_files)]
-        streams = list(map(itertools.chain.from_iterable, parts))
-        return (
-            streams[0] if len(streams) == 1 else heapq.merge(*streams, key=lambda keyed: int(keyed[2][STEP]))
-        )
-
-    def process_of(self, number: int) -> int:
-        """The process whose record has this number."""
-        return self._block_starts[bisect.bisect(self._block_starts, number, key=lambda each: each[0]) - 1][1]
-
-    def flaw(self) -> str | None:
-        """The first thing that is wrong with the log, as words that follow "the log"."""
-        by_process = self._paths[0].name != log_name() and self._paths != [self.path]
-        for path, reader in zip(self._paths, self._readers, strict=True):
-            if reader.flaw:
-                return f"{reader.flaw} ({path.name})" if by_process else reader.flaw
-        for number, (path, reader) in enumerate(zip(self._paths, self._readers, strict=True)):
-            if not by_process:
-                break
-            if (processes := reader.header.get("processes")) != self.files:
-                return f"has the files of {self.files} processes, and its run had {processes}"
-            if path.name != log_name(number):
-                return f"lacks {log_name(number)}"
-            if (writer := reader.header.get("process")) != number:
-                return f"has the file of process {writer} as {path.name}"
-        return None if self.count else "is empty: it holds no records"
-
-    def _open(self, path: Path) -> None:
-        try:
-            file: io.BufferedReader = self.enter_context(path.open("rb"))
-        except OSError as error:
-            raise InputError(f"{path} cannot be read ({error.strerror}); give the path of a log.") from error
-        if path == self.path and (basis := fastdeploy_basis(file.peek())):
-            self.basis = basis
-            self._readers.append(FastDeployReader(file, basis))
-        else:
-            self._readers.append(LogReader(file, path))
-
-    def _blocks(self, reader: LogReader, process: int) -> Iterator[list[Keyed]]:
-        if reader.header is None:
-            return
-        environments = [] if process else self.environments
-        environments.append(reader.header["environment"])
-        for rows, inputs, resumed in blocks(reader):
-            self.inputs.add(inputs)
-            environments += resumed
-            yield self._keyed(rows, process)
-
-    def _stand_in(self, process: int) -> Iterator[list[Keyed]]:
-        path = self._paths[process % self.files]
-        for rows, _, _ in blocks(LogReader(self.enter_context(path.open("rb")), path)):
-            yield self._keyed([row for row in rows if not row[REQUEST]], process)
-
-    def _keyed(self, rows: list[Row], process: int) -> list[Keyed]:
-        start = self.count
-        self.count += len(rows)
-        self._block_starts.append((start, process))
-        # A request's step, stage and process depend on its batch, so they are no part of its key.
-        return [
-            (f"{row[REQUEST]} {row[POSITION]} {row[TENSOR]}", number, row)
-            if row[REQUEST]
-            else (f"@{process} {row[STEP]} {row[STAGE]} {row[TENSOR]}", number, row)
-            for number, row in enumerate(rows, start)
+        parts = [
+            self._own_blocks(reader, _process_of(path) if self._is_by_process else 0)
+            for path, reader in self._readers.items()
         ]
+        headers = [reader.header for reader in self._readers.values()]
+        if headers and all(header and header.processes == self.file_count for header in headers):
+            parts += [self._repeated_blocks(process) for process in range(self.file_count, other_file_count)]
+        streams = [itertools.chain.from_iterable(blocks) for blocks in parts]
+        return streams[0] if len(streams) == 1 else heapq.merge(*streams, key=lambda each: int(each[2].step))
 
-    def _batches(self, basis: Basis, key: Key | None) -> Iterator[Keyed]:
-        """FastDeploy numbers nothing, so the nth logits of one log go with the nth of the other."""
-        if len(self._readers) > 1:
+    def batches(self, basis: Basis, key: Key | None) -> Iterator[Labelled]:
+        """For a comparison with FastDeploy: a record for each batch's tensor. `key` decrypts our argmax."""
+        if self.file_count > 1:
             raise InputError(
                 f"{self.path} holds a log for each process; give one to compare with FastDeploy's."
             )
-        reader, batches = self._readers[0], 0
-        is_ours = self.basis == "digest"
-        if is_ours and reader.header is None:
-            return
-        for line in _md5_lines(reader) if is_ours else reader:
-            name, get = role(line["tensor"]), line.get
-            # A line of FastDeploy's that cannot be read still takes up its step.
-            batches = batches + (name == "logits") if is_ours else line["step"] + 1
-            if key and get("key") == key.id:
-                line["argmax"] = key.mask(line["md5"], int(line["argmax"], 16))
-            if basis == "md5":
-                digest = line["md5"]
-            elif name == "logits":
-                digest = repr((get("batch"), as_float32(get("sum")), as_float32(get("max"))))
-            else:
-                continue
+        if self._fastdeploy:
+            batches = self._fastdeploy.batches()
+        else:
+            (reader,) = self._readers.values()
+            batches = comparable_batches(reader, self.path, basis, key)
+        for number, record in batches:
             self.count += 1
-            yield f"{batches} {name}", self.count, row_of({**line, "digest": digest, "shape": get("batch")})
-        if is_ours and reader.tally.records and not batches:
-            raise InputError(
-                f"{self.path} holds no MD5 of logits to compare with FastDeploy's; write it with "
-                "record(step, {'logits': logits}, md5=True)."
-            )
+            yield f"{number} {role(record.tensor)}", self.count, row_of(record)
+
+    def process_of(self, number: int) -> int:
+        """The process whose record has this number."""
+        block = bisect.bisect(self._block_starts, number, key=lambda each: each[0]) - 1
+        return self._block_starts[block][1]
+
+    def flaw(self) -> str | None:
+        """The first thing that is wrong with the log, as words that follow "the log"."""
+        if self._fastdeploy and self._fastdeploy.flaw:
+            return self._fastdeploy.flaw
+        for path, reader in self._readers.items():
+            if reader.flaw:
+                return f"{reader.flaw} ({path.name})" if self._is_by_process else reader.flaw
+        if self._is_by_process and (flaw := self._flaw_of_the_set()):
+            return flaw
+        return None if self.count else "is empty: it holds no records"
+
+    def _flaw_of_the_set(self) -> str | None:
+        """Whether the files, each of which is sound, are those of all processes of one run."""
+        for number, (path, reader) in enumerate(self._readers.items()):
+            assert reader.header is not None
+            if reader.header.processes != self.file_count:
+                return (
+                    f"has the files of {self.file_count} processes, and its run had {reader.header.processes}"
+                )
+            if path.name != log_name(number):
+                return f"lacks {log_name(number)}"
+            if reader.header.process != number:
+                return f"has the file of process {reader.header.process} as {path.name}"
+        return None
+
+    def _open(self, path: Path) -> io.BufferedReader:
+        try:
+            return self.enter_context(path.open("rb"))
+        except OSError as error:
+            raise InputError(f"{path} cannot be read ({error.strerror}); give the path of a log.") from error
+
+    def _own_blocks(self, reader: LogReader, process: int) -> Iterator[list[Labelled]]:
+        if reader.header is None:
+            return
+        # The first process speaks for the run.
+        environments = self.environments if process == 0 else []
+        environments.append(reader.header.environment)
+        for rows, ranges in self._blocks(reader, environments):
+            self.inputs.add(ranges)
+            yield self._labelled(rows, process)
+
+    def _repeated_blocks(self, process: int) -> Iterator[list[Labelled]]:
+        """The records of whole tensors from one of the files, as if `process` had written them."""
+        path = list(self._readers)[process % self.file_count]
+        for rows, _ in self._blocks(LogReader(self._open(path), path), []):
+            yield self._labelled([row for row in rows if not row.request], process)
+
+    def _blocks(self, reader: LogReader, environments: list[Environment]) -> Iterator[Block]:
+        """What each chunk of the file holds. The environments in which the run resumed go into the list."""
+        for chunk in reader.chunks():
+            if not reader.has_ended and (scanned := self._scanner.scan(chunk)):
+                block, line_count = scanned
+                reader.skip(chunk, lines=line_count, records=len(block.rows))
+                yield block
+                continue
+            block = Block([], [])
+            for _, line in reader.parse(chunk):
+                if isinstance(line, Record):
+                    block.rows.append(row_of(line))
+                elif isinstance(line, BatchLine):
+                    block.ranges.extend(map(range_row_of, line.inputs))
+                elif isinstance(line, EnvironmentLine):
+                    environments.append(line.environment)
+            yield block
+
+    def _labelled(self, rows: list[Row], process: int) -> list[Labelled]:
+        start = self.count
+        self.count += len(rows)
+        self._block_starts.append((start, process))
+        # A request's step, stage and process depend on its batch, so they are no part of its label.
+        return [
+            (f"{row.request} {row.position} {row.tensor}", number, row)
+            if row.request
+            else (f"@{process} {row.step} {row.stage} {row.tensor}", number, row)
+            for number, row in enumerate(rows, start)
+        ]
 
 
-def _md5_lines(reader: LogReader) -> Iterator[Line]:
-    """Within a step, a dict's sorted keys put "logits" before "probs", as FastDeploy does."""
-    return (
-        line for line in reader if line.get("kind") == "md5" and role(line["tensor"]) in ("logits", "probs")
-    )
+@contextlib.contextmanager
+def open_both(
+    path_a: str | os.PathLike[str], path_b: str | os.PathLike[str]
+) -> Iterator[tuple[Source, Source]]:
+    scanner = Scanner()
+    with Source(Path(path_a), scanner) as a, Source(Path(path_b), scanner) as b:
+        yield a, b
 
 
 def _process_of(path: Path) -> int:
@@ -173,12 +187,10 @@ def _process_of(path: Path) -> int:
     return int(number) if number.isdecimal() else 0
 
 
-def _log_paths(path: Path) -> list[Path]:
+def _files_of(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    # Shorter names first, so that process 10 follows process 9.
-    several = sorted(path.glob(log_name("*")), key=lambda member: (len(member.name), member.name))
-    one = path / log_name()
-    if several and one.exists():
-        raise InputError(f"{path} holds both {one.name} and {several[0].name}; give the path of one log.")
-    return several or [one]
+    paths = find_logs(path)
+    if len(paths) > 1 and paths[0].name == log_name():
+        raise InputError(f"{path} holds both {paths[0].name} and {paths[1].name}; give the path of one log.")
+    return paths or [path / log_name()]

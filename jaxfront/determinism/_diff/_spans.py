@@ -5,17 +5,20 @@ import collections
 import enum
 import itertools
 import os
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from jaxfront._core._errors import InputError
 from jaxfront.determinism._diff._matching import decrypted_record, has_argmax, same_argmax, same_digest
-from jaxfront.determinism._diff._rows import TENSOR, Row, value_of
-from jaxfront.determinism._diff._source import Source
+from jaxfront.determinism._diff._pairing import Pair, pair_records
+from jaxfront.determinism._diff._rows import Row, value_of
+from jaxfront.determinism._diff._source import open_both
 from jaxfront.determinism._log._secret import Key, existing_key
+
+_TOKEN = '"token"'
+_LOGITS = '"logits"'
 
 
 class Agreement(enum.IntEnum):
@@ -61,36 +64,108 @@ def diff_spans(
     by: Literal["tensor", "request"] = "tensor",
     allow_unfinished: tuple[bool, bool] = (False, False),
 ) -> list[Span]:
-    """Says how two logs compare at every step or position, as for a figure. `diff` finds only the first."""
-    by_request = by == "request"
-    cells: dict[str, array.array[int]] = collections.defaultdict(lambda: array.array("q"))
-    tokens: list[dict[tuple[str, int], Row]] = [{}, {}]
-    apart: set[tuple[str, int]] = set()
-    key = existing_key()
-    for rows in _partners(Path(path_a), Path(path_b), allow_unfinished):
-        step, _, tensor, _, request, position, *_ = next(filter(None, rows))
-        name, place = (request, position) if by_request else (tensor, step)
-        if not name or not place:
+    """Says how two logs compare at every step or position, as for a figure.
+
+    Args:
+        path_a: a `Recorder`'s file or folder.
+        path_b: likewise.
+        by: "tensor" gives spans of steps for each tensor, and "request" spans of positions for each request.
+            The token that a request picked is its tensor named `token`, or else the argmax of that named
+            `logits`.
+        allow_unfinished: for each log, whether it may lack its end, as that of a running job does.
+
+    Returns:
+        The spans, in rising order for each name.
+
+    Raises:
+        InputError: if a log is missing, empty, damaged or edited, or is unfinished where that is not allowed.
+
+    Example:
+        >>> from jaxfront import determinism
+        >>> for path, losses in ("first.jsonl", [3, 2, 1]), ("second.jsonl", [3, 2, 2]):
+        ...     with determinism.Recorder(path) as log:
+        ...         for step, loss in enumerate(losses):
+        ...             log.record(step, {"loss": float(loss)})
+        >>> [(s.first, s.last, s.state.name) for s in determinism.diff_spans("first.jsonl", "second.jsonl")]
+        [(0, 1, 'SAME'), (2, 2, 'BITS_DIFFER')]
+    """
+    if by not in ("tensor", "request"):
+        raise InputError(f"by is {by!r}; give 'tensor' or 'request'.")
+    with open_both(path_a, path_b) as (a, b):
+        for source in a, b:
+            if source.basis != "digest":
+                raise InputError(
+                    f"{source.path} is FastDeploy's, and names no steps or requests; give it to diff."
+                )
+        pairs = pair_records(a.records(b.file_count), b.records(a.file_count))
+        spans = (_by_request if by == "request" else _by_tensor)(pairs, existing_key())
+    for source, may_be_unfinished in zip((a, b), allow_unfinished, strict=True):
+        flaw = source.flaw()
+        if flaw and not (may_be_unfinished and flaw.startswith("is unfinished")):
+            raise InputError(f"the log of {source.path} {flaw}. Use an intact, finished run.")
+    return spans
+
+
+class _Timeline:
+    """The states of one tensor or request, in 8 bytes each. An index is a step or a position."""
+
+    def __init__(self) -> None:
+        self._cells = array.array("q")
+
+    def add(self, index: int, state: Agreement) -> None:
+        if not 0 <= index < 2**60:
+            raise InputError(f"A log has the step or position {index}; spans take those from 0 to 2**60.")
+        self._cells.append(len(Agreement) * index + state)
+
+    def spans(self, name: str, tokens_differ_from: int | None = None) -> Iterator[Span]:
+        """`name` is JSON."""
+        indices, states = np.divmod(np.sort(np.asarray(self._cells)), len(Agreement))
+        is_highest = np.r_[np.diff(indices) > 0, True]
+        indices, states = indices[is_highest], states[is_highest]
+        if tokens_differ_from is not None:
+            states[indices >= tokens_differ_from] = Agreement.TOKENS_DIFFER
+        edges = np.flatnonzero(np.r_[True, (np.diff(indices) > 1) | (np.diff(states) != 0), True])
+        for start, stop in itertools.pairwise(edges):
+            yield Span(value_of(name), int(indices[start]), int(indices[stop - 1]), Agreement(states[start]))
+
+
+def _by_tensor(pairs: Iterable[Pair], key: Key | None) -> list[Span]:
+    timelines: dict[str, _Timeline] = collections.defaultdict(_Timeline)
+    for _, a, b in pairs:
+        if row := a or b:
+            timelines[row.tensor].add(int(row.step), _state(a, b, key))
+    return [span for name, timeline in timelines.items() for span in timeline.spans(name)]
+
+
+def _by_request(pairs: Iterable[Pair], key: Key | None) -> list[Span]:
+    timelines: dict[str, _Timeline] = collections.defaultdict(_Timeline)
+    # In each log, the record that says which token a request picked at a position.
+    picks: tuple[dict[tuple[str, int], Row], ...] = ({}, {})
+    differing = set()
+    for _, a, b in pairs:
+        row = a or b
+        if not (row and row.request and row.position):
             continue
-        state = _state(rows[0], rows[1], key)
-        cells[name].append(len(Agreement) * int(place) + state)
-        if by_request and state is Agreement.BITS_DIFFER:
-            apart.add((name, int(place)))
-        for row, picked in zip(rows, tokens, strict=True):
+        place = row.request, int(row.position)
+        state = _state(a, b, key)
+        timelines[row.request].add(int(row.position), state)
+        if state is Agreement.BITS_DIFFER:
+            differing.add(place)
+        for own, picked in zip((a, b), picks, strict=True):
             # A greedy token is the argmax of its logits, and a sampled one has a record of its own.
-            if by_request and row and value_of(tensor) == "token":
-                picked[name, int(place)] = row
-            elif by_request and row and value_of(tensor) == "logits":
-                picked.setdefault((name, int(place)), row)
+            if own and (own.tensor == _TOKEN or (own.tensor == _LOGITS and place not in picked)):
+                picked[place] = own
     forks: dict[str, int] = {}
-    for name, at in sorted(tokens[0].keys() & tokens[1].keys()):
-        same = _same_token(tokens[0][name, at], tokens[1][name, at], key)
+    for place in picks[0].keys() & picks[1].keys():
+        request, position = place
+        same = _same_token(picks[0][place], picks[1][place], key)
         if same is False:
-            forks.setdefault(name, at)
+            forks[request] = min(position, forks.get(request, position))
         elif same is None:
-            state = Agreement.TOKENS_UNKNOWN if (name, at) in apart else Agreement.NOT_COMPARED
-            cells[name].append(len(Agreement) * at + state)
-    return [Span(value_of(name), *span) for name in cells for span in _merged(cells[name], forks.get(name))]
+            timelines[request].add(
+                position, Agreement.TOKENS_UNKNOWN if place in differing else Agreement.NOT_COMPARED
+            )
+    return [span for name, timeline in timelines.items() for span in timeline.spans(name, forks.get(name))]
 
 
 def _state(a: Row | None, b: Row | None, key: Key | None) -> Agreement:
@@ -102,41 +177,9 @@ def _state(a: Row | None, b: Row | None, key: Key | None) -> Agreement:
 
 def _same_token(a: Row, b: Row, key: Key | None) -> bool | None:
     """Each is the record of a sampled token, or that of a greedy one's logits."""
-    if a[TENSOR] != b[TENSOR]:
-        sampled, greedy = (a, b) if value_of(a[TENSOR]) == "token" else (b, a)
+    if a.tensor != b.tensor:
+        sampled, greedy = (a, b) if a.tensor == _TOKEN else (b, a)
         token = decrypted_record(sampled, key).max
         return has_argmax(greedy, int(token), key) if isinstance(token, float) else None
     same = same_digest(a, b, key)
-    return same if value_of(a[TENSOR]) == "token" else same or same_argmax(a, b, key)
-
-
-def _partners(
-    path_a: Path, path_b: Path, allow_unfinished: tuple[bool, bool]
-) -> Iterator[tuple[Row | None, Row | None]]:
-    """Each record as the two logs have it. Only those whose partners are yet to come are held."""
-    waiting: tuple[dict[str, Row], ...] = ({}, {})
-    with Source(path_a) as a, Source(path_b) as b:
-        for both in itertools.zip_longest(a.records("digest", b.files), b.records("digest", a.files)):
-            for held, keyed in zip(waiting, both, strict=True):
-                if keyed:
-                    key, _, row = keyed
-                    held[key] = row
-                    if all(key in each for each in waiting):
-                        yield waiting[0].pop(key), waiting[1].pop(key)
-        for may_be_unfinished, source in zip(allow_unfinished, (a, b), strict=True):
-            flaw = source.flaw()
-            if flaw and not (may_be_unfinished and flaw.startswith("is unfinished")):
-                raise InputError(f"the log of {source.path} {flaw}. Use an intact, finished run.")
-    yield from ((row, None) for row in waiting[0].values())
-    yield from ((None, row) for row in waiting[1].values())
-
-
-def _merged(cells: "array.array[int]", fork: int | None) -> Iterator[tuple[int, int, Agreement]]:
-    places, states = np.divmod(np.sort(np.asarray(cells)), len(Agreement))
-    highest = np.r_[np.diff(places) > 0, True]
-    places, states = places[highest], states[highest]
-    if fork is not None:
-        states[places >= fork] = Agreement.TOKENS_DIFFER
-    edges = np.flatnonzero(np.r_[True, (np.diff(places) > 1) | (np.diff(states) != 0), True])
-    for start, stop in itertools.pairwise(edges):
-        yield int(places[start]), int(places[stop - 1]), Agreement(states[start])
+    return same if a.tensor == _TOKEN else same or same_argmax(a, b, key)

@@ -2,35 +2,55 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxfront._core._errors import InputError
-from jaxfront.determinism._hash._hash import Array, Lanes, absorb, add, fold, on_device, seal, tag
-from jaxfront.determinism._hash._leaves import as_array, element_words, leaf_name, path_parts
+from jaxfront._core._types import PyTree
+from jaxfront.determinism._hash._leaves import KeyPath, as_array, element_words, leaf_name, path_parts
+from jaxfront.determinism._hash._mixing import Lanes, absorb, add, fold, seal, tag, word
+from jaxfront.determinism._types import Array
 
 
-def digest(x: Any) -> jax.Array:
-    """Returns 64 bits, as uint32[2], that stand for an array or a pytree of arrays. Works under jit.
+def digest(x: PyTree) -> jax.Array:
+    """Returns 64 bits, as `uint32[2]`, that stand for an array or a pytree of arrays. Works under jit.
 
-    They depend on every element's bits and position, on shapes and types, and on the leaves' paths, but not
-    on sharding, device or release. NumPy arrays and Python numbers are hashed on the host with all their
-    64 bits, whether or not `jax_enable_x64` is set. A digest detects accidents; it is not cryptographic.
+    They depend on every element's bits and position, on shapes and types, and on the leaves' paths, so 0.0
+    and -0.0 differ. They do not depend on sharding, device or release. A digest detects accidents; it is not
+    cryptographic.
 
-    >>> digest({"w": jnp.ones((2, 3))}).shape
-    (2,)
+    NumPy arrays and Python numbers are hashed on the host with all their 64 bits. But without
+    `jax_enable_x64`, JAX narrows the arguments of a jitted function before `digest` sees them. Sharded
+    leading axes and sharded vectors are not gathered, while the last axis of a matrix may be.
+
+    Args:
+        x: its leaves are numbers, booleans or PRNG keys, in arrays of any size.
+
+    Raises:
+        InputError: for any other leaf.
+
+    Example:
+        >>> import numpy as np
+        >>> from jaxfront import determinism
+        >>> determinism.hex_digest(determinism.digest(np.float32(1)))
+        'c435e9d3c18fcf10'
     """
     return jnp.stack(_tree_digests(_flatten(x), keep=0))
 
 
-def digest_rows(blocks: Iterable[Any]) -> np.ndarray:
-    """The digest, as uint32[2], of a set of rows, whatever their order and their split into `blocks`.
+def digest_rows(blocks: Iterable[PyTree]) -> np.ndarray:
+    """Returns the digest, as `uint32[2]`, of a set of rows, in any order and any split into `blocks`.
 
-    A block is a pytree of NumPy arrays that share their leading axis; one of them should hold the rows' ids.
-    The digests of the parts of a table add up, modulo 2**32, to the digest of the whole.
+    It holds one block at a time, so it suits a table that does not fit in memory. The digests of the parts of
+    a table add up, modulo 2**32, to the digest of the whole.
+
+    Args:
+        blocks: pytrees of NumPy arrays that share their leading axis. One array should hold the rows' ids.
+
+    Raises:
+        InputError: if the arrays of a block have no common leading axis.
     """
     total = np.zeros(2, np.uint32)
     for block in blocks:
@@ -43,16 +63,16 @@ def digest_rows(blocks: Iterable[Any]) -> np.ndarray:
     return total
 
 
-def hex_digest(d: Array) -> str:
-    """A digest as 16 hexadecimal digits."""
-    return f"{int(d[0]):08x}{int(d[1]):08x}"
+def hex_digest(words: Array) -> str:
+    """Returns a digest, given as `uint32[2]`, in the 16 hexadecimal digits that a log has."""
+    return f"{int(words[0]):08x}{int(words[1]):08x}"
 
 
 def row_digests(x: Array, row_shape: tuple[int, ...]) -> Lanes:
     """The digest of each row of `x`, or of each element if `row_shape` is `()`."""
     words = element_words(x)
     if not row_shape:
-        words = [word[..., None] for word in words]
+        words = [each[..., None] for each in words]
     return seal_rows(fold(words, may_be_sharded=rows_may_be_sharded(x)), str(x.dtype), row_shape)
 
 
@@ -70,7 +90,7 @@ def merge_digests(lanes: Lanes, dtype: str, shape: tuple[int, ...], keep: int) -
 
 def rows_may_be_sharded(x: Array) -> bool:
     """Picks the reduction, never the result. Under jit only explicit shardings can be seen."""
-    if not on_device(x) or x.ndim == 0:
+    if not isinstance(x, jax.Array) or x.ndim == 0:
         return False
     sharding = jax.typeof(x).sharding
     several_devices = sharding.mesh.size > 1 or jax.device_count() > 1
@@ -88,15 +108,15 @@ def _array_digests(x: Array, keep: int) -> Lanes:
 _array_digests_on_device = jax.jit(_array_digests, static_argnums=1)
 
 
-def _flatten(tree: Any) -> list[tuple[Any, Array]]:
+def _flatten(tree: PyTree) -> list[tuple[KeyPath, Array]]:
     return [(path, as_array(leaf, leaf_name(path))) for path, leaf in jax.tree.leaves_with_path(tree)]
 
 
-def _tree_digests(leaves: Sequence[tuple[Any, Array]], keep: int) -> Lanes:
+def _tree_digests(leaves: Sequence[tuple[KeyPath, Array]], keep: int) -> Lanes:
     """The digest of the tree that `leaves` make up, for each index of their first `keep` axes."""
-    sums: Lanes = (np.uint32(0), np.uint32(0))
+    sums: Lanes = (word(0), word(0))
     for path, x in leaves:
-        lanes = (_array_digests_on_device if on_device(x) else _array_digests)(x, keep)
+        lanes = (_array_digests_on_device if isinstance(x, jax.Array) else _array_digests)(x, keep)
         if not path:
             return lanes
         path_tag = tag(json.dumps(path_parts(path), separators=(",", ":")))

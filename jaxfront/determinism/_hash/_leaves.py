@@ -1,19 +1,23 @@
 """What a digest sees of a pytree: the path of each leaf, and its elements as 32-bit words."""
 
-from typing import Any
+from collections.abc import Hashable
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxfront._core._errors import InputError
-from jaxfront.determinism._hash._hash import Array, on_device
+from jaxfront.determinism._types import Array
+
+KeyPath: TypeAlias = tuple[Hashable, ...]
 
 
-def path_parts(path: tuple[Any, ...]) -> list[str | int]:
+def path_parts(path: KeyPath) -> list[str | int]:
     """The keys, indices and attribute names along a leaf's path, free of the way that JAX prints them."""
     parts: list[str | int] = []
     for entry in path:
+        part: object
         if isinstance(entry, jax.tree_util.SequenceKey):
             part = entry.idx
         elif isinstance(entry, jax.tree_util.GetAttrKey):
@@ -24,19 +28,24 @@ def path_parts(path: tuple[Any, ...]) -> list[str | int]:
     return parts
 
 
-def leaf_name(path: tuple[Any, ...]) -> str:
+def leaf_name(path: KeyPath) -> str:
     """A leaf's name in logs and messages."""
     return "/".join(map(str, path_parts(path))) if path else "value"
 
 
-def is_key(x: Array) -> bool:
+def is_key(x: object) -> bool:
     """Whether `x` holds or describes typed PRNG keys."""
     return isinstance(x, (jax.Array, jax.ShapeDtypeStruct)) and jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
 
 
+def host_copy(x: Array) -> np.ndarray:
+    """A NumPy copy of an array, or of the data of PRNG keys."""
+    return np.array(jax.random.key_data(x) if is_key(x) else x)
+
+
 def as_array(leaf: object, name: str) -> Array:
     """Returns `leaf` as an array of numbers. What is not on a device stays in NumPy and keeps all 64 bits."""
-    if on_device(leaf):
+    if isinstance(leaf, jax.Array):
         return leaf
     x = np.asarray(leaf)
     x = x.astype(x.dtype.newbyteorder("<"), copy=False) if x.dtype.byteorder == ">" else x
@@ -56,9 +65,9 @@ def element_words(x: Array) -> list[Array]:
     if jnp.issubdtype(x.dtype, jnp.complexfloating):
         return element_words(x.real) + element_words(x.imag)
     if x.dtype == bool:
-        return [x.astype(np.uint32 if on_device(x) else np.uint8)]
+        return [x.astype(np.uint32 if isinstance(x, jax.Array) else np.uint8)]
     bits = jax.dtypes.itemsize_bits(x.dtype)
-    if on_device(x):
+    if isinstance(x, jax.Array):
         if bits == 64:
             return _last_axis(jax.lax.bitcast_convert_type(x, np.uint32))
         return [jax.lax.bitcast_convert_type(x, jnp.dtype(f"uint{bits}")).astype(np.uint32)]

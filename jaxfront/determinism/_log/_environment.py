@@ -4,10 +4,10 @@ import functools
 import importlib.metadata
 import os
 import platform
-from typing import Any
 
 import jax
 
+from jaxfront._core._types import Json
 from jaxfront._version import __version__
 
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "numpy", "numba")
@@ -22,10 +22,12 @@ _USUAL_SETTINGS = {
 _VARIABLES = ("NVIDIA_TF32_OVERRIDE", "NCCL_ALGO", "NCCL_PROTO")
 
 
-def describe_environment() -> dict[str, Any]:
-    """Versions, devices and settings as a flat JSON object that is the same for every run of one set-up.
+def describe_environment() -> dict[str, Json]:
+    """Returns the versions, devices and settings that can change a result's bits, as in a log's header.
 
-    Starts JAX's backend. A package that is not installed has the version None.
+    The result is a flat JSON object that is the same for every run of one set-up. A package that is not
+    installed has the version None. Rare settings, such as another PRNG, appear only where they are made. The
+    call starts JAX's backend.
     """
     devices = jax.devices()
     precision = jax.config.jax_default_matmul_precision

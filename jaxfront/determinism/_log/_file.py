@@ -1,10 +1,11 @@
 """The file under a recorder: its lock, its header, resuming, and its end record."""
 
 import contextlib
+import dataclasses
+import io
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import BinaryIO
 
 import jax
 
@@ -13,14 +14,16 @@ from jaxfront._io.store._atomic import sync_folder, writing_to
 from jaxfront._io.store._lock import lock
 from jaxfront.determinism._log._environment import describe_environment
 from jaxfront.determinism._log._format import (
-    Line,
-    LogReader,
-    Tally,
-    current_header,
+    FORMAT,
+    VERSION,
+    Checksum,
+    Environment,
+    EnvironmentLine,
+    Record,
     encode,
-    header,
-    is_record,
+    upgraded_header,
 )
+from jaxfront.determinism._log._reader import LogReader
 
 
 class LogFile:
@@ -28,12 +31,12 @@ class LogFile:
 
     The file changes only by appending and, on resuming, by one truncation and the digit of an older version.
     Steps never fall, so a kill at any moment leaves a prefix of the finished log, and at worst a torn last
-    line. `on_kept` is called with each line that a resumed log keeps.
+    line. `on_kept` is called with each record that a resumed log keeps.
     """
 
-    def __init__(self, path: Path, resume_at: int | None, on_kept: Callable[[Line], None] | None) -> None:
+    def __init__(self, path: Path, resume_at: int | None, on_kept: Callable[[Record], None] | None) -> None:
         self._path = path
-        self._tally = Tally()
+        self._checksum = Checksum()
         environment = describe_environment()
         self._file = _open(path, resume_at)
         self._lock = contextlib.ExitStack()
@@ -57,11 +60,11 @@ class LogFile:
         """Writes whole lines, of which `records` are records."""
         with writing_to(self._path):
             self._file.write(data)
-        self._tally.count(data, records)
+        self._checksum.add(data, records)
 
     def append_end_record(self) -> None:
         with writing_to(self._path):
-            self._file.write(encode(self._tally.end_record()))
+            self._file.write(encode({"kind": "end", **dataclasses.asdict(self._checksum.end_line())}))
 
     def sync(self) -> None:
         with writing_to(self._path):
@@ -72,7 +75,7 @@ class LogFile:
         with self._lock, writing_to(self._path):
             self._file.close()
 
-    def _start(self, environment: Line, *, replace: bool) -> None:
+    def _start(self, environment: Environment, *, replace: bool) -> None:
         if replace:
             LogReader(self._file, self._path)  # Refuses a file that is not a log of ours.
         elif self._file.read(1):
@@ -80,27 +83,35 @@ class LogFile:
                 f"{self._path} exists already; give a new path, or resume_at=STEP to continue that log."
             )
         self._truncate()
-        self.append(encode(header(jax.process_index(), jax.process_count(), environment)))
+        header = {
+            "format": FORMAT,
+            "version": VERSION,
+            "kind": "header",
+            "process": jax.process_index(),
+            "processes": jax.process_count(),
+            "environment": environment,
+        }
+        self.append(encode(header))
 
-    def _resume(self, step: int, environment: Line, on_kept: Callable[[Line], None] | None) -> None:
+    def _resume(self, step: int, environment: Environment, on_kept: Callable[[Record], None] | None) -> None:
         reader = LogReader(self._file, self._path)
         if reader.header is None:
             raise self._cannot_resume(step, reader)
-        earlier_environment = reader.header["environment"]
-        first_line = current_header(reader.data)
-        self._tally.count(first_line, 0)
-        for line in reader:
-            if line["step"] >= step:
+        earlier_environment = reader.header.environment
+        first_line = upgraded_header(reader.header_data)
+        self._checksum.add(first_line)
+        for data, line in reader.lines():
+            if line.step >= step:
                 continue
-            if reader.tally.nbytes != self._tally.nbytes:
+            if reader.checksum.nbytes != self._checksum.nbytes:
                 # Something that would be dropped lies before a line that must be kept.
                 raise self._cannot_resume(step, reader)
-            self._tally.count(reader.data, is_record(line))
-            if on_kept:
+            self._checksum.add(data, isinstance(line, Record))
+            if on_kept and isinstance(line, Record):
                 on_kept(line)
-            if line.get("kind") == "environment":
-                earlier_environment = line["environment"]
-        if reader.altered:
+            elif isinstance(line, EnvironmentLine):
+                earlier_environment = line.environment
+        if reader.is_altered:
             raise self._cannot_resume(step, reader)
         self._truncate()
         os.pwrite(self._file.fileno(), first_line, 0)
@@ -108,7 +119,7 @@ class LogFile:
             self.append(encode({"kind": "environment", "step": step, "environment": environment}))
 
     def _truncate(self) -> None:
-        self._file.seek(self._tally.nbytes)
+        self._file.seek(self._checksum.nbytes)
         self._file.truncate()
 
     def _cannot_resume(self, step: int, reader: LogReader) -> InputError:
@@ -118,7 +129,7 @@ class LogFile:
         )
 
 
-def _open(path: Path, resume_at: int | None) -> BinaryIO:
+def _open(path: Path, resume_at: int | None) -> io.BufferedRandom:
     if resume_at and not path.exists():
         raise InputError(
             f"{path} does not exist, so it cannot resume at step {resume_at}; start from step 0."

@@ -14,7 +14,7 @@ from jaxfront._core._errors import InputError
 VARIABLE = "JAXFRONT_LOG_SECRET"
 # Whoever has a log can test guesses of the secret against its key id, so a password would not do.
 _MIN_CHARACTERS = 32
-_TAG_NBYTES = 8
+_MAC_NBYTES = 8
 
 
 class Key:
@@ -25,10 +25,10 @@ class Key:
     """
 
     def __init__(self, secret: bytes) -> None:
-        self._hash = hashlib.blake2b(key=hashlib.blake2b(secret).digest(), digest_size=_TAG_NBYTES)
-        self.id = self.tag("id")[:8]
+        self._hash = hashlib.blake2b(key=hashlib.blake2b(secret).digest(), digest_size=_MAC_NBYTES)
+        self.id = self.mac("id")[:8]
 
-    def tag(self, message: str) -> str:
+    def mac(self, message: str) -> str:
         """16 hexadecimal digits that only a holder of the secret can work out."""
         state = self._hash.copy()
         state.update(message.encode())
@@ -36,7 +36,7 @@ class Key:
 
     def mask(self, nonce: str, value: int) -> int:
         """Encrypts or decrypts 64 bits. The `nonce` is a digest of the data that `value` describes."""
-        return value ^ int(self.tag(f"mask {nonce}"), 16)
+        return value ^ int(self.mac(f"mask {nonce}"), 16)
 
 
 def existing_key() -> Key | None:

@@ -1,18 +1,28 @@
-"""Marks the output of each flax layer in a trace, with an identity that carries the layer's name."""
+"""Marks the output of each flax layer in a trace, with an identity that carries the layer's name.
+
+Linen has interceptors for that. NNX has none, so the methods of its classes are wrapped while a tap traces,
+and then restored.
+"""
 
 import contextlib
 import functools
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import numpy as np
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
-from jaxfront.determinism._hash._leaves import leaf_name
+from jaxfront._core._types import PyTree
+from jaxfront.determinism._hash._leaves import KeyPath, leaf_name
+from jaxfront.determinism._trace._nnx_state import is_nnx_object
+from jaxfront.determinism._types import Function
+
+if TYPE_CHECKING:
+    from flax.linen.module import InterceptorContext
 
 # `vmapped` lists the axes that vmaps have added to the layer's output, outermost first.
 MARK = core.Primitive("jaxfront_layer")
@@ -23,47 +33,47 @@ ad.primitive_jvps[MARK] = lambda xs, tangents, **params: (MARK.bind(*xs, **param
 ad.primitive_transposes[MARK] = lambda cotangent, _, **__: [cotangent]
 
 
-def _mark_under_vmap(xs: Any, axes: Any, *, name: str, vmapped: tuple[int, ...]) -> tuple[Any, int]:
+def _mark_under_vmap(
+    xs: Sequence[jax.Array], axes: Sequence[int], *, name: str, vmapped: tuple[int, ...]
+) -> tuple[jax.Array, int]:
     (axis,) = axes
     return MARK.bind(*xs, name=name, vmapped=(axis, *(a + (a >= axis) for a in vmapped))), axis
 
 
 batching.primitive_batchers[MARK] = _mark_under_vmap
 
-# An NNX module does not know its name, and transforms copy it. A static attribute survives the copying.
-_PATH = "_jaxfront_path"
-# NNX has no interceptors, so its classes are patched, by one thread at a time.
+# An NNX module does not know its path, and transforms copy it. A static attribute survives the copying.
+_PATH_ATTRIBUTE = "_jaxfront_path"
+# One thread at a time wraps NNX's classes.
 _PATCHING = threading.RLock()
 
 
-class _Calls(threading.local):
-    """The path and name of each layer that this thread is in, outermost first; None if it is not tapped."""
-
-    stack: list[tuple[str, str]] | None = None
-
-
-_calls = _Calls()
+class _Layer(NamedTuple):
+    path: str
+    name: str
 
 
-def is_nnx_object(node: object) -> bool:
-    """Whether `node` is an NNX module, variable, optimizer or the like. Does not import flax."""
-    nnx = sys.modules.get("flax.nnx")
-    return nnx is not None and isinstance(node, nnx.Pytree | nnx.Variable)
+class _ThreadState(threading.local):
+    # The layers that this thread is in, outermost first; None unless it is tracing for a tap.
+    layers: list[_Layer] | None = None
+
+
+_thread = _ThreadState()
 
 
 @contextlib.contextmanager
-def marking_layers(models: Iterable[Any]) -> Iterator[None]:
+def marking_layers(models: Iterable[object]) -> Iterator[None]:
     """Marks the layers that this thread calls. NNX layers are named by their paths in `models`."""
     with contextlib.ExitStack() as stack:
-        if _calls.stack is None:
-            _calls.stack = []
-            stack.callback(setattr, _calls, "stack", None)
+        if _thread.layers is None:
+            _thread.layers = []
+            stack.callback(setattr, _thread, "layers", None)
             if linen := sys.modules.get("flax.linen"):
                 stack.enter_context(linen.intercept_methods(_intercept_linen))
             if nnx := sys.modules.get("flax.nnx"):
-                stack.enter_context(_patched_classes(nnx.Module))
+                stack.enter_context(_wrapping_methods(nnx.Module))
         for model in models:
-            stack.enter_context(_named(model, ""))
+            stack.enter_context(_naming_modules(model, ""))
         yield
 
 
@@ -71,24 +81,24 @@ def _is_tapped(method: str) -> bool:
     return method == "__call__" or not method.startswith("_")
 
 
-def _call_layer(call: Callable[[], Any], module: object, path: str, method: str) -> Any:
-    stack = _calls.stack
-    assert stack is not None
+def _call_layer(call: Callable[[], PyTree], module: object, path: str, method: str) -> PyTree:
+    layers = _thread.layers
+    assert layers is not None
     name = (path or type(module).__name__) + ("" if method == "__call__" else f".{method}")
-    if stack and stack[-1][1] == name:  # `super()` enters one layer twice.
+    if layers and layers[-1].name == name:  # `super()` enters one layer twice.
         return call()
-    stack.append((path, name))
+    layers.append(_Layer(path, name))
     try:
         return _marked(call(), name, ())
     finally:
-        stack.pop()
+        layers.pop()
 
 
-def _marked(output: Any, name: str, prefix: tuple[Any, ...]) -> Any:
+def _marked(output: PyTree, name: str, prefix: KeyPath) -> PyTree:
     if type(output) is dict:  # JAX would sort its keys, and the model may rely on their order.
         return {key: _marked(value, name, (*prefix, key)) for key, value in output.items()}
 
-    def mark(path: tuple[Any, ...], leaf: Any) -> Any:
+    def mark(path: KeyPath, leaf: object) -> PyTree:
         path = (*prefix, *path)
         if type(leaf) is dict:
             return _marked(leaf, name, path)
@@ -101,19 +111,23 @@ def _marked(output: Any, name: str, prefix: tuple[Any, ...]) -> Any:
     return jax.tree.map_with_path(mark, output, is_leaf=lambda x: type(x) is dict or is_nnx_object(x))
 
 
-def _intercept_linen(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
-    call, module = functools.partial(method, *args, **kwargs), context.module
+def _intercept_linen(
+    method: Function, args: Sequence[PyTree], kwargs: dict[str, PyTree], context: "InterceptorContext"
+) -> PyTree:
+    call = functools.partial(method, *args, **kwargs)
+    module = context.module
     if module.scope is None or context.method_name == "setup" or not _is_tapped(context.method_name):
         return call()
     return _call_layer(call, module, "/".join(module.path), context.method_name)
 
 
 @contextlib.contextmanager
-def _patched_classes(base: type) -> Iterator[None]:
+def _wrapping_methods(base: type) -> Iterator[None]:
     with _PATCHING, contextlib.ExitStack() as stack:
         for cls in _subclasses(base):
-            is_container = cls.__module__.startswith("flax.") and "__call__" not in vars(cls)
-            for name, method in [] if is_container else list(vars(cls).items()):
+            if cls.__module__.startswith("flax.") and "__call__" not in vars(cls):
+                continue  # A container, such as `nnx.List`, whose methods compute nothing.
+            for name, method in list(vars(cls).items()):
                 takes_self = hasattr(method, "__get__") and not isinstance(method, staticmethod | type)
                 if callable(method) and takes_self and _is_tapped(name):
                     setattr(cls, name, _intercept_nnx(method, name))
@@ -121,35 +135,38 @@ def _patched_classes(base: type) -> Iterator[None]:
         yield
 
 
-def _subclasses(base: Any) -> set[type]:
-    return {cls for child in base.__subclasses__() for cls in (child, *_subclasses(child))}
+def _subclasses(base: type) -> set[type]:
+    children: list[type] = base.__subclasses__()
+    return {cls for child in children for cls in (child, *_subclasses(child))}
 
 
-def _intercept_nnx(method: Any, name: str) -> Callable[..., Any]:
+def _intercept_nnx(method: Function, name: str) -> Function:
     @functools.wraps(method)
-    def intercepted(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def intercepted(module: object, /, *args: PyTree, **kwargs: PyTree) -> PyTree:
         call = functools.partial(method.__get__(module, type(module)), *args, **kwargs)
-        if _calls.stack is None:
+        layers = _thread.layers
+        if layers is None:
             return call()
-        stranger = f"{_calls.stack[-1][0]}/{type(module).__name__}".lstrip("/") if _calls.stack else ""
-        with _named(module, stranger):
-            return _call_layer(call, module, vars(module)[_PATH], name)
+        # A module that is in none of the tap's models is named after its caller and its class.
+        fallback = f"{layers[-1].path}/{type(module).__name__}".lstrip("/") if layers else ""
+        with _naming_modules(module, fallback):
+            return _call_layer(call, module, vars(module)[_PATH_ATTRIBUTE], name)
 
     return intercepted
 
 
 @contextlib.contextmanager
-def _named(model: Any, root: str) -> Iterator[None]:
+def _naming_modules(model: object, root: str) -> Iterator[None]:
     """Gives each module in `model` its path under `root` for a while, unless it has one."""
     from flax import nnx
 
     nameless = []
-    if isinstance(model, nnx.Module) and _PATH not in vars(model):
-        nameless = [(path, m) for path, m in nnx.iter_modules(model) if _PATH not in vars(m)]
+    if isinstance(model, nnx.Module) and _PATH_ATTRIBUTE not in vars(model):
+        nameless = [(path, m) for path, m in nnx.iter_modules(model) if _PATH_ATTRIBUTE not in vars(m)]
     for path, module in nameless:
-        vars(module)[_PATH] = "/".join(map(str, (root, *path) if root else path))
+        vars(module)[_PATH_ATTRIBUTE] = "/".join(map(str, (root, *path) if root else path))
     try:
         yield
     finally:
         for _, module in nameless:
-            vars(module).pop(_PATH, None)
+            vars(module).pop(_PATH_ATTRIBUTE, None)

@@ -2,41 +2,45 @@
 
 import functools
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from jaxfront.determinism._hash._leaves import element_words, is_key
-from jaxfront.determinism._trace._interpreter import Interpreter, Jaxpr, Moment, Place, Turns
-from jaxfront.determinism._trace._outputs import host_copy
-from jaxfront.determinism._trace._sites import Site
+from jaxfront.determinism._hash._leaves import element_words, host_copy, is_key
+from jaxfront.determinism._trace._graph import Node
+from jaxfront.determinism._trace._interpreter import Counters, Interpreter, Values
+from jaxfront.determinism._trace._jaxpr import Address, Execution, Jaxpr
+from jaxfront.determinism._types import Array
 
-# Is given the moment and, for each result, a uint32 for each element. May be called from any thread.
-_Listener = Callable[[Moment, list[np.ndarray]], None]
-START = Moment(())
+# Is given an execution and, for each of its results, a uint32 for each element. May be called from any
+# thread.
+_Listener: TypeAlias = Callable[[Execution, list[np.ndarray]], None]
+# The execution under which a probe sends the function's arguments.
+ARGUMENTS = Execution(())
 
 
 class Probe(Interpreter):
-    """Runs `jaxpr` under one `jit`, with a callback for `arguments` at `START` and after each of `sites`."""
+    """Runs `jaxpr` under one `jit`, with callbacks after each of `nodes` and for `arguments` (indices)."""
 
-    def __init__(self, jaxpr: Jaxpr, sites: Collection[Site], arguments: Sequence[int] = ()) -> None:
+    def __init__(self, jaxpr: Jaxpr, nodes: Collection[Node], arguments: Sequence[int] = ()) -> None:
         super().__init__()
-        self._watched = {site.place for site in sites}
-        self._around = {site.place[:depth] for site in sites for depth in range(len(site.place))}
+        self.watched = {node.address for node in nodes}
+        self._enclosing = {address[:depth] for address in self.watched for depth in range(len(address))}
         # JAX's caches keep callbacks alive, so they must not hold on to a listener and its arrays.
         self._listeners: list[_Listener] = []
 
-        def program(*args: Any) -> list[Any]:
+        def program(*args: jax.Array) -> Values:
             if arguments:
-                self._send(START.place, {}, [args[index] for index in arguments])
-            return self.run(jaxpr, args, (), {})[0]
+                self._send(ARGUMENTS.address, {}, [args[index] for index in arguments])
+            outputs, _ = self.run(jaxpr, args, (), {})
+            return outputs
 
         self._program = jax.jit(program)
 
-    def __call__(self, args: Sequence[Any], listener: _Listener) -> list[np.ndarray]:
+    def __call__(self, args: Sequence[Array], listener: _Listener) -> list[np.ndarray]:
         """The outputs, on the host."""
         self._listeners.append(listener)
         try:
@@ -46,32 +50,33 @@ class Probe(Interpreter):
         finally:
             self._listeners.clear()
 
-    def enters(self, place: Place, eqn: core.JaxprEqn) -> bool:
-        return place in self._around
+    def should_enter(self, address: Address, eqn: core.JaxprEqn) -> bool:
+        return address in self._enclosing
 
-    def see(self, place: Place, turns: Turns, eqn: core.JaxprEqn, results: list[Any]) -> None:
-        if place in self._watched:
-            avals = (variable.aval for variable in eqn.outvars)
-            self._send(place, turns, [x for x, aval in zip(results, avals, strict=True) if _has_bits(aval)])
+    def observe(self, address: Address, counters: Counters, eqn: core.JaxprEqn, results: Values) -> None:
+        if address in self.watched:
+            arrays = [x for x, variable in zip(results, eqn.outvars, strict=True) if _has_bits(variable.aval)]
+            self._send(address, counters, arrays)
 
-    def _send(self, place: Place, turns: Turns, arrays: list[Any]) -> None:
-        jax.debug.callback(functools.partial(_deliver, self._listeners, place), turns, [*map(_words, arrays)])
+    def _send(self, address: Address, counters: Counters, arrays: Values) -> None:
+        deliver = functools.partial(_deliver, self._listeners, address)
+        jax.debug.callback(deliver, counters, [_one_word_each(x) for x in arrays])
 
 
-def _has_bits(aval: Any) -> bool:
+def _has_bits(aval: jax.core.AbstractValue) -> bool:
     return isinstance(aval, jax.core.ShapedArray) and aval.dtype != jax.dtypes.float0 and aval.size > 0
 
 
-def _words(x: Any) -> jax.Array:
-    """Integers, so that XLA stays free to fuse `x` itself into its readers."""
+def _one_word_each(x: jax.Array) -> Array:
+    """A uint32 for each element. Reading integers leaves XLA free to fuse `x` itself into its readers."""
     x = x if is_key(x) else jnp.asarray(x)
     if jnp.issubdtype(x.dtype, jnp.floating) and x.dtype.itemsize < 4:
-        # XLA may skip a rounding to a narrow type. This way it skips it for the watcher too.
+        # XLA may skip a rounding to a narrow type. This way it skips it for the probe too.
         x = x.astype(np.float32)
     return functools.reduce(lambda a, b: a * np.uint32(0x9E3779B1) + b, element_words(x))
 
 
-def _deliver(listeners: list[_Listener], place: Place, turns: Turns, words: list[Any]) -> None:
-    moment = Moment(place, tuple((depth, int(turn)) for depth, turn in sorted(turns.items())))
+def _deliver(listeners: list[_Listener], address: Address, counters: dict[int, Array], words: Values) -> None:
+    iterations = tuple((depth, int(iteration)) for depth, iteration in sorted(counters.items()))
     for listener in listeners:
-        listener(moment, [np.asarray(x) for x in words])
+        listener(Execution(address, iterations), [np.asarray(x) for x in words])

@@ -5,7 +5,7 @@ import dataclasses
 import inspect
 import re
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -13,97 +13,152 @@ import numpy as np
 from jax.extend import core
 
 from jaxfront._core._errors import InputError, require_function
+from jaxfront._core._types import PyTree
 from jaxfront.determinism._hash._fingerprint import Fingerprint, fingerprint
-from jaxfront.determinism._hash._hash import absorb
-from jaxfront.determinism._trace._interpreter import Interpreter, Jaxpr, Moment, Place, Turns, bodies, opened
-from jaxfront.determinism._trace._layers import MARK, is_nnx_object, marking_layers
-from jaxfront.determinism._trace._tracing import separate_traces, take_arrays
+from jaxfront.determinism._hash._mixing import absorb, word
+from jaxfront.determinism._trace import _nnx_state
+from jaxfront.determinism._trace._interpreter import Collected, Counters, Interpreter, Values
+from jaxfront.determinism._trace._jaxpr import Address, Execution, Jaxpr, bodies, opened
+from jaxfront.determinism._trace._layers import MARK, marking_layers
+from jaxfront.determinism._trace._nnx_state import NnxObjects, is_nnx_object
+from jaxfront.determinism._trace._tracing import Skeleton, separate_traces, split_arrays
+from jaxfront.determinism._types import Array, Function
 
 # JAX would sort the keys of a `dict`.
 _Fingerprints: TypeAlias = collections.OrderedDict[str, Fingerprint]
 
 
-def tap(fn: Callable[..., Any], *, layers: str = "") -> Callable[..., tuple[Any, _Fingerprints]]:
+def tap(fn: Function, *, layers: str = "") -> Callable[..., tuple[PyTree, _Fingerprints]]:
     """Makes `fn` return `(output, fingerprints)`, with a fingerprint for each call of a flax layer.
 
-    `fn` is a linen model's `apply`, an NNX model, or any traceable function that calls them. The result
-    works under `jit`, `grad` and `vmap`. Its fingerprints are named by the layers' paths and ordered as the
-    layers return, so once they are recorded, `diff` names the first layer that differs.
+    The fingerprints are ordered as the layers return, so once they are recorded, `diff` names the first layer
+    that differs. The result works under `jit`, `grad` and `vmap`. For training, use
+    `jax.grad(tap(loss), has_aux=True)` or `tap(train_step)`. Both give each layer's forward pass once, also
+    under `remat`. The names are:
 
-    >>> logits, layers = jax.jit(tap(model.apply))(variables, tokens)
-    >>> log.record(step, layers)
+    - `encoder/Dense_0`: the layer's path. The outermost model has the name of its class.
+    - `embed.attend`: a public method other than `__call__`.
+    - `block:0`, `block:logits`: one array of an output that is a pytree.
+    - `blocks/Dense_0[3]`: iteration 3 of a scan. A `while_loop`, or a scan of over 256 iterations, gives one
+      entry whose digest covers them all and whose sum, maximum and argmax are the last one's.
+    - `head#2`: the second call under that name, as of a shared layer.
+
+    A layer in a branch that was not taken has a fingerprint of zeros. The axes of `vmap`, and one for the
+    shards of a `shard_map`, come before the layer's own.
+
+    To record with `requests=`, every tapped output must have the requests on its leading axis. If a model
+    flattens its tokens into rows, give an id and a position for each row, and leave out the layers that
+    return a KV cache.
 
     Args:
-        fn: what to tap.
-        layers: a regular expression. Only the layers in whose names it is found are tapped.
+        fn: a linen model's `apply`, an NNX model, or any traceable function that calls them. An NNX model
+            that changes its state must be `fn` or an argument, as for `nnx.jit`.
+        layers: a regular expression. Only the layers in whose names it is found are tapped. Each tap adds to
+            the compile time.
+
+    Raises:
+        InputError: if `layers` is no regular expression. The result raises it if it finds no layer to tap.
+
+    Example:
+        >>> import flax.linen as nn
+        >>> import jax.numpy as jnp
+        >>> from jaxfront import determinism
+        >>> model = nn.Dropout(0.1, deterministic=True)
+        >>> output, layers = determinism.tap(model.apply)({}, jnp.ones((2, 3)))
+        >>> list(layers)
+        ['Dropout']
     """
     require_function("fn", fn)
     try:
-        collector = _Collector(re.compile(layers))
+        pattern = re.compile(layers)
     except (re.error, TypeError) as error:
         raise InputError(f"layers is {layers!r} ({error}); give a regular expression.") from error
+    fingerprinter = _Fingerprinter(pattern)
 
-    def tapped(*args: Any, **kwargs: Any) -> tuple[Any, _Fingerprints]:
-        owner, method = _owner_and_method(fn)
-        structure: Any
-        leaves, structure = jax.tree.flatten((owner, args, kwargs), is_leaf=is_nnx_object)
-        originals = {str(i): leaf for i, leaf in enumerate(leaves) if is_nnx_object(leaf)}
-        skeletons = []
-
-        def marked() -> list[Any]:
-            # NNX lets only the trace that made an object change it, so this one works on copies.
-            copies = _copy(originals)
-            callee, positional, named = owner, args, kwargs
-            if copies:
-                replaced = [copies.get(str(i), leaf) for i, leaf in enumerate(leaves)]
-                callee, positional, named = structure.unflatten(replaced)
-            with marking_layers(copies.values()):
-                output = (getattr(callee, method) if method else callee)(*positional, **named)
-            arrays, skeleton = take_arrays((output, _changes(originals, copies)))
-            skeletons.append(skeleton)
-            return arrays
-
-        with separate_traces("layers"):
-            jaxpr = jax.make_jaxpr(marked)()
+    def tapped(*args: PyTree, **kwargs: PyTree) -> tuple[PyTree, _Fingerprints]:
+        jaxpr, skeleton, nnx_objects = _trace_with_marks(fn, args, kwargs)
         names = dict(_marks(jaxpr, ()))
-        if not names:
-            raise InputError(
-                "fn called no flax layer that returns an array; tap a linen model's apply, an NNX model or "
-                "a function that calls one, and use fingerprint() for other values."
-            )
-        if not any(map(collector.pattern.search, names.values())):
-            examples = ", ".join(list(names.values())[:5])
-            raise InputError(
-                f"layers is {layers!r}, which matches no layer; they have names like {examples}."
-            )
-        arrays, seen = collector.run(jaxpr, [], (), {})
-        output, changes = skeletons[0].fill(arrays)
-        _update(originals, changes)
-        return output, _by_name(seen, names)
+        _require_a_match(pattern, list(names.values()))
+        arrays, collected = fingerprinter.run(jaxpr, [], (), {})
+        output, changes = skeleton.fill(arrays)
+        _nnx_state.apply_changes(nnx_objects, changes)
+        return output, _by_name(collected, names)
 
     return tapped
 
 
-class _Collector(Interpreter):
+def _trace_with_marks(
+    fn: Function, args: tuple[PyTree, ...], kwargs: dict[str, PyTree]
+) -> tuple[Jaxpr, Skeleton, NnxObjects]:
+    """Traces the call, with a `MARK` on each layer's output.
+
+    Returns:
+        A jaxpr without arguments; the skeleton that makes `(output, changes)` of its results; and the NNX
+        objects of the call, to which those changes apply.
+    """
+    owner, method = fn, None
+    if inspect.ismethod(fn) and is_nnx_object(fn.__self__):
+        owner, method = fn.__self__, fn.__name__  # type: ignore[assignment]
+    leaves, structure = jax.tree.flatten((owner, args, kwargs), is_leaf=is_nnx_object)
+    originals = {str(i): leaf for i, leaf in enumerate(leaves) if is_nnx_object(leaf)}
+    skeletons = []
+
+    def marked() -> list[Array]:
+        copies = _nnx_state.clone(originals)
+        callee, positional, named = owner, args, kwargs
+        if copies:
+            replaced = [copies.get(str(i), leaf) for i, leaf in enumerate(leaves)]
+            callee, positional, named = jax.tree.unflatten(structure, replaced)
+        with marking_layers(copies.values()):
+            output = (getattr(callee, method) if method else callee)(*positional, **named)
+        arrays, skeleton = split_arrays((output, _nnx_state.find_changes(originals, copies)))
+        skeletons.append(skeleton)
+        return arrays
+
+    with separate_traces("layers"):
+        jaxpr = jax.make_jaxpr(marked)()
+    return jaxpr, skeletons[0], originals
+
+
+def _require_a_match(pattern: re.Pattern[str], names: list[str]) -> None:
+    if not names:
+        raise InputError(
+            "fn called no flax layer that returns an array; tap a linen model's apply, an NNX model or "
+            "a function that calls one, and use fingerprint() for other values."
+        )
+    if not any(map(pattern.search, names)):
+        examples = ", ".join(names[:5])
+        raise InputError(
+            f"layers is {pattern.pattern!r}, which matches no layer; they have names like {examples}."
+        )
+
+
+class _Fingerprinter(Interpreter):
+    """Collects the fingerprint of each marked value whose name matches."""
+
     collects = True
 
     def __init__(self, pattern: re.Pattern[str]) -> None:
         super().__init__()
-        self.pattern = pattern
+        self._pattern = pattern
 
-    def enters(self, place: Place, eqn: core.JaxprEqn) -> bool:
-        return any(self.pattern.search(name) for _, name in _marks_inside(eqn, place))
+    def should_enter(self, address: Address, eqn: core.JaxprEqn) -> bool:
+        return any(self._pattern.search(name) for _, name in _marks_inside(eqn, address))
 
-    def see(self, place: Place, turns: Turns, eqn: core.JaxprEqn, results: list[Any]) -> Fingerprint | None:
-        if eqn.primitive is not MARK or not self.pattern.search(eqn.params["name"]):
+    def observe(
+        self, address: Address, counters: Counters, eqn: core.JaxprEqn, results: Values
+    ) -> Fingerprint | None:
+        if eqn.primitive is not MARK or not self._pattern.search(eqn.params["name"]):
             return None
-        x, vmapped = _detached(results[0]), eqn.params["vmapped"]
-        return fingerprint(jnp.moveaxis(x, vmapped, range(len(vmapped))) if vmapped else x)
+        x = _detached(results[0])
+        if vmapped := eqn.params["vmapped"]:
+            x = jnp.moveaxis(x, vmapped, range(len(vmapped)))
+        return fingerprint(x)
 
-    def combine(self, earlier: Fingerprint, later: Fingerprint) -> Fingerprint:
-        # The word between them makes the order of the turns count.
-        chained, _ = absorb((earlier.digest, earlier.digest), [np.uint32(1), later.digest])
-        return dataclasses.replace(later, digest=chained)
+    def merge(self, earlier: Fingerprint, later: Fingerprint) -> Fingerprint:
+        # The word between them makes the order of the iterations count.
+        chained, _ = absorb((earlier.digest, earlier.digest), [word(1), later.digest])
+        return dataclasses.replace(later, digest=jnp.asarray(chained))
 
 
 def _detached(x: jax.Array) -> jax.Array:
@@ -119,60 +174,26 @@ def _detached(x: jax.Array) -> jax.Array:
     return jax.lax.bitcast_convert_type(~jax.lax.optimization_barrier(~words), x.dtype)
 
 
-def _marks(jaxpr: Jaxpr, prefix: Place) -> Iterator[tuple[Place, str]]:
+def _marks(jaxpr: Jaxpr, prefix: Address) -> Iterator[tuple[Address, str]]:
+    """The address and the layer's name of each mark."""
     for index, eqn in enumerate(opened(jaxpr).eqns):
         if eqn.primitive is MARK:
             yield (*prefix, index), eqn.params["name"]
         yield from _marks_inside(eqn, (*prefix, index))
 
 
-def _marks_inside(eqn: core.JaxprEqn, place: Place) -> Iterator[tuple[Place, str]]:
+def _marks_inside(eqn: core.JaxprEqn, address: Address) -> Iterator[tuple[Address, str]]:
     # A differentiated checkpoint is the backward pass, which runs the same layers again.
     if not eqn.params.get("differentiated"):
         for number, body in enumerate(bodies(eqn)):
-            yield from _marks(body, (*place, number))
+            yield from _marks(body, (*address, number))
 
 
-def _by_name(seen: dict[Moment, Any], names: dict[Place, str]) -> _Fingerprints:
+def _by_name(collected: Collected, names: dict[Address, str]) -> _Fingerprints:
     layers: _Fingerprints = collections.OrderedDict()
     calls: collections.Counter[str] = collections.Counter()
-    for moment in sorted(seen, key=Moment.order):
-        name = names[moment.place] + "".join(f"[{turn}]" for _, turn in moment.turns)
+    for execution in sorted(collected, key=Execution.order):
+        name = names[execution.address] + "".join(f"[{iteration}]" for _, iteration in execution.iterations)
         calls[name] += 1
-        layers[name if calls[name] == 1 else f"{name}#{calls[name]}"] = seen[moment]
+        layers[name if calls[name] == 1 else f"{name}#{calls[name]}"] = collected[execution]
     return layers
-
-
-def _owner_and_method(fn: Any) -> tuple[Any, str | None]:
-    is_nnx_method = inspect.ismethod(fn) and is_nnx_object(fn.__self__)
-    return (fn.__self__, fn.__name__) if is_nnx_method else (fn, None)
-
-
-def _copy(objects: dict[str, Any]) -> dict[str, Any]:
-    if not objects:
-        return {}
-    from flax import nnx
-
-    return nnx.clone(objects, graph=True)
-
-
-def _changes(originals: dict[str, Any], copies: dict[str, Any]) -> list[tuple[Any, Any]]:
-    """The path and the new state of each variable that was set or added in `copies`."""
-    if not originals:
-        return []
-    from flax import nnx
-
-    before, after = (dict(nnx.to_flat_state(nnx.state(side, graph=True))) for side in (originals, copies))
-
-    def identities(variable: Any) -> list[int]:
-        return [id(leaf) for leaf in jax.tree.leaves(variable)]
-
-    return [(path, new) for path, new in after.items() if identities(new) != identities(before.get(path))]
-
-
-def _update(originals: dict[str, Any], changes: list[tuple[Any, Any]]) -> None:
-    if changes:
-        from flax import nnx
-
-        for key, state in nnx.from_flat_state(changes).items():
-            nnx.update(originals[key], state)

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +10,9 @@ from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxfront._core._errors import InputError, whole_number
-from jaxfront.determinism.invariant._devices import on_each_device, varying_like
+from jaxfront.determinism.invariant._dtypes import accumulator, float_type, floats
+from jaxfront.determinism.invariant._sharding import on_each_device, varying_like
 from jaxfront.determinism.invariant._tiles import Arrays, map_tiles, vmap_as_rows
-from jaxfront.determinism.invariant._types import accumulator, float_type, floats
 
 
 def matmul(
@@ -33,24 +32,26 @@ def matmul(
         x: `(..., k)`.
         w: `(k, n)`, a vector, or a stack of matrices that broadcasts with `x` as in `jnp.matmul`.
         transpose_w: `w` is `(n, k)`, as tied embeddings and PyTorch's weights are. On CPUs this is faster.
-        precision: as in `jnp.matmul`.
+        precision: as in `jnp.matmul`. On a GPU, give "highest" for float32 without TF32.
         preferred_element_type: the type of the result; by default that of the operands.
-        tile: the rows in a tile. Results have the same bits only for the same `tile`.
+        tile: the rows in a tile, a power of two. A batch costs a whole number of tiles, and results have the
+            same bits only for the same `tile`. By default 16, and 8 for float64. On a CPU, 8 suits float32
+            batches of at most 8 rows.
 
-    >>> matmul(jnp.ones((2, 5, 3)), jnp.ones((3, 4))).shape
-    (2, 5, 4)
+    Raises:
+        InputError: if an operand is not of a floating-point type, or the shapes do not fit.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from jaxfront.determinism import invariant
+        >>> invariant.matmul(jnp.ones((2, 5, 3)), jnp.ones((3, 4))).shape
+        (2, 5, 4)
     """
     x, w = floats("x", x), floats("w", w)
     dtype = jnp.result_type(x, w)
     x, w = x.astype(dtype), w.astype(dtype)
     transpose_w = bool(transpose_w) or w.ndim == 1
-    if min(x.ndim, w.ndim) == 0 or x.shape[-1] != w.shape[-1 if transpose_w else -2]:
-        wanted = "(n, k)" if transpose_w else "(k, n)"
-        raise InputError(f"x has shape {x.shape} and w has shape {w.shape}; give (..., k) and {wanted}.")
-    if any(a != b and 1 not in (a, b) for a, b in zip(x.shape[-3::-1], w.shape[-3::-1], strict=False)):
-        raise InputError(
-            f"x has shape {x.shape} and w has shape {w.shape}; give leading axes that broadcast."
-        )
+    _check_shapes(x, w, transpose_w)
     if preferred_element_type is not None:
         dtype = float_type("preferred_element_type", jnp.dtype(preferred_element_type))
     if tile is None:
@@ -60,10 +61,20 @@ def matmul(
     return on_each_device(functools.partial(_matmul, product), [x], [w], split=x.ndim > 1 and w.ndim <= 2)
 
 
+def _check_shapes(x: jax.Array, w: jax.Array, transpose_w: bool) -> None:
+    shapes = f"x has shape {x.shape} and w has shape {w.shape}"
+    if min(x.ndim, w.ndim) == 0 or x.shape[-1] != w.shape[-1 if transpose_w else -2]:
+        raise InputError(f"{shapes}; give (..., k) and {'(n, k)' if transpose_w else '(k, n)'}.")
+    if any(a != b and 1 not in (a, b) for a, b in zip(x.shape[-3::-1], w.shape[-3::-1], strict=False)):
+        raise InputError(f"{shapes}; give leading axes that broadcast.")
+
+
 @dataclasses.dataclass(frozen=True)
 class _Product:
+    """The product of one tile and `w`, as a tile function. `dtype` is the result's."""
+
     transpose_w: bool
-    precision: Any
+    precision: lax.PrecisionLike
     dtype: jnp.dtype
     tile: int
 
@@ -99,11 +110,14 @@ def _multiply(product: _Product, x: jax.Array, w: jax.Array) -> jax.Array:
     return vmap_as_rows(functools.partial(map_tiles, product, product.tile))([x], w)[0]
 
 
-def _forward(product: _Product, x: jax.Array, w: jax.Array) -> tuple[jax.Array, tuple]:
+def _forward(product: _Product, x: jax.Array, w: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
     return _multiply(product, x, w), (x, w)
 
 
-def _backward(product: _Product, saved: tuple, g: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _backward(
+    product: _Product, saved: tuple[jax.Array, jax.Array], g: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The gradient of `x` is an invariant product too. That of `w` is an ordinary sum over the batch."""
     x, w = saved
     common = x.dtype if g.dtype == x.dtype else accumulator(max(g.dtype, x.dtype, key=lambda t: t.itemsize))
     g = g.astype(common)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -12,19 +12,28 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from jaxfront._core._errors import InputError, is_number, whole_number
-from jaxfront.determinism.invariant._devices import on_each_device
+from jaxfront.determinism.invariant._dtypes import accumulator, broadcastable, floats, typed
 from jaxfront.determinism.invariant._rowwise import TILE, map_rows
-from jaxfront.determinism.invariant._tiles import Arrays
-from jaxfront.determinism.invariant._types import accumulator, broadcastable, floats, typed
+from jaxfront.determinism.invariant._sharding import on_each_device
+from jaxfront.determinism.invariant._tiles import Arrays, TileFunction
 
-Axis = int | Sequence[int]
+Axis: TypeAlias = int | Sequence[int]
+_Weights: TypeAlias = Sequence[jax.Array | None]
 
 
 def rms_norm(
     x: ArrayLike, scale: ArrayLike | None = None, *, epsilon: float = 1e-6, tile: int = TILE
 ) -> jax.Array:
-    """Returns `x / sqrt(mean(x**2) + epsilon) * scale` over the last axis, in the type of `x`."""
-    return _norm(False, x, scale, None, epsilon, tile)
+    """Returns `x / sqrt(mean(x**2) + epsilon) * scale` over the last axis.
+
+    Args:
+        x: `(..., n)`. The result has its type.
+        scale: broadcasts to `(n,)`.
+        epsilon: added to the mean square.
+        tile: the rows in a tile, a power of two. A batch costs a whole number of tiles, and results have the
+            same bits only for the same `tile`.
+    """
+    return _norm(x, scale, None, epsilon, tile, centred=False)
 
 
 def layer_norm(
@@ -35,20 +44,45 @@ def layer_norm(
     epsilon: float = 1e-6,
     tile: int = TILE,
 ) -> jax.Array:
-    """Returns `(x - mean(x)) / sqrt(var(x) + epsilon) * scale + bias` over the last axis, typed as `x`."""
-    return _norm(True, x, scale, bias, epsilon, tile)
+    """Returns `(x - mean(x)) / sqrt(var(x) + epsilon) * scale + bias` over the last axis.
+
+    Args:
+        x: `(..., n)`. The result has its type.
+        scale: broadcasts to `(n,)`.
+        bias: broadcasts to `(n,)`.
+        epsilon: added to the variance.
+        tile: the rows in a tile, a power of two. A batch costs a whole number of tiles, and results have the
+            same bits only for the same `tile`.
+    """
+    return _norm(x, scale, bias, epsilon, tile, centred=True)
 
 
 def softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None, *, tile: int = TILE) -> jax.Array:
-    """`jax.nn.softmax`. Elements where `where` is false give 0, whatever they hold."""
-    return _softmax(False, x, axis, where, tile)
+    """`jax.nn.softmax`. Elements where `where` is false give 0, whatever they hold.
+
+    Args:
+        x: the logits. The result has their type.
+        axis: the axis, or the axes, that a row is made of.
+        where: booleans that broadcast to `x`.
+        tile: the rows in a tile, a power of two. A batch costs a whole number of tiles, and results have the
+            same bits only for the same `tile`.
+    """
+    return _softmax(x, axis, where, tile, logarithm=False)
 
 
 def log_softmax(
     x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None, *, tile: int = TILE
 ) -> jax.Array:
-    """`jax.nn.log_softmax`. Elements where `where` is false give -inf, whatever they hold."""
-    return _softmax(True, x, axis, where, tile)
+    """`jax.nn.log_softmax`. Elements where `where` is false give -inf, whatever they hold.
+
+    Args:
+        x: the logits. The result has their type.
+        axis: the axis, or the axes, that a row is made of.
+        where: booleans that broadcast to `x`.
+        tile: the rows in a tile, a power of two. A batch costs a whole number of tiles, and results have the
+            same bits only for the same `tile`.
+    """
+    return _softmax(x, axis, where, tile, logarithm=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,8 +90,9 @@ class _NormTile:
     centred: bool
     epsilon: float
 
-    def __call__(self, tiles: Arrays, weights: list) -> Arrays:
-        (x,), (scale, bias) = tiles, weights
+    def __call__(self, tiles: Arrays, weights: _Weights) -> Arrays:
+        (x,) = tiles
+        scale, bias = weights
         y = x.astype(accumulator(x.dtype))
         if self.centred:
             y -= y.mean(-1, keepdims=True)
@@ -70,24 +105,27 @@ class _NormTile:
         return [y.astype(x.dtype)]
 
 
-def _norm(centred: bool, x: ArrayLike, scale: Any, bias: Any, epsilon: float, tile: int) -> jax.Array:
+def _norm(
+    x: ArrayLike, scale: ArrayLike | None, bias: ArrayLike | None, epsilon: float, tile: int, *, centred: bool
+) -> jax.Array:
     x = _rows(x)
     if not is_number(epsilon) or not 0 <= epsilon < math.inf:
         raise InputError(f"epsilon is {epsilon!r}; give a Python number of at least 0.")
-    weights = [
-        None
-        if w is None
-        else jnp.broadcast_to(broadcastable(name, floats(name, w), x.shape[-1:]), (1, x.shape[-1]))
-        for name, w in (("scale", scale), ("bias", bias))
-    ]
+    weights = [_one_row("scale", scale, x.shape[-1]), _one_row("bias", bias, x.shape[-1])]
     return _over_axes(_NormTile(centred, float(epsilon)), tile, [x], weights, [x.ndim - 1])
+
+
+def _one_row(name: str, weight: ArrayLike | None, width: int) -> jax.Array | None:
+    if weight is None:
+        return None
+    return jnp.broadcast_to(broadcastable(name, floats(name, weight), (width,)), (1, width))
 
 
 @dataclasses.dataclass(frozen=True)
 class _SoftmaxTile:
     logarithm: bool
 
-    def __call__(self, tiles: Arrays, _: list) -> Arrays:
+    def __call__(self, tiles: Arrays, _: _Weights) -> Arrays:
         x, *where = tiles
 
         def hide(y: jax.Array, filler: float) -> jax.Array:
@@ -101,7 +139,7 @@ class _SoftmaxTile:
         return [y.astype(x.dtype)]
 
 
-def _softmax(logarithm: bool, x: ArrayLike, axis: Axis, where: ArrayLike | None, tile: int) -> jax.Array:
+def _softmax(x: ArrayLike, axis: Axis, where: ArrayLike | None, tile: int, *, logarithm: bool) -> jax.Array:
     x = _rows(x)
     axes = sorted(
         whole_number("axis", a, minimum=-x.ndim, maximum=x.ndim - 1) % x.ndim
@@ -111,9 +149,8 @@ def _softmax(logarithm: bool, x: ArrayLike, axis: Axis, where: ArrayLike | None,
         raise InputError(f"axis is {axis!r}; name each axis once.")
     arrays = [x]
     if where is not None:
-        arrays.append(
-            jnp.broadcast_to(broadcastable("where", typed("where", where, jnp.bool), x.shape), x.shape)
-        )
+        mask = broadcastable("where", typed("where", where, jnp.bool), x.shape)
+        arrays.append(jnp.broadcast_to(mask, x.shape))
     return _over_axes(_SoftmaxTile(logarithm), tile, arrays, [], axes)
 
 
@@ -124,7 +161,7 @@ def _rows(x: ArrayLike) -> jax.Array:
     return x
 
 
-def _over_axes(fn: Any, tile: int, arrays: Arrays, shared: list, axes: list[int]) -> jax.Array:
+def _over_axes(fn: TileFunction, tile: int, arrays: Arrays, shared: _Weights, axes: list[int]) -> jax.Array:
     """Maps `fn` over rows that are made of `axes`."""
     tile = whole_number("tile", tile, minimum=1)
     if arrays[0].size == 0:
@@ -134,7 +171,9 @@ def _over_axes(fn: Any, tile: int, arrays: Arrays, shared: list, axes: list[int]
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _map_over_axes(fn: Any, tile: int, axes: tuple[int, ...], arrays: Arrays, shared: list) -> jax.Array:
+def _map_over_axes(
+    fn: TileFunction, tile: int, axes: tuple[int, ...], arrays: Arrays, shared: _Weights
+) -> jax.Array:
     last = range(-len(axes), 0)
     moved = [jnp.moveaxis(x, axes, last) for x in arrays]
     width = math.prod(arrays[0].shape[a] for a in axes)

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfront._core._errors import InputError
-from jaxfront.determinism._hash._hash import absorb
+from jaxfront.determinism._hash._mixing import absorb
 
 
 def random_bits(seeds: jax.typing.ArrayLike, *counters: jax.typing.ArrayLike) -> jax.Array:

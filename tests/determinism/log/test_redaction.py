@@ -12,11 +12,10 @@ import numpy as np
 import pytest
 
 from jaxfront._core._errors import InputError
-from jaxfront.determinism import Recorder, diff, digest
-from jaxfront.determinism._hash._digest import hex_digest
+from jaxfront.determinism import Recorder, diff, digest, hex_digest
 from jaxfront.determinism._log._secret import VARIABLE, recording_key
 
-PINNED = Path(__file__).with_name("format_1_requests.jsonl")
+PINNED = Path(__file__).parents[1] / "format_1_requests.jsonl"
 TEXT = [1203, 1777, 1203, 1203, 1415]
 OTHER = [1203, 1777, 1999, 1203, 1415]
 ALICE, BOB = "a" * 32, "b" * 32

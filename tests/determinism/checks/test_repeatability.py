@@ -43,7 +43,7 @@ def test_it_names_what_changes_from_run_to_run_and_the_turn():
     assert (verdict.passed, verdict.depends_on, verdict.output) == (False, "run", "y")
     assert (verdict.operation.primitive, verdict.operation.turns) == ("pure_callback", (1,))
     assert marked_line(verdict)
-    assert re.search(r"pure_callback at test_repeat_check.py:\d+ is the first", repr(verdict))
+    assert re.search(r"pure_callback at test_repeatability.py:\d+ is the first", repr(verdict))
 
 
 def test_it_names_what_changes_when_a_jitted_function_is_compiled_again():

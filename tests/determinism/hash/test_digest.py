@@ -14,9 +14,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from jaxfront._core._errors import InputError
-from jaxfront.determinism import digest, fingerprint
-from jaxfront.determinism._hash import _hash
-from jaxfront.determinism._hash._digest import digest_rows, hex_digest
+from jaxfront.determinism import digest, digest_rows, fingerprint, hex_digest
+from jaxfront.determinism._hash import _mixing
 
 WORD = 2**32
 LANES = [(0x9E3779B1, 0x243F6A88), (0x85EBCA77, 0x13198A2E)]
@@ -121,12 +120,12 @@ def test_arrays_of_several_host_tiles_agree_with_the_device(shape):
 
 @pytest.mark.usefixtures("unoptimised")
 def test_positions_do_not_wrap_around_in_an_axis_longer_than_a_word(monkeypatch):
-    monkeypatch.setattr(_hash, "_SPAN", 8)
-    monkeypatch.setattr(_hash, "_HOST_TILE", 4)
+    monkeypatch.setattr(_mixing, "_SPAN", 8)
+    monkeypatch.setattr(_mixing, "_HOST_TILE", 4)
     x = sample("uint32", (21,))
     expected = fold([[int(word)] for word in x], span=8)
-    assert [int(lane) for lane in _hash.fold([x])] == expected
-    assert [int(lane) for lane in jax.jit(lambda x: _hash.fold([x], may_be_sharded=False))(x)] == expected
+    assert [int(lane) for lane in _mixing.fold([x])] == expected
+    assert [int(lane) for lane in jax.jit(lambda x: _mixing.fold([x], may_be_sharded=False))(x)] == expected
 
 
 @pytest.mark.usefixtures("unoptimised")

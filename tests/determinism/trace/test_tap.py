@@ -122,7 +122,7 @@ def test_a_custom_derivative_is_kept():
 
 @pytest.mark.usefixtures("unoptimised")
 def test_a_while_loop_and_a_long_scan_give_one_entry_for_all_turns(monkeypatch):
-    monkeypatch.setattr(_interpreter, "_MAX_SEPARATE_TURNS", 1)
+    monkeypatch.setattr(_interpreter, "_MAX_SEPARATE_ITERATIONS", 1)
 
     @jax.jit
     @tap

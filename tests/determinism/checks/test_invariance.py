@@ -11,7 +11,8 @@ from flax import nnx
 from jax import lax
 
 from jaxfront.determinism import check_batch_invariance, invariant
-from jaxfront.determinism._trace import _locate, _probe
+from jaxfront.determinism._checks import _locate, _row_values
+from jaxfront.determinism._trace import _probe
 
 X = np.random.default_rng(0).normal(size=(4, 5)).astype(np.float32)
 
@@ -39,9 +40,7 @@ def test_the_plain_call_names_the_operation_its_line_and_the_size():
     assert_blames(verdict, "mul")
     assert (verdict.batch_size, verdict.depends_on, verdict.operation.confirmed) == (11, "size", True)
     assert "return x * np.float32" in str(verdict)
-    with pytest.raises(
-        AssertionError, match=r"mul at test_invariance_check.py:\d+ is the first .* size 11\."
-    ):
+    with pytest.raises(AssertionError, match=r"mul at test_invariance.py:\d+ is the first .* size 11\."):
         assert verdict
 
 
@@ -237,7 +236,7 @@ def test_a_function_that_does_not_repeat_is_not_blamed_on_its_batch():
 
 @pytest.mark.usefixtures("unoptimised")
 def test_beyond_the_memory_limit_it_claims_only_the_last_operation(monkeypatch):
-    monkeypatch.setattr(_locate, "_MAX_NBYTES", 0)
+    monkeypatch.setattr(_row_values, "_MAX_NBYTES", 0)
     verdict = check(lambda x: -drift(x, len(x)))
     assert re.match(r"neg at \S+, or one that feeds it, is the first .* size 3\.", verdict.reason)
 
@@ -278,14 +277,14 @@ def test_it_blames_only_what_follows_an_invariant_op():
 @pytest.mark.slow
 @pytest.mark.usefixtures("unoptimised")
 def test_it_watches_less_when_watching_changes_the_bits(monkeypatch):
-    see = _probe.Probe.see
+    observe = _probe.Probe.observe
 
-    def disturbing(self, place, turns, eqn, results):
-        see(self, place, turns, eqn, results)
-        if place in self._watched and eqn.primitive.name == fragile:
+    def disturbing(self, address, counters, eqn, results):
+        observe(self, address, counters, eqn, results)
+        if address in self.watched and eqn.primitive.name == fragile:
             results[0] += np.float32(1)
 
-    monkeypatch.setattr(_probe.Probe, "see", disturbing)
+    monkeypatch.setattr(_probe.Probe, "observe", disturbing)
     for fragile, expected in ("abs", ("neg", True, True)), ("neg", ("mul", False, False)):  # noqa: B007
         operation = check(lambda x: -drift(abs(x), len(x))).operation
         assert (operation.primitive, operation.fused, operation.confirmed) == expected
@@ -300,14 +299,14 @@ def test_a_pass_names_the_outputs_that_could_not_have_differed():
 
 @pytest.mark.usefixtures("unoptimised")
 def test_a_suspect_is_confirmed_though_watching_what_follows_it_changes_the_output(monkeypatch):
-    survey = _locate._survey
+    def upset_by_watched_products(probe, program, perturbation):
+        seen = _row_values.observe(probe, program, perturbation)
+        seen.is_faithful &= all(
+            program.nodes[address].primitive != "dot_general" for address in probe.watched
+        )
+        return seen
 
-    def upset_by_watched_products(probe, side, attempt):
-        found = survey(probe, side, attempt)
-        found.faithful &= all(side.sites[place].primitive != "dot_general" for place in probe._watched)
-        return found
-
-    monkeypatch.setattr(_locate, "_survey", upset_by_watched_products)
+    monkeypatch.setattr(_locate, "observe", upset_by_watched_products)
     x = np.arange(1, 9, dtype=np.float32).reshape(2, 4)
     operation = check_batch_invariance(lambda x: (x * len(x)) @ np.eye(4, dtype=np.float32) + 1, x).operation
     assert (operation.primitive, operation.confirmed, operation.fused) == ("mul", True, False)

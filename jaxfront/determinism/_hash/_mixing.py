@@ -7,14 +7,15 @@ import functools
 import hashlib
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from types import ModuleType
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-# A NumPy or a JAX array. The two share their operators, but no type that a checker understands.
-Array: TypeAlias = Any
+from jaxfront.determinism._types import Array
+
 # The two uint32 halves of digests, kept as two arrays so that XLA fuses them into one pass.
 Lanes: TypeAlias = tuple[Array, Array]
 
@@ -28,14 +29,14 @@ _HOST_TILE = 2**15
 _MAX_CONSTANT_KEYS = 2**19
 
 
-def on_device(x: Array) -> bool:
-    """Whether `x` is a JAX array or a tracer."""
-    return isinstance(x, jax.Array)
+def word(value: int) -> np.ndarray:
+    """A uint32 constant, as an array without axes."""
+    return np.array(value, np.uint32)
 
 
-def namespace(*arrays: Array) -> Any:
+def namespace(*arrays: Array) -> ModuleType:
     """`jax.numpy` if any of `arrays` belongs to JAX, and `numpy` otherwise."""
-    return jnp if any(map(on_device, arrays)) else np
+    return jnp if any(isinstance(x, jax.Array) for x in arrays) else np
 
 
 def _mix(x: Array) -> Array:
@@ -65,8 +66,8 @@ def tag(text: str) -> Lanes:
 def absorb(keys: Lanes, words: Sequence[Array]) -> Lanes:
     """Mixes `words` into each lane of `keys`, one after the other."""
     first, second = keys
-    for word in words:
-        first, second = _mix(first ^ word), _mix(second ^ word)
+    for x in words:
+        first, second = _mix(first ^ x), _mix(second ^ x)
     return first, second
 
 
@@ -84,7 +85,9 @@ def add(a: Lanes, b: Lanes) -> Lanes:
 
 def fold(words: Sequence[Array], *, may_be_sharded: bool = True) -> Lanes:
     """Sums the elements of the last axis, each mixed with its position. An element is one of each word."""
-    return _fold_on_device(words, may_be_sharded) if on_device(words[0]) else _fold_on_host(words)
+    if isinstance(words[0], jax.Array):
+        return _fold_on_device(words, may_be_sharded)
+    return _fold_on_host(words)
 
 
 def position_terms(words: Sequence[Array], high: int = 0) -> Lanes:
@@ -96,15 +99,15 @@ def position_terms(words: Sequence[Array], high: int = 0) -> Lanes:
         low = np.arange(length, dtype=np.uint32).reshape(shape)
     else:
         low = jax.lax.broadcasted_iota(np.uint32, shape, len(leading))
-    word = _start_mix(words[0])
-    first, second = (_finish_mix(word ^ _start_mix(key)) for key in position_keys(low, high))
+    started = _start_mix(words[0])
+    first, second = (_finish_mix(started ^ _start_mix(key)) for key in position_keys(low, high))
     return absorb((first, second), words[1:])
 
 
 def position_keys(low: Array, high: int) -> Lanes:
     """The keys of the positions `high * 2**32 + low`."""
     first, second = (
-        _mix(low * multiplier + offset) ^ _mix(np.uint32(high * int(multiplier) % 2**32))
+        _mix(low * multiplier + offset) ^ _mix(word(high * int(multiplier) % 2**32))
         for multiplier, offset in zip(_MULTIPLIERS, _OFFSETS, strict=True)
     )
     return first, second
@@ -113,8 +116,8 @@ def position_keys(low: Array, high: int) -> Lanes:
 def _fold_on_device(words: Sequence[Array], may_be_sharded: bool) -> Lanes:
     axis = words[0].ndim - 1
     length = words[0].shape[axis]
-    zero = np.uint32(0)
-    sums = (zero, zero)
+    zero = word(0)
+    sums: Lanes = (zero, zero)
     for start in range(0, max(length, 1), _SPAN):
         stop = min(start + _SPAN, length)
         span = words if length <= _SPAN else [jax.lax.slice_in_dim(w, start, stop, axis=axis) for w in words]
@@ -128,10 +131,10 @@ def _fold_on_device(words: Sequence[Array], may_be_sharded: bool) -> Lanes:
     return sums
 
 
-def _fold_on_host(words: Sequence[np.ndarray]) -> Lanes:
+def _fold_on_host(words: Sequence[Array]) -> Lanes:
     *leading, length = words[0].shape
     rows = math.prod(leading)
-    words = [word.reshape(rows, length) for word in words]
+    words = [x.reshape(rows, length) for x in words]
     sums = np.zeros((2, rows), np.uint32)
     for start in range(0, length, _HOST_TILE):
         width = min(_HOST_TILE, length - start)
@@ -139,7 +142,7 @@ def _fold_on_host(words: Sequence[np.ndarray]) -> Lanes:
         keys = position_keys(np.arange(width, dtype=np.uint32) + np.uint32(low), high)
         height = _HOST_TILE // width
         for top in range(0, rows, height):
-            terms = absorb(keys, [word[top : top + height, start : start + width] for word in words])
+            terms = absorb(keys, [x[top : top + height, start : start + width] for x in words])
             for lane in range(2):
                 sums[lane, top : top + height] += terms[lane].sum(axis=1, dtype=np.uint32)
     return sums[0].reshape(leading), sums[1].reshape(leading)

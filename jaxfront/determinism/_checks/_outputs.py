@@ -1,21 +1,16 @@
 """A checked function's outputs on the host, where they are compared bit for bit."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import numpy as np
 
 from jaxfront._core._errors import InputError
-from jaxfront.determinism._hash._leaves import is_key, leaf_name
+from jaxfront._core._types import PyTree
+from jaxfront.determinism._hash._leaves import leaf_name
 
 
-def host_copy(x: Any) -> np.ndarray:
-    """A NumPy copy of an array or of the data of PRNG keys."""
-    return np.array(jax.random.key_data(x) if is_key(x) else x)
-
-
-def named_outputs(tree: Any) -> list[tuple[str, Any]]:
+def named_outputs(tree: PyTree) -> list[tuple[str, jax.Array]]:
     """Each leaf, after its name in a verdict."""
     return [(leaf_name(path) if path else "output", x) for path, x in jax.tree.leaves_with_path(tree)]
 
@@ -28,8 +23,8 @@ def describe_gap(a: np.ndarray, b: np.ndarray) -> str:
     """How far apart two arrays with different bits are."""
     if a.shape != b.shape or a.dtype != b.dtype:
         return f"{a.dtype}{list(a.shape)} against {b.dtype}{list(b.shape)}"
-    first, second = (np.frombuffer(x.tobytes(), np.uint8).reshape(x.size, -1) for x in (a, b))
-    differing = (first != second).any(axis=1)
+    bytes_a, bytes_b = (np.frombuffer(x.tobytes(), np.uint8).reshape(x.size, -1) for x in (a, b))
+    differing = (bytes_a != bytes_b).any(axis=1)
     with np.errstate(all="ignore"):
         x, y = (side.ravel()[differing].astype(np.complex128) for side in (a, b))
         return f"{differing.sum()} of {a.size} elements, by up to {np.abs(x - y).max():.2g}"

@@ -5,7 +5,7 @@ import pytest
 
 from jaxfront._core._errors import InputError
 from jaxfront.determinism import digest, fingerprint
-from jaxfront.determinism._hash._fingerprint import summarise
+from jaxfront.determinism._hash._summary import summarise
 
 LOGITS = np.random.default_rng(0).normal(size=(6, 33)).astype(np.float32)
 PLACES = pytest.mark.parametrize("run", [fingerprint, jax.jit(fingerprint)], ids=["host", "device"])

@@ -11,7 +11,7 @@ import pytest
 from jaxfront._core._errors import InputError
 from jaxfront.determinism import Recorder, diff
 
-PINNED = Path(__file__).with_name("format_1.jsonl")
+PINNED = Path(__file__).parents[1] / "format_1.jsonl"
 LOGITS = np.random.default_rng(0).normal(size=(4, 3, 5)).astype(np.float32)
 
 
@@ -276,7 +276,7 @@ def test_every_process_s_log_counts_against_a_run_of_any_number(tmp_path, monkey
 
 
 def test_any_spelling_of_the_json_compares_and_ids_keep_their_values(tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxfront.determinism._diff._rows._BLOCK_NBYTES", 300)
+    monkeypatch.setattr("jaxfront.determinism._log._reader._CHUNK_NBYTES", 300)
     requests = [7, "7", -1, 2**70, "", "end", 'a","position":5', "\\", "é\n\udc80", '{"request":', "]"]
     with Recorder(tmp_path / "a") as log:
         for step, request in enumerate(requests):

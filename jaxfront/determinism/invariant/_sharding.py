@@ -1,7 +1,6 @@
 """The invariant ops on arrays whose types carry a sharding."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 from jax import lax
@@ -9,10 +8,13 @@ from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
+from jaxfront._core._types import PyTree
+from jaxfront.determinism._types import Function
+
 
 def on_each_device(
-    fn: Callable[..., Any], batch: Sequence, shared: Sequence = (), *, split: bool = True
-) -> Any:
+    fn: Function, batch: Sequence[PyTree], shared: Sequence[PyTree] = (), *, split: bool = True
+) -> PyTree:
     """Returns `fn(*batch, *shared)`. On a mesh with explicit axes, each device takes its part of the batch.
 
     If `split`, the leading axes of `batch`, unless they are 1, are split as its first array's is. All else is
@@ -34,11 +36,11 @@ def on_each_device(
     return jax.jit(jax.shard_map(fn, mesh=mesh, in_specs=specs, out_specs=part, axis_names=axes))(*arguments)
 
 
-def undivided(x: jax.Array) -> jax.Array:
+def unsharded(x: jax.Array) -> jax.Array:
     """Keeps `x` whole on the automatic axes of its mesh, over which XLA would split a tile or a sum."""
     mesh = jax.typeof(x).sharding.mesh
     if mesh.empty:
-        return _UNDIVIDED.bind(x)
+        return _UNSHARDED.bind(x)
     if mesh.explicit_axes or all(mesh.shape[axis] == 1 for axis in mesh.auto_axes):
         return x
     return _replicated(x, mesh)
@@ -48,7 +50,7 @@ def _replicated(x: jax.Array, mesh: AbstractMesh) -> jax.Array:
     return lax.with_sharding_constraint(x, NamedSharding(mesh, PartitionSpec()))
 
 
-def _lower_undivided(context: mlir.LoweringRuleContext, x: Any) -> Sequence[Any]:
+def _lower_unsharded(context: mlir.LoweringRuleContext, x: mlir.ir.Value) -> Sequence[mlir.ir.Value]:
     devices = getattr(context.module_context.axis_context, "num_devices", 1)
     if devices == 1:
         return [x]
@@ -57,20 +59,20 @@ def _lower_undivided(context: mlir.LoweringRuleContext, x: Any) -> Sequence[Any]
 
 
 # A mesh that only `jit`'s in_shardings or out_shardings name is in no type. Only lowering sees its devices.
-_UNDIVIDED = core.Primitive("jaxfront_undivided")
-_UNDIVIDED.def_impl(lambda x: x)
-_UNDIVIDED.def_abstract_eval(lambda x: x)
-mlir.register_lowering(_UNDIVIDED, _lower_undivided)
-ad.deflinear2(_UNDIVIDED, lambda cotangent, _: [cotangent])
-batching.defvectorized(_UNDIVIDED)
+_UNSHARDED = core.Primitive("jaxfront_unsharded")
+_UNSHARDED.def_impl(lambda x: x)
+_UNSHARDED.def_abstract_eval(lambda x: x)
+mlir.register_lowering(_UNSHARDED, _lower_unsharded)
+ad.deflinear2(_UNSHARDED, lambda cotangent, _: [cotangent])
+batching.defvectorized(_UNSHARDED)
 
 
-def varying_like(x: jax.Array, *others: Any) -> jax.Array:
-    """Types `x` as varying over the axes of a `shard_map` that `others` vary over, as loop carries need."""
+def varying_like(x: jax.Array, other: PyTree) -> jax.Array:
+    """Types `x` as varying over the axes of a `shard_map` that `other` varies over, as loop carries need."""
 
-    def axes(array: Any) -> frozenset:
+    def axes(array: jax.Array | jax.ShapeDtypeStruct) -> frozenset[str]:
         kind = (array if isinstance(array, jax.ShapeDtypeStruct) else jax.typeof(array)).manual_axis_type
         return kind.varying if kind else frozenset()
 
-    missing = frozenset().union(*map(axes, jax.tree.leaves(others))) - axes(x)
+    missing = frozenset().union(*map(axes, jax.tree.leaves(other))) - axes(x)
     return lax.pcast(x, tuple(sorted(missing)), to="varying") if missing else x

@@ -9,9 +9,15 @@ import numpy as np
 import pytest
 
 from jaxfront._core._errors import InputError
-from jaxfront.determinism import Recorder, diff, digest, fingerprint, summary
-from jaxfront.determinism._hash._digest import hex_digest
-from jaxfront.determinism._log._environment import describe_environment
+from jaxfront.determinism import (
+    Recorder,
+    describe_environment,
+    diff,
+    digest,
+    fingerprint,
+    hex_digest,
+    summary,
+)
 from jaxfront.determinism._log._file import LogFile
 
 pytestmark = pytest.mark.usefixtures("unoptimised")

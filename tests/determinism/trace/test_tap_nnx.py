@@ -4,7 +4,7 @@ import pytest
 from flax import nnx
 
 from jaxfront.determinism import fingerprint, tap
-from tests.determinism.test_tap import X, bits, names
+from tests.determinism.trace.test_tap import X, bits, names
 
 
 class Double(nnx.Module):

@@ -14,7 +14,7 @@ from jaxfront.determinism import Recorder, diff, digest
 from jaxfront.determinism._hash._digest import seal_rows
 
 PROMPTS = {"a": [50101, 50102, 50103, 50104, 50105], 7: [60201, 60202, 60203]}
-PINNED = Path(__file__).with_name("format_1_requests.jsonl")
+PINNED = Path(__file__).parents[1] / "format_1_requests.jsonl"
 
 
 def lines(path, kind=None):
