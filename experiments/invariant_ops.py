@@ -4,17 +4,20 @@
 
 Each time is the median of interleaved repeats. The plain time is that of the fastest plain form tried. A call
 goes through several layers' weights or caches, so that they come from memory as they do in a model.
+
+The plain product is the faster of two operand orders, and plain attention has its cache laid out heads first.
+Each invariant call is a loop of its own, so the ops also take longer to compile.
 """
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from absl import app, flags
 from jax import lax
+from jax.typing import DTypeLike
 
 from experiments.turns import seconds_in_turns
 from jaxfront.determinism import invariant
@@ -26,10 +29,10 @@ _WIDTH, _GATE_AND_UP, _VOCABULARY = 576, 3072, 49152
 _HEADS, _KEY_HEADS, _HEAD, _CACHE = 9, 3, 64, 128
 
 # A name, the number of layers, and for each form a function and its arguments. The invariant form is first.
-_Case = tuple[str, int, list[tuple[Callable, Sequence[Any]]]]
+_Case = tuple[str, int, list[tuple[Callable, Sequence[jax.Array]]]]
 
 
-def _normal(dtype: Any, *shape: int) -> jax.Array:
+def _normal(dtype: DTypeLike, *shape: int) -> jax.Array:
     return jnp.array(np.random.default_rng(0).standard_normal(shape, np.float32).astype(dtype))
 
 
@@ -42,7 +45,7 @@ def _layers(fn: Callable) -> Callable:
     return jax.jit(run)
 
 
-def _matmul_cases(dtype: Any) -> Iterator[_Case]:
+def _matmul_cases(dtype: DTypeLike) -> Iterator[_Case]:
     def dot(a: jax.Array, b: jax.Array, axis: int) -> jax.Array:
         return lax.dot_general(a, b, (((1,), (axis,)), ((), ())), preferred_element_type=jnp.float32)
 
@@ -68,7 +71,7 @@ def _matmul_cases(dtype: Any) -> Iterator[_Case]:
         )
 
 
-def _attention_cases(dtype: Any) -> Iterator[_Case]:
+def _attention_cases(dtype: DTypeLike) -> Iterator[_Case]:
     def plain(q: jax.Array, k: jax.Array, v: jax.Array, positions: jax.Array) -> jax.Array:
         """Takes a cache with heads before keys, which spares it a transposition."""
         grouped = q.reshape(*q.shape[:2], _KEY_HEADS, -1, _HEAD)
@@ -78,7 +81,9 @@ def _attention_cases(dtype: Any) -> Iterator[_Case]:
         y = jnp.einsum("bktgs,bksh->btkgh", weights, v, preferred_element_type=jnp.float32)
         return y.reshape(q.shape).astype(dtype)
 
-    def ours(q: jax.Array, k: jax.Array, v: jax.Array, positions: jax.Array, **options: Any) -> jax.Array:
+    def ours(
+        q: jax.Array, k: jax.Array, v: jax.Array, positions: jax.Array, **options: tuple[int, int, int]
+    ) -> jax.Array:
         return invariant.attention(q, k, v, is_causal=True, query_positions=positions, **options)
 
     for name, batch, queries, keys, count, options in [
@@ -100,7 +105,7 @@ def _attention_cases(dtype: Any) -> Iterator[_Case]:
         yield f"attention, {name}", count, forms
 
 
-def _row_cases(dtype: Any) -> Iterator[_Case]:
+def _row_cases(dtype: DTypeLike) -> Iterator[_Case]:
     def rms_norm(x: jax.Array, scale: jax.Array) -> jax.Array:
         y = x.astype(jnp.float32)
         return (y * lax.rsqrt(jnp.square(y).mean(-1, keepdims=True) + 1e-6) * scale).astype(dtype)
