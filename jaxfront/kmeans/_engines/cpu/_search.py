@@ -13,8 +13,8 @@ from jaxfront.kmeans._engines.cpu._products import HAS_INT8, PANEL, SUMS_IN_INT1
 from jaxfront.kmeans._engines.cpu._workers import Workers
 from jaxfront.kmeans._engines.cpu.prefilter._packing import TiledCentroids, tile_centroids
 from jaxfront.kmeans._engines.cpu.screen._bounds import MOST_INT8_COLUMNS, SLAB
-from jaxfront.kmeans._engines.cpu.screen._kernel import UNDECIDED
 from jaxfront.kmeans._engines.cpu.screen._packing import PackedCentroids, pack_centroids
+from jaxfront.kmeans._engines.cpu.screen._scratch import UNDECIDED
 from jaxfront.kmeans._points._rows import unit_rows
 from jaxfront.kmeans._points._source import read_only
 

@@ -11,8 +11,9 @@ from jaxfront.kmeans._engines.cpu._points import Assignment, Rows
 from jaxfront.kmeans._engines.cpu.prefilter._kernel import PrefilterScratch, prefilter_rows
 from jaxfront.kmeans._engines.cpu.prefilter._packing import TiledCentroids
 from jaxfront.kmeans._engines.cpu.screen._bounds import BLOCK
-from jaxfront.kmeans._engines.cpu.screen._kernel import Scratch, screen_rows
+from jaxfront.kmeans._engines.cpu.screen._kernel import screen_rows
 from jaxfront.kmeans._engines.cpu.screen._packing import PackedCentroids
+from jaxfront.kmeans._engines.cpu.screen._scratch import Scratch
 
 # In products of bytes. The least take as long as handing a task out. Ctrl-C waits for the tasks in hand.
 _LEAST_TASK_WORK = 1 << 23

@@ -5,12 +5,10 @@ and whatever hints there were. The screen's bounds are on |x - c|^2 - |x|^2, in 
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxfront._numba._aligned import aligned_zeros
 from jaxfront._numba._jit import inline, lean_kernel
 from jaxfront._numba._pointers import (
     Pointer,
@@ -22,19 +20,7 @@ from jaxfront._numba._pointers import (
     retyped,
     store,
 )
-from jaxfront._numba._simd import (
-    absolute,
-    at_most,
-    convert,
-    if_less,
-    lowest_bit,
-    maximum,
-    minimum,
-    no_unrolling,
-    reduce_min,
-    splat,
-    sqrt,
-)
+from jaxfront._numba._simd import convert, lowest_bit, maximum, minimum, no_unrolling, sqrt
 from jaxfront.kmeans._engines.cpu._hamerly import (
     LEVELS,
     QUEUE_CAPACITY,
@@ -47,12 +33,10 @@ from jaxfront.kmeans._engines.cpu._hamerly import (
 from jaxfront.kmeans._engines.cpu._points import (
     LANES,
     SLACK,
-    TINY,
     Assignment,
     Rows,
     centre_row,
     factor_of,
-    point_width,
     squared_distance,
 )
 from jaxfront.kmeans._engines.cpu._products import HAS_INT8, PANEL, TILE
@@ -66,58 +50,9 @@ from jaxfront.kmeans._engines.cpu.screen._bounds import (
     finish_terms,
     quantise,
 )
+from jaxfront.kmeans._engines.cpu.screen._candidates import find_doubtful, measure_candidates
 from jaxfront.kmeans._engines.cpu.screen._packing import PackedCentroids
-
-UNDECIDED = -1.0
-"""The distance of a row that a search left to a finer screen."""
-
-
-class _State(NamedTuple):
-    """What is known of each row in a block, as the rows of one float64 table."""
-
-    square: Pointer[float]  # |x|^2.
-    distance: Pointer[float]  # Squared, to the nearest centroid so far.
-    runner_up: Pointer[float]  # The least squared distance measured to a centroid that lost.
-    slab_bound: Pointer[float]  # The least bound of a centroid of this slab that was not measured.
-    least_bound: Pointer[float]  # The same over all slabs so far.
-    lower_bound: Pointer[float]  # Hamerly's.
-    factor: Pointer[float]
-
-
-class _Slab(NamedTuple):
-    """The places in the ranking whose bounds are in the scratch."""
-
-    start: int
-    size: int
-
-
-class Scratch(NamedTuple):
-    """One thread's room for a block of rows."""
-
-    floats: NDArray[np.float32]  # The centred rows.
-    codes: NDArray[np.uint8]
-    tiles: NDArray[np.int32]  # Either of those as [BLOCK / TILE, words, TILE], which a tile reads in one run.
-    terms: NDArray[np.float32]
-    state: NDArray[np.float64]
-    bounds: NDArray[np.float32]  # Of each row against a slab.
-    candidates: NDArray[np.int32]  # Of one row, as places in the slab.
-    levels: NDArray[np.int32]
-    queues: Queues
-
-    @classmethod
-    def allocate(cls, columns: int) -> "Scratch":
-        shape = BLOCK, point_width(columns)
-        return cls(
-            floats=aligned_zeros(shape, np.float32),
-            codes=aligned_zeros(shape, np.uint8),
-            tiles=aligned_zeros(shape, np.int32),
-            terms=aligned_zeros((TERMS, BLOCK), np.float32),
-            state=aligned_zeros((len(_State._fields), BLOCK), np.float64),
-            bounds=aligned_zeros((BLOCK, BOUNDS_STRIDE), np.float32),
-            candidates=np.zeros(SLAB, np.int32),
-            levels=np.zeros(BLOCK, np.int32),
-            queues=Queues.empty(),
-        )
+from jaxfront.kmeans._engines.cpu.screen._scratch import UNDECIDED, Scratch, Slab, State
 
 
 @lean_kernel
@@ -157,11 +92,11 @@ def screen_rows(
         end = ahead + BLOCK * rows.columns
         prefix = centroids.ranking.prefixes[block.level]
         for start in range(0, prefix, SLAB):
-            slab = _Slab(start, minimum(prefix - start, SLAB))
+            slab = Slab(start, minimum(prefix - start, SLAB))
             ahead = _bound_slab(block.size, slab, centroids, scratch, rows.values, ahead, end)
-            doubtful = _find_doubtful(block, slab, centroids, out, scratch)
+            doubtful = find_doubtful(block, slab, centroids, out, scratch)
             while doubtful:
-                _measure_candidates(
+                measure_candidates(
                     rows, block, lowest_bit(doubtful), slab, centroids, most_candidates, out, scratch
                 )
                 doubtful &= doubtful - 1
@@ -182,7 +117,7 @@ def _enqueue(
     scratch: Scratch,
 ) -> None:
     """Measures `count` rows against their previous centroids, and queues those that may have a nearer one."""
-    state = named_rows(_State, scratch.state, BLOCK)
+    state = named_rows(State, scratch.state, BLOCK)
     skipped_shifts = centroids.ranking.skipped_shifts
     for r in range(count):
         i = entries[r]
@@ -214,7 +149,7 @@ def _centre_block(
     rows: Rows, block: Block, centroids: PackedCentroids, out: Assignment, scratch: Scratch
 ) -> None:
     """Writes the block's rows in the centroids' frame, and starts their state."""
-    state = named_rows(_State, scratch.state, BLOCK)
+    state = named_rows(State, scratch.state, BLOCK)
     for r in range(block.size):
         i = block.entries[r]
         x = advance(scratch.floats, r * rows.width)
@@ -234,7 +169,7 @@ def _encode_block(count: int, width: int, centroids: PackedCentroids, scratch: S
         quantise(scratch.floats, count, width, coding, scratch.codes, terms)
         words = retyped(scratch.codes, np.int32)
         stride = width // 4
-    finish_terms(named_rows(_State, scratch.state, BLOCK).square, count, width, coding.int8, terms)
+    finish_terms(named_rows(State, scratch.state, BLOCK).square, count, width, coding.int8, terms)
     for r in range(0, count, TILE):
         for j in range(coding.words):
             word = advance(words, r * stride + j)
@@ -246,7 +181,7 @@ def _encode_block(count: int, width: int, centroids: PackedCentroids, scratch: S
 @inline
 def _bound_slab(
     count: int,
-    slab: _Slab,
+    slab: Slab,
     centroids: PackedCentroids,
     scratch: Scratch,
     values: Pointer[float],
@@ -279,108 +214,8 @@ def _bound_slab(
 
 
 @inline
-def _find_doubtful(
-    block: Block, slab: _Slab, centroids: PackedCentroids, out: Assignment, scratch: Scratch
-) -> int:
-    """Finds each row's least bound in the slab. Returns a bit for each row that it may not rule out."""
-    state = named_rows(_State, scratch.state, BLOCK)
-    for r in range(block.size):  # A row's own centroid has been measured. Column SLAB is spare.
-        hint = out.hints[block.entries[r]]
-        place = centroids.ranking.places[hint] - slab.start if hint >= 0 else SLAB
-        scratch.bounds[r * BOUNDS_STRIDE + (place if 0 <= place < slab.size else SLAB)] = math.inf
-    for r in range(block.size):
-        bounds = advance(scratch.bounds, r * BOUNDS_STRIDE)
-        odd = load(bounds, 0, PANEL)  # Two minima, so that neither waits for the other.
-        even = load(bounds, slab.size - PANEL, PANEL)
-        for j in range(PANEL, slab.size - PANEL, 2 * PANEL):
-            odd = minimum(odd, load(bounds, j, PANEL))
-            even = minimum(even, load(bounds, j + PANEL, PANEL))
-        state.slab_bound[r] = reduce_min(minimum(odd, even))
-    doubtful = 0
-    for r in range(0, block.size, LANES):  # It errs upward of `_threshold`.
-        square = load(state.square, r, LANES)
-        scaled = load(state.distance, r, LANES) * centroids.frame.scale * centroids.frame.scale
-        threshold = scaled - square + (scaled + absolute(square)) * (2 * SLACK) + 2 * TINY * TINY
-        doubtful |= at_most(load(state.slab_bound, r, LANES), minimum(threshold, math.inf)) << r
-    return doubtful & ((1 << block.size) - 1)
-
-
-@inline
-def _measure_candidates(
-    rows: Rows,
-    block: Block,
-    r: int,
-    slab: _Slab,
-    centroids: PackedCentroids,
-    most_candidates: int,
-    out: Assignment,
-    scratch: Scratch,
-) -> None:
-    """Measures the block's row `r` against the slab's centroids that its bounds do not rule out."""
-    state = named_rows(_State, scratch.state, BLOCK)
-    distance = state.distance[r]
-    if distance == UNDECIDED:
-        return
-    i = block.entries[r]
-    factor = block.factors[r]
-    bounds = advance(scratch.bounds, r * BOUNDS_STRIDE)
-    threshold = _threshold(distance, centroids.frame.scale, state.square[r])
-    # The first round takes the most promising centroid, which makes the second round's threshold tight.
-    limit = unmeasured = np.float32(state.slab_bound[r])
-    while unmeasured <= threshold:
-        count, unmeasured = _list_candidates(bounds, slab.size, limit, scratch.candidates)
-        if count > most_candidates:
-            state.distance[r] = UNDECIDED
-            return
-        for c in range(count):
-            place = scratch.candidates[c]
-            if bounds[place] > threshold:
-                unmeasured = minimum(bounds[place], unmeasured)
-                continue
-            bounds[place] = math.inf
-            centroid = centroids.ranking.order[slab.start + place]
-            other = squared_distance(rows, i, factor, advance(centroids.points, centroid * rows.width))
-            if other < distance or (other == distance and centroid < out.labels[i]):
-                out.labels[i] = centroid
-                distance, other = other, distance
-                threshold = _threshold(distance, centroids.frame.scale, state.square[r])
-            state.runner_up[r] = minimum(other, state.runner_up[r])
-        limit = threshold
-    state.distance[r] = distance
-    state.slab_bound[r] = unmeasured
-
-
-@inline
-def _threshold(distance: float, scale: float, square: float) -> np.float32:
-    """The largest bound of a centroid that may be within `distance`, rounded up and never infinite."""
-    gap = distance * scale * scale - square
-    gap += SLACK * (abs(gap) + SLACK * abs(square)) + TINY * TINY
-    return np.float32(minimum(gap, 1e38))
-
-
-@inline
-def _list_candidates(
-    bounds: Pointer[float], size: int, limit: np.float32, places: Pointer[int]
-) -> tuple[int, np.float32]:
-    """Lists the `places` of the bounds up to `limit`. Returns their number, and the least of the others."""
-    count = 0
-    least = splat(np.float32(math.inf), PANEL)
-    for j in range(0, size, PANEL):
-        values = load(bounds, j, PANEL)
-        lanes = at_most(values, limit)
-        if lanes:
-            values = if_less(limit, values, values, math.inf)
-            while lanes:
-                places[count] = j + lowest_bit(lanes)
-                count += 1
-                lanes &= lanes - 1
-        least = minimum(least, values)
-    return count, np.float32(reduce_min(least))
-
-
-@inline
 def _finish_slab(count: int, scratch: Scratch) -> None:
-    state = named_rows(_State, scratch.state, BLOCK)
+    state = named_rows(State, scratch.state, BLOCK)
     for r in range(0, count, LANES):
         least = minimum(load(state.slab_bound, r, LANES), load(state.least_bound, r, LANES))
         store(state.least_bound, r, least)
@@ -389,7 +224,7 @@ def _finish_slab(count: int, scratch: Scratch) -> None:
 @inline
 def _finish_block(block: Block, centroids: PackedCentroids, out: Assignment, scratch: Scratch) -> int:
     """Writes the block's distances and new Hamerly bounds. Returns how many of its rows are undecided."""
-    state = named_rows(_State, scratch.state, BLOCK)
+    state = named_rows(State, scratch.state, BLOCK)
     unscale = 1 / (centroids.frame.scale * centroids.frame.scale)
     for r in range(0, block.size, LANES):
         unmeasured = load(state.least_bound, r, LANES) + load(state.square, r, LANES) * (1 - SLACK * SLACK)
