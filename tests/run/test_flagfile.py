@@ -68,12 +68,11 @@ def test_quotes_round_a_text_are_refused_unless_they_are_on_the_command_line():
     assert read("--steps=2", '--system="Be brief."')[0].system == '"Be brief."'
 
 
-@pytest.mark.parametrize(
-    "line", ["--data=a # x", '--data "a" # "x"', "--data # x", "--steps=5 // x", "--system=Be brief. #x"]
-)
-def test_a_comment_after_a_value_is_refused(line):
-    with pytest.raises(InputError, match=r"f, line 1: the comment after the value of --\w+ could be part"):
-        read(line)
+@pytest.mark.parametrize("name", ["data", "system"])
+@pytest.mark.parametrize("value", ["a # x", "a // x", "Start each heading with #"])
+def test_what_looks_like_a_comment_after_a_value_is_part_of_it_with_a_warning(name, value):
+    with pytest.warns(UserWarning, match=f"f, line 1: All of '{value}' is the value of --{name}"):
+        assert getattr(read(f"--{name}={value}")[0], name) == value
 
 
 def test_a_hash_that_is_no_comment_stays_in_its_value():

@@ -2,8 +2,8 @@
 
 absl's own reader decodes by the locale, keeps a byte-order mark, and does not say which file and line a flag
 came from. Nor does it take what people write beyond its format: a title above the first flag, quotes round a
-line or a value, and a space in place of the `=`. Where quotes or a comment could be part of a value, the line
-is refused.
+line or a value, and a space in place of the `=`. Quotes that could be part of a value are refused.
+As in absl, what looks like a comment after a value is part of that value. It gets a warning.
 """
 
 import os
@@ -120,10 +120,17 @@ def _plain_value(name: str, value: str, line: Argument, syntax: Syntax) -> str:
     bare = _without_quotes(value)
     is_quoted = bare != value.strip()
     if is_text and is_quoted:
-        raise _ambiguous(line, f"the quotes round the value of --{name}")
+        raise _error(
+            line,
+            f"the quotes round the value of --{name} could be part of it or not; remove them or, to keep "
+            "them, give the flag on the command line.",
+        )
     is_one_string = is_quoted and value.strip()[0] not in bare
     if _TRAILING_COMMENT.search(line.text) and not is_one_string:
-        raise _ambiguous(line, f"the comment after the value of --{name}")
+        warnings.warn(
+            f"{line.place}: All of {shown(value)} is the value of --{name}; a comment needs its own line.",
+            stacklevel=2,
+        )
     is_delimiter = not is_quoted and not any(map(str.isalnum, value))  # A space before it belongs to it.
     return value if is_text or is_delimiter else bare
 
@@ -145,11 +152,6 @@ def _without_cell_quotes(line: str) -> str:
     """A spreadsheet doubles the quotes inside those that it puts round a line."""
     bare = _without_quotes(line)
     return (bare.replace('""', '"') if bare != line and line[0] == '"' else bare).strip()
-
-
-def _ambiguous(line: Argument, what: str) -> InputError:
-    remedy = "remove that or, to keep it, give the flag on the command line"
-    return _error(line, f"{what} could be part of it or not; {remedy}.")
 
 
 def _no_flag(line: Argument) -> InputError:
