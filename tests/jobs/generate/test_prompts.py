@@ -213,3 +213,11 @@ def test_a_damaged_first_line_does_not_turn_json_lines_into_plain_text(read):
 def test_bad_prompts_are_refused_by_line(read, content, words):
     with pytest.raises(InputError, match=f"prompts.jsonl: .*{words}"):
         read(content, "prompts.jsonl")
+
+
+@pytest.mark.parametrize("name", ["answer", "Model Response", "system", "score"])
+def test_the_only_column_holds_no_prompts_if_it_is_named_like_something_else(read, name):
+    text = f"id,{name}\n1,a\n"
+    with pytest.raises(InputError, match=r"not taken for the prompts; set --prompt_column"):
+        read(text, "p.csv")
+    assert read(text, "p.csv", prompt_column=name) == read("id,user\n1,a\n", "p.csv")

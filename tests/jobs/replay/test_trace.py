@@ -249,3 +249,11 @@ def test_a_folder_of_shards_is_one_trace(tmp_path, suffix):
     assert ids_of(read_trace(tmp_path)) == RANKS.tolist()
     for most in (2000, 2500):
         assert ids_of(read_trace(tmp_path / "day-*", max_requests=most)) == RANKS[:most].tolist()
+
+
+@pytest.mark.parametrize(("header", "index"), [("timestamp", ""), (",size_bytes", "0,")])
+def test_the_only_column_is_no_trace_if_it_is_named_like_something_else(read, header, index):
+    text = f"{header}\n{index}7\n{index}8\n"
+    with pytest.raises(InputError, match=r"not taken for the ids; set --id_column"):
+        read(text)
+    assert ids_of(read(text, id_column=header.strip(","))) == ids_of(read("value\n7\n8\n")) == [7, 8]

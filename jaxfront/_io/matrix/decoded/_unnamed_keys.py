@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxfront._io.tabular._meanings import name_words
+
 _ID_NAME = re.compile(
     r"(.* )?(account|acct|number|num|no|nr|code|zip|zipcode|postcode|phone|serial|sku|isbn|ean|upc|hash|pk"
     r"|ids|user|customer|item|product|row|\w{3,}id)|id .*"
@@ -71,7 +73,7 @@ def first_suspect(top: np.ndarray, names: Sequence[str] | None) -> Suspect | Non
         return Suspect(0, "counts the rows")
     all_count = len(columns) == width and all(column.is_counter for column in columns.values())
     for index, column in columns.items():
-        name = _words(names[index]) if names else ""
+        name = " ".join(name_words(names[index])) if names else ""
         if _MEASURE_NAME.fullmatch(name) and not _ID_NAME.fullmatch(name.replace("paid", "")):
             continue
         if column.is_counter and column.is_wide and rows >= 12 and not all_count:
@@ -139,8 +141,3 @@ def _lead(sizes: np.ndarray) -> np.ndarray:
     leads = np.ones(len(sizes))
     leads[order[:-1]] = np.maximum.accumulate(factors[::-1])[::-1]
     return leads
-
-
-def _words(name: str) -> str:
-    """`account no` for `AccountNo.`"""
-    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))

@@ -8,6 +8,7 @@ from jaxfront._core._spelling import spell
 from jaxfront._core._types import Json
 from jaxfront._io._messages import shown
 from jaxfront._io.tabular._columns import Block, Expected, Tabular, TextFormat, is_index_name, name_key
+from jaxfront._io.tabular._meanings import refuse_other_meaning
 from jaxfront._io.tabular.delimited._header import header_options, title_note
 from jaxfront._io.tabular.delimited._open import open_delimited
 from jaxfront._io.tabular.ids._vocabulary import PLAIN_INTEGER, Vocabulary
@@ -131,8 +132,9 @@ def _choose(table: Tabular, form: PromptFormat) -> dict[str, int]:
     if "id" not in columns and (ids := free(table.named(ID_NAMES))):
         columns["id"] = table.only(ids, "ids", "id_column")
     if "prompt" not in columns:
-        candidates = free(table.named(PROMPT_NAMES)) or free(table.named(OTHER_PROMPT_NAMES)) or free(data)
-        columns["prompt"] = table.only(candidates, "prompts", "prompt_column")
+        named = free(table.named(PROMPT_NAMES)) or free(table.named(OTHER_PROMPT_NAMES))
+        columns["prompt"] = table.only(named or free(data), "prompts", "prompt_column")
+        refuse_other_meaning(table, columns["prompt"], "prompts", "prompt_column")
     if names := table.names:
         columns |= {names[index].strip(): index for index in free(data) if setting_named(names[index])}
     if unread := free(data):

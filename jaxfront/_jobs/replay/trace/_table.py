@@ -15,6 +15,7 @@ from jaxfront._core._spelling import spell
 from jaxfront._io._messages import shown
 from jaxfront._io.tabular._cells import matching
 from jaxfront._io.tabular._columns import Tabular
+from jaxfront._io.tabular._meanings import refuse_other_meaning
 from jaxfront._io.tabular.ids._vocabulary import PLAIN_INTEGER, Vocabulary
 
 if TYPE_CHECKING:
@@ -66,7 +67,9 @@ def _choose(table: Tabular) -> int:
     """The only column of data, or else the one with a usual name."""
     data = table.data_columns()
     if table.width == 1 or len(data) == 1:
-        return data[0] if data else 0
+        index = data[0] if data else 0
+        refuse_other_meaning(table, index, "ids", _OPTION)
+        return index
     return table.only(table.named(_USUAL_NAMES), "ids", _OPTION)
 
 

@@ -21,17 +21,16 @@ from jaxfront._core._spelling import spell
 from jaxfront._io.shards._find import TABULAR_SUFFIXES, find_shards
 from jaxfront._io.tabular._columns import Expected, Tabular, TextFormat, name_key
 from jaxfront._io.tabular._dataset import open_dataset
+from jaxfront._io.tabular._meanings import ITEM_WORDS, USER_WORDS, refuse_other_meaning
 from jaxfront._io.tabular.ids._vocabulary import Vocabulary, string_buffers
 from jaxfront._jobs.train.input import _labels
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_USER_WORDS = ("user", "customer", "member", "reviewer", "visitor")
-_ITEM_WORDS = ("item", "product", "movie", "book", "song", "track", "artist", "article", "video", "business")
 _USUAL_NAMES = {
-    "user_column": {"uid", *_USER_WORDS, *(word + "id" for word in _USER_WORDS)},
-    "item_column": {"iid", "asin", "isbn", "sku", *_ITEM_WORDS, *(word + "id" for word in _ITEM_WORDS)},
+    "user_column": {"uid", *USER_WORDS, *(word + "id" for word in USER_WORDS)},
+    "item_column": {"iid", "asin", "isbn", "sku", *ITEM_WORDS, *(word + "id" for word in ITEM_WORDS)},
 }
 
 
@@ -144,7 +143,9 @@ def _choose_columns(
             f"the columns to use are not clear; set {' and '.join(map(spell, unset))} from these: "
             f"{table.listing()}."
         )
-    chosen |= zip(unset, left, strict=False)
+    for option, index in zip(unset, left, strict=False):
+        refuse_other_meaning(table, index, "users" if option == "user_column" else "items", option)
+        chosen[option] = index
     return [chosen[option] for option in asked]
 
 
