@@ -40,7 +40,7 @@ def test_logits_are_those_of_the_formulas(changes, biases, windows):
 EXACT = {
     *("broadcast_in_dim", "reshape", "squeeze", "transpose", "pad", "concatenate", "split", "slice"),
     *("gather", "dynamic_slice", "dynamic_update_slice", "scatter", "select_n"),
-    *("optimization_barrier", "stop_gradient", "jaxfront_undivided"),
+    *("optimization_barrier", "stop_gradient", "jaxfront_unsharded"),
     *("convert_element_type", "bitcast_convert_type", "reduce_precision", "round"),
     *("reduce_max", "reduce_min", "top_k"),
 }
