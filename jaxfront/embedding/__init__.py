@@ -22,6 +22,10 @@ a call out of turn on one raises on all, and leaves the table usable.
   stored whole, or all but process 0 give None.
 - `len`, `stats` and `step` are no collectives, and are global but for `stalled_seconds`.
 - `ids` and `scan` are no collectives, and cover this process's shards, as `export_arrays()` does.
+
+Attributes:
+    POLICIES: The names of the eviction policies: "lru", "lfu" and "decay".
+    BUCKET_ROWS: The rows in one bucket of the cache, 128. A cache's size is rounded up to a multiple of it.
 """
 
 from jaxfront.embedding._batch._batch import Batch

@@ -8,7 +8,6 @@ from jaxfront.embedding._mesh._routing import REQUEST_WORDS, slots_for
 from jaxfront.pallas.cache._layout import WAYS
 
 BUCKET_ROWS = WAYS
-"""The rows in one bucket of the cache, 128. A cache's size is rounded up to a multiple of it."""
 
 
 class MemoryEstimate(NamedTuple):

@@ -19,10 +19,13 @@ from jaxfront.embedding._mesh._exchange import Exchange
 from jaxfront.embedding._types import Array, PerFeature
 
 
+# The docstring's first line keeps the private fields out of the reference's signature.
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class Batch:
-    """The rows of one lookup. Only a `Table` makes one. It is a pytree, so pass it to a jitted step.
+    """Batch()
+
+    The rows of one lookup. Only a `Table` makes one. It is a pytree, so pass it to a jitted step.
 
     Its padded size is a power of two. Up to 8,192 ids, that size follows from the ids' shapes alone, so a
     step compiles once. Above that, it follows from the number of distinct keys, which in steady training

@@ -31,7 +31,7 @@ class Placement:
         if checked_shards(mesh, axis_name) is None or mesh is None:
             return None
         placement = cls(mesh, tuple(mesh.axis_names) if axis_name is None else (axis_name,))
-        if any(len({device.process_index for device in line}) > 1 for line in placement._replicas):
+        if any(len({device.process_index for device in row}) > 1 for row in placement._replicas):
             raise InputError(
                 f"axis_name is {axis_name!r}, but the mesh's other axes cross from one process to another. "
                 "Give the axis that crosses them, or None."
