@@ -45,6 +45,3 @@ class ThreadPool:
     def close(self) -> None:
         """Ends the workers and waits for them."""
         self._executor.shutdown()
-
-
-Team = ThreadPool

@@ -6,6 +6,7 @@ so a row needs only a prefix of them, or none. There are a few lengths of prefix
 one queue for each level until a block is full.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -45,7 +46,9 @@ def rank_by_shift(k: int, shifts: NDArray[np.float64] | None, unit: int) -> Rank
 
     `shifts` bounds how far each has moved since the Hamerly bounds were found. None is any distance.
     """
-    shifts = np.full(k, np.inf) if shifts is None else shifts * (1 + SLACK)
+    if shifts is None:
+        return _unranked(k, unit)
+    shifts = shifts * (1 + SLACK)
     order = np.argsort(-shifts, kind="stable").astype(np.int32)
     places = np.empty_like(order)
     places[order] = np.arange(k)
@@ -55,6 +58,11 @@ def rank_by_shift(k: int, shifts: NDArray[np.float64] | None, unit: int) -> Rank
     skipped_shifts = np.append(shifts[order], -np.inf)[np.minimum(prefixes, k)]
     skipped_shifts[:-1][prefixes[:-1] >= k] = np.inf  # One queue is enough for the rows that need them all.
     return Ranking(padded, places, prefixes, skipped_shifts)
+
+
+@functools.lru_cache(8)  # Seeding makes many small searches.
+def _unranked(k: int, unit: int) -> Ranking:
+    return rank_by_shift(k, np.full(k, np.inf), unit)
 
 
 @inline
