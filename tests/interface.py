@@ -31,7 +31,9 @@ def describe():
     exported = {value: name for name, value in public.items() if inspect.isclass(value)}
     lines = ["__version__"] if hasattr(modules["jaxfront"], "__version__") else []
     for name, value in public.items():
-        if inspect.isclass(value):
+        if inspect.isclass(value) and issubclass(value, Exception):
+            lines += [name, *(f"{name} is a {base.__name__}" for base in value.__bases__)]
+        elif inspect.isclass(value):
             is_made_by_us = any(p.startswith("_") for p in inspect.signature(value).parameters)
             lines += [
                 name + ("" if is_made_by_us else _signature(value)),

@@ -73,6 +73,16 @@ def test_every_example_on_a_librarys_page_runs(library, tmp_path, monkeypatch, c
             exec(example, names)
 
 
+def test_the_readme_s_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    examples = [text for kind, text in BLOCK.findall(read(PAGES[0])) if kind == "python"]
+    assert examples
+    names = {"__name__": "example"}
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        for example in examples:
+            exec(example, names)
+
+
 def test_every_link_leads_to_a_file_and_a_heading():
     links = [(page, target) for page in PAGES for target in re.findall(r"\]\(([^):]+)\)", prose(page))]
     broken = [

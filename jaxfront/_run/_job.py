@@ -174,7 +174,6 @@ class Job(abc.ABC, Generic[Options, Data]):
     """The names of those of its figures that it draws into its own workdir. A resume removes them."""
     incidental_flags: tuple[str, ...] = ()
     """Those `Role.RESULT` flags that a user hopes change no bit. Runs that differ in them are compared."""
-    labels_show_input: bool = False
 
     def __init__(self) -> None:
         if lack := _lack(type(self)):

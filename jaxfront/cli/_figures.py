@@ -25,9 +25,17 @@ class Flags(OutputFlags):
     out: str = option(
         "figures", Role.INVOCATION, "The folder to draw into. A figure replaces the one of its name."
     )
-    width: float = option(COLUMN_INCHES, Role.INVOCATION, "In inches: that of your paper's column.")
+    width: float = option(
+        COLUMN_INCHES,
+        Role.INVOCATION,
+        f"Of your paper's column, from {_NARROWEST} to {_WIDEST} inches: MLSys and ICML 3.25, ACM and USENIX "
+        "3.33, IEEE 3.5.",
+    )
     partial: bool = option(
-        False, Role.INVOCATION, "Draw without the runs that are damaged or unfinished, instead of refusing."
+        False,
+        Role.INVOCATION,
+        "Draw without the runs that are damaged or unfinished, instead of refusing. The "
+        "exit status is 2 if the workdirs allow no figure.",
     )
 
 

@@ -30,7 +30,6 @@ class Train(Job[TrainFlags, "Prepared"]):
     headline = ("auc", "recall", "cache_rows", "policy", "hit_rate", "mfu", "table_digest")
     own_figures = ("training", "roofline")
     incidental_flags = ("devices",)
-    labels_show_input = True
 
     def read(self, options: TrainFlags, context: Context) -> Input[TrainFlags, Prepared]:
         from jaxfront._jobs.train._work import prepare

@@ -144,4 +144,9 @@ class TrainFlags(_PredictionFlags, ProcessFlags, TrainOptions):
         "Write a trace for Perfetto in the workdir, of some further steps that are not kept. A finished run "
         "is not repeated.",
     )
-    figures: bool = option(True, Role.INVOCATION, "Draw the finished run's figures into its workdir.")
+    figures: bool = option(
+        True,
+        Role.INVOCATION,
+        "Draw the finished run's figures into its workdir, from which a resume removes them. If that fails, "
+        "the results are still printed, and the exit status is 2 or 3.",
+    )

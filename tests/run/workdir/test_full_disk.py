@@ -64,11 +64,14 @@ def test_a_file_that_is_written_in_pieces_is_named(tmp_path, write, name):
 
 @pytest.mark.parametrize("nbytes", [10, 2**14])
 def test_the_copy_of_a_pipe_is_named(tmp_path, monkeypatch, nbytes):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     reader, writer = os.pipe()
-    os.write(writer, b"PAR1\x15\x04".ljust(nbytes, b"\0"))  # Parquet is read from its end, and so from a copy.
+    os.write(
+        writer, b"PAR1\x15\x04".ljust(nbytes, b"\0")
+    )  # Parquet is read from its end, and so from a copy.
     os.close(writer)
-    with open(reader), pytest.raises(OSError, match=f"too large: '{tmp_path}"), no_room():
+    with open(reader), pytest.raises(ValueError, match=f"no room in {tmp_path} .*too large"), no_room():
         read_interactions(f"/dev/fd/{reader}")
 
 
