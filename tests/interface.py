@@ -66,7 +66,8 @@ class _Default:
     value: object
 
     def __repr__(self):
-        return self.value.__name__ if "<" in repr(self.value) else repr(self.value)
+        # A dataclass's default factory has no name, and `...` keeps the line parsable.
+        return getattr(self.value, "__name__", "...") if "<" in repr(self.value) else repr(self.value)
 
 
 def _function(path, function, exported, seen, *, is_method=False):

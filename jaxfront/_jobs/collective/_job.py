@@ -177,9 +177,8 @@ class Predict(Job[PredictOptions, None]):
 
         options = run.options
         nbytes, network = parse_nbytes("nbytes", cast(str, options.nbytes)), network_of(options)
-        op, devices, per_node = cost.Group.checked(
-            cast(str, options.op), cast(int, options.devices), options.devices_per_node
-        )
+        op = cost.op_name(cast(str, options.op))
+        devices, per_node = cast(int, options.devices), options.devices_per_node
         if options.data:
             profile = read_profile(options, select=False)
             answer = profile.predict(
@@ -194,13 +193,11 @@ class Predict(Job[PredictOptions, None]):
                 "--data is missing. Give a profile or a file of timings or, for the analytical model, a link "
                 "such as --intra_node_bandwidth=450 --intra_node_latency=1."
             )
-        group = cost.Group(op, devices, per_node or devices)
-        return {**dataclasses.asdict(answer), **group._asdict(), "nbytes": nbytes}
+        group = {"op": op, "devices": devices, "devices_per_node": min(per_node or devices, devices)}
+        return {**dataclasses.asdict(answer), **group, "nbytes": nbytes}
 
     def summary(self, run: Run[PredictOptions, None], results: Results) -> list[str]:
-        from jaxfront import cost
-
-        return prediction_summary(results, str(cost.Group(*(results[name] for name in cost.Group._fields))))
+        return prediction_summary(results)
 
 
 def _held_out_errors(profile: Profile) -> Results:

@@ -31,7 +31,8 @@ def _errors(row: Results) -> str:
     return "".join(f"{'-' if row[name] is None else format(row[name], '.1%'):>15}" for name in ERRORS)
 
 
-def prediction_summary(results: Results, group: str) -> list[str]:
+def prediction_summary(results: Results) -> list[str]:
+    group = "{op} on {devices} devices ({devices_per_node} per node)".format(**results)
     seconds, band = format_seconds(results["seconds"]), ""
     if results["low"] is not None:
         band = f"; band {format_seconds(results['low'])} to {format_seconds(results['high'])}"
