@@ -65,7 +65,7 @@ def test_kmeans_s(repeats):
     x = np.random.default_rng(0).integers(0, 3, (600, 1)).astype(np.float32)
     labels, _ = kmeans.assign(x, np.array([[0], [2], [0], [2]], np.float32), implementation="xla")
     np.testing.assert_array_equal(labels, x[:, 0] == 2)  # Each is a tie, and so in doubt.
-    assert repeats() == {"places_of": 0, "settle": 0}
+    assert repeats() == {"entries_where": 0, "settle": 0}
 
 
 def test_the_decoder_s(repeats):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import inspect
 from collections.abc import Mapping
 
 import jax
@@ -19,13 +20,10 @@ from jaxfront.embedding._mesh._exchange import Exchange
 from jaxfront.embedding._types import Array, PerFeature
 
 
-# The docstring's first line keeps the private fields out of the reference's signature.
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class Batch:
-    """Batch()
-
-    The rows of one lookup. Only a `Table` makes one. It is a pytree, so pass it to a jitted step.
+    """The rows of one lookup. Only a `Table` makes one. It is a pytree, so pass it to a jitted step.
 
     Its padded size is a power of two. Up to 8,192 ids, that size follows from the ids' shapes alone, so a
     step compiles once. Above that, it follows from the number of distinct keys, which in steady training
@@ -48,6 +46,8 @@ class Batch:
     # The same for all of a table's batches. A CPU's scatter-add keeps its order, and is faster than sorting.
     _sorts_to_add: bool = dataclasses.field(metadata={"static": True})
     _exchange: Exchange | None = None
+
+    __signature__ = inspect.Signature()  # Keeps the private fields out of `help` and the reference.
 
     def gather(self, rows: jax.Array) -> PyTree:
         """Spreads `rows` over the ids.
