@@ -42,8 +42,8 @@ class Source(contextlib.ExitStack):
         self._scanner = scanner
         self._readers: dict[Path, LogReader] = {}
         self._fastdeploy: FastDeployReader | None = None
-        # The number of each block's first record, and the block's process.
-        self._block_starts: list[tuple[int, int]] = []
+        # Each record that is of another process than the one before: its number, and its process.
+        self._process_changes: list[tuple[int, int]] = []
         paths = _files_of(path)
         self.file_count = len(paths)
         self._is_by_process = paths[0] not in (path, path / log_name())
@@ -92,8 +92,8 @@ class Source(contextlib.ExitStack):
 
     def process_of(self, number: int) -> int:
         """The process whose record has this number."""
-        block = bisect.bisect(self._block_starts, number, key=lambda each: each[0]) - 1
-        return self._block_starts[block][1]
+        change = bisect.bisect(self._process_changes, number, key=lambda each: each[0]) - 1
+        return self._process_changes[change][1]
 
     def flaw(self) -> str | None:
         """The first thing that is wrong with the log, as words that follow "the log"."""
@@ -163,7 +163,8 @@ class Source(contextlib.ExitStack):
     def _labelled(self, rows: list[Row], process: int) -> list[Labelled]:
         start = self.count
         self.count += len(rows)
-        self._block_starts.append((start, process))
+        if not self._process_changes or self._process_changes[-1][1] != process:
+            self._process_changes.append((start, process))
         # A request's step, stage and process depend on its batch, so they are no part of its label.
         return [
             (f"{row.request} {row.position} {row.tensor}", number, row)

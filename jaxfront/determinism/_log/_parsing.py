@@ -26,14 +26,14 @@ _KINDS: dict[str, type[Line | EndLine]] = {
 }
 # What each field may hold, in any kind of line.
 _FIELD_TYPES: dict[str, tuple[type, ...]] = {
-    **dict.fromkeys(("step", "start", "stop", "batch", "records"), (int,)),
-    **dict.fromkeys(("tensor", "digest", "dtype", "figures", "key", "md5", "sha256"), (str,)),
-    **dict.fromkeys(("shape", "inputs", "tokens"), (list,)),
-    **dict.fromkeys(("sum", "max"), (float, int, str)),
-    "stage": (str, NoneType),
-    "request": (str, int, NoneType),
-    "position": (int, NoneType),
-    "argmax": (int, str),
+    **dict.fromkeys(("step", "start", "stop", "records"), (int,)),
+    **dict.fromkeys(("tensor", "digest", "figures", "key", "md5", "sha256"), (str,)),
+    **dict.fromkeys(("inputs", "tokens"), (list,)),
+    **dict.fromkeys(("sum", "max"), (float, int, str, NoneType)),
+    **dict.fromkeys(("stage", "dtype"), (str, NoneType)),
+    **dict.fromkeys(("position", "batch"), (int, NoneType)),
+    **dict.fromkeys(("request", "argmax"), (str, int, NoneType)),
+    "shape": (list, NoneType),
     "environment": (dict,),
 }
 

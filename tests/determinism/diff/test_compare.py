@@ -155,7 +155,11 @@ def test_figures_environments_and_unknown_additions_decide_nothing(a, b):
     header, *records, end = [json.loads(line) for line in a.read_text().splitlines()]
     version = header["environment"]["jax"]
     header["environment"]["jax"] = "0.0"
-    lines = [header, {"kind": "new", "step": 0}, *({**record, "sum": 0, "new": 1} for record in records)]
+    lines = [
+        header,
+        {"kind": "new", "step": 0},
+        *({**record, "sum": 0, "max": None, "new": 1} for record in records),
+    ]
     body = "".join(json.dumps(line) + "\n" for line in lines)
     b.write_text(body + json.dumps({**end, "sha256": hashlib.sha256(body.encode()).hexdigest()}) + "\n")
     assert dataclasses.astuple(diff(a, b)) == (True, None, 8, {"jax": (version, "0.0")}, "digest", (), ())
