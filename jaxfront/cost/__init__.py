@@ -14,7 +14,7 @@ from jaxfront.cost._collectives._network import Link, Network
 from jaxfront.cost._collectives._prediction import Prediction
 from jaxfront.cost._collectives._profile import CacheInfo, Profile, fit_profile
 from jaxfront.cost._collectives._read import read_measurements, read_profile
-from jaxfront.cost._collectives.fit._curve import Curve, Knots
+from jaxfront.cost._collectives.fit._curve import Curve
 from jaxfront.cost._mfu._utilization import Utilization, utilization
 from jaxfront.cost._mfu.flops._count import FlopCount
 from jaxfront.cost._mfu.flops._trace import count_flops
@@ -40,7 +40,6 @@ __all__ = [
     "DeviceSpec",
     "FlopCount",
     "Group",
-    "Knots",
     "Link",
     "Measurement",
     "Memory",

@@ -38,25 +38,15 @@ def op_name(name: object) -> str:
 
 
 class Group(NamedTuple):
-    """One operation on one arrangement of devices, which is what a curve describes.
-
-    Attributes:
-        op: One of `OPS`.
-        devices: The size of the group.
-        devices_per_node: How many of those devices share a node. None leaves it open.
-    """
+    """One operation on one arrangement of devices, which is what a curve describes."""
 
     op: str
     devices: int
-    devices_per_node: int | None
+    devices_per_node: int | None  # None leaves it open.
 
     @classmethod
     def checked(cls, op: object, devices: object, devices_per_node: object) -> "Group":
-        """Returns the group with `op` spelt as in `OPS`, and with at most `devices` to a node.
-
-        Raises:
-            InputError: If `op` is no collective, or a count is not a whole number above 0.
-        """
+        """With `op` spelt as in `OPS`, and with at most `devices` to a node."""
         name = op_name(op)
         count = whole_number("devices", devices, minimum=1)
         if devices_per_node is None:

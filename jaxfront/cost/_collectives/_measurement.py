@@ -12,8 +12,7 @@ class Measurement:
     """How long one collective took.
 
     Attributes:
-        op: One of `all_reduce`, `all_gather`, `reduce_scatter`, `all_to_all`, `broadcast`, `reduce` and
-            `send_recv`.
+        op: One of `OPS`.
         nbytes: The full buffer, as in nccl-tests: the larger of one device's operand and result.
         devices: The size of the group.
         devices_per_node: How many of them share a node. More than `devices` is read as `devices`.

@@ -21,7 +21,7 @@ def write_curves(path: str | os.PathLike[str], curves: Iterable[Curve]) -> None:
         {
             **{name: getattr(curve, name) for name in _SCALARS},
             "points": {"nbytes": curve.nbytes, "seconds": curve.seconds},
-            "knots": curve.knots._asdict(),
+            "knots": curve._knots._asdict(),
         }
         for curve in curves
     ]
@@ -40,7 +40,7 @@ def read_curves(path: str | os.PathLike[str]) -> list[Curve]:
             **{name: curve[name] for name in _SCALARS},
             nbytes=tuple(curve["points"]["nbytes"]),
             seconds=tuple(curve["points"]["seconds"]),
-            knots=Knots(**{name: line and tuple(line) for name, line in curve["knots"].items()}),
+            _knots=Knots(**{name: line and tuple(line) for name, line in curve["knots"].items()}),
         )
         for curve in read_document(Path(path), _FORMAT)["curves"]
     ]

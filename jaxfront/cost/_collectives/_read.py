@@ -28,10 +28,30 @@ def read_measurements(
 ) -> list[Measurement]:
     """Reads timings from nccl-tests' text or JSON, a table of Vidur or aiconfigurator, or a plain table.
 
-    The format is told from the content. Rows of size 0 and of other operations are skipped, with a warning.
-    Sizes that a source stores as one device's share become full buffers. Where nothing shows the nodes, up to
-    8 devices lie in one, or 4 GB200s or GB300s. Runs of one group in a log that differ by more than 1.25x get
-    origins of their own, so that `fit_profile` does not merge them unasked.
+    The format is told from the content. Rows of size 0, and of collectives that are not in `OPS`, such as
+    `gather`, are skipped with a warning.
+
+    Sizes become bytes of the full buffer, and times seconds. By each source's own code:
+
+    - nccl-tests, since 2017, and rccl-tests give the full buffer in bytes. The out-of-place time is read.
+    - Vidur gives bytes and milliseconds. The size of an `all_gather` or a `reduce_scatter` is one device's
+      share, and is multiplied by the devices.
+    - aiconfigurator gives elements of `nccl_dtype`, and milliseconds. On oneCCL, the size of an `all_gather`
+      or an `all_to_all` is a share. Its Slurm scripts store a share too, in a table that does not say so. A
+      table with their columns and groups of more than 8 therefore gives only its `all_reduce`.
+
+    Where nothing shows the nodes, up to 8 devices lie in one, or 4 GB200s or GB300s, and a larger group needs
+    `devices_per_node`. Nodes that share a host name are told apart by their devices' numbers.
+
+    The text of nccl-tests may be in an old layout, prefixed by `mpirun` or `srun`, broken by `NCCL INFO`
+    lines, or hold several runs:
+
+    - With no line that names the program it needs `op`. With no full list of ranks it needs `devices`, unless
+      busbw over algbw proves the count.
+    - A run is refused if it reports `cputime` (`-C`) or wrong values, has a row with no readable time, or has
+      bandwidths that contradict its operation or devices. One that was stopped gives its finished sizes.
+    - Runs of one group that differ by more than 1.25x get origins of their own, as files and kinds of device
+      do, so that `fit_profile` does not merge them unasked.
 
     Args:
         path: The file, which may be compressed or a pipe.

@@ -4,10 +4,6 @@
 2. `_partition` has XLA's SPMD partitioner turn that into one device's program, in a child process.
 3. `hlo` reads that program for its kernels, its collectives and its memory.
 4. `_estimate` times them at the prices of a `Cluster` (`_cluster`), and gives a `Plan` (`_result`).
-
-Model FLOPs are as `count_flops` gives them, without products whose results are unused. An accelerator's
-compiler may go on to merge small collectives, add sums before reducing them, or move an all-reduce out of a
-loop. A plan shows the collectives before that.
 """
 
 __all__: list[str] = []

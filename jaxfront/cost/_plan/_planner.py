@@ -38,6 +38,14 @@ def plan(
     max(R, C) and R + C. They span only the overlap. Launches, stragglers and the input pipeline are left out,
     so at `efficiency=1` a real step is usually slower than both.
 
+    A kernel takes the longer of its compute time and its memory time. Elementwise operations, slices and
+    gathers are taken to fuse into their consumers. A loop counts times its trips if a counter goes in fixed
+    steps between fixed ends, and otherwise once. A callback with no result, such as `jax.debug.print`, is
+    left out, and so is a product whose result is unused.
+
+    The collectives are those of XLA's partitioner. An accelerator's compiler may go on to merge small ones,
+    add sums before reducing them, or move an all-reduce out of a loop.
+
     `mesh` is the current mesh while `fn` is traced. What else is needed depends on what `fn` uses:
 
     - Bare `PartitionSpec` objects, or arguments with a `NamedSharding`: nothing. Arguments keep their specs
@@ -76,7 +84,7 @@ def plan(
     mesh = as_mesh(mesh, args)
     cluster = Cluster(
         layout=Layout(dict(mesh.shape), _node_size(devices_per_node, profile, mesh.size)),
-        device=_normalised(device) if isinstance(device, DeviceSpec) else _published(device),
+        device=_checked(device) if isinstance(device, DeviceSpec) else _published(device),
         device_source="given" if isinstance(device, DeviceSpec) else "published",
         efficiency=float(efficiency),
         profile=profile,
@@ -109,8 +117,10 @@ def _published(kind: str) -> DeviceSpec:
         ) from error
 
 
-def _normalised(device: DeviceSpec) -> DeviceSpec:
+def _checked(device: DeviceSpec) -> DeviceSpec:
     """With Python's own numbers, and with the types named as a `FlopCount` names them."""
+    if not isinstance(device.flops, Mapping):
+        raise InputError(f"flops is {device.flops!r}; give FLOP/s by type, such as {{'bfloat16': 1e15}}.")
     return DeviceSpec(
         kind=str(device.kind),
         flops={

@@ -56,7 +56,7 @@ def test_a_straight_line_is_recovered_at_any_payload(profile, nbytes, source):
 )
 def test_any_points_give_rising_answers_inside_their_band(points):
     profile = cost.fit_profile(measured(points, points.values()))
-    knots = profile.curves[0].knots
+    knots = profile.curves[0]._knots
     sizes = np.array(knots.nbytes)
     asked = np.sort(np.r_[sizes, np.nextafter(sizes, 0), np.nextafter(sizes, np.inf), sizes * 1.3])
     answer = ask(profile, asked)

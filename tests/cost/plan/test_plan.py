@@ -1,6 +1,7 @@
 """Plans of whole functions, against figures derived by hand. Each plan starts a process, so they are few."""
 
 import collections
+import dataclasses
 import functools
 
 import jax
@@ -323,6 +324,23 @@ def test_custom_partitioning_is_refused_since_its_rules_stay_behind():
 def test_bad_options_are_named(options, cause):
     with pytest.raises(InputError, match=cause):
         plan(jax.jit(jnp.sin, in_shardings=P("data")), half(8), **{"mesh": {"data": 4}, **options})
+
+
+@pytest.mark.parametrize(
+    ("figures", "cause"),
+    [
+        ({"flops": {"bfloat16": True}}, "The bfloat16 peak is True"),
+        ({"flops": 1e15}, "flops is"),
+        ({"memory_bytes_per_second": True}, "memory_bytes_per_second is True"),
+        ({"memory_bytes_per_second": float("inf")}, "memory_bytes_per_second is inf"),
+        ({"memory_nbytes": True}, "memory_nbytes is True"),
+        ({"memory_nbytes": -1}, "memory_nbytes is -1"),
+    ],
+)
+def test_a_device_s_figures_must_be_numbers_above_0(figures, cause):
+    device = dataclasses.replace(cost.device_spec(H100), **figures)
+    with pytest.raises(InputError, match=cause):
+        plan(jnp.sin, half(8), mesh={"data": 4}, device=device)
 
 
 def test_the_compiler_s_refusal_comes_back():

@@ -22,13 +22,9 @@ _MOSTLY_LATENCY = 0.5
 
 
 class Knots(NamedTuple):
-    """The corners of a curve's straight lines. The last line goes on for ever.
+    """The corners of a curve's straight lines: size 0, each measured size, and some beyond.
 
-    Attributes:
-        nbytes: Their sizes: 0, each measured size, and some beyond.
-        seconds: The fitted time at each.
-        low: The lower end of the error band at each. None if there are too few sizes to hold any out.
-        high: Likewise its upper end.
+    The last line goes on for ever. `low` and `high` are None if there are too few sizes to hold any out.
     """
 
     nbytes: tuple[float, ...]
@@ -41,6 +37,10 @@ class Knots(NamedTuple):
 class Curve:
     """Time against payload, for one operation on one group of devices.
 
+    One model serves every file. Straight lines join the measured times, which are first made to rise, by
+    isotonic regression. Below them runs the line through the first three octaves, and above them a robust fit
+    to the top three. The error band is the 90% conformal quantile of the errors at held-out sizes.
+
     Attributes:
         op: The operation.
         devices: The size of the group.
@@ -51,7 +51,6 @@ class Curve:
         interpolation_error: The mean absolute error, as a fraction, at every fifth size but the last, of a
             fit to the others. None if there are too few sizes.
         extrapolation_error: Likewise at the sizes above an eighth of the largest, of a fit to the rest.
-        knots: The fitted lines.
     """
 
     op: str
@@ -62,7 +61,7 @@ class Curve:
     seconds: tuple[float, ...] = dataclasses.field(repr=False)
     interpolation_error: float | None
     extrapolation_error: float | None
-    knots: Knots = dataclasses.field(repr=False)
+    _knots: Knots = dataclasses.field(repr=False)
 
 
 def fit_curve(op: str, devices: int, per_node: int, origin: str, points: dict[int, float]) -> Curve:
@@ -83,7 +82,7 @@ def fit_curve(op: str, devices: int, per_node: int, origin: str, points: dict[in
         seconds=tuple(seconds.tolist()),
         interpolation_error=_mean_error(inside[_FOLDS - 2 :: _FOLDS]),
         extrapolation_error=_mean_error(beyond[_REACH]),
-        knots=Knots(tuple(shape.nbytes.tolist()), tuple(shape.seconds.tolist()), low, high),
+        _knots=Knots(tuple(shape.nbytes.tolist()), tuple(shape.seconds.tolist()), low, high),
     )
 
 

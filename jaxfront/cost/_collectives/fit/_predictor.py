@@ -22,7 +22,7 @@ class Predictor:
     """Gives a curve's time, band and source for float64 sizes of at least 0."""
 
     def __init__(self, curve: Curve) -> None:
-        knots = curve.knots
+        knots = curve._knots
         sizes = np.array(knots.nbytes)
         self._sizes = sizes
         self._search = _KnotSearch(sizes)

@@ -7,7 +7,7 @@ Each format is one module with a `FORMAT`, and one entry of `FORMATS` in `_forma
 - For any other text, give a `PrintedFormat` two functions, as `_nccl_json.py` does.
 
 `_source.py` has what every reader is given, and `_nccl_run.py` what the two formats of nccl-tests share.
-docs/data.md lists the formats for users.
+Users find the formats in docs/data.md, and their rules in the docstring of `read_measurements`.
 """
 
 __all__: list[str] = []

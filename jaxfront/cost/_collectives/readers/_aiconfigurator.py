@@ -1,9 +1,4 @@
-"""The tables of aiconfigurator's collectors (ai-dynamo/aiconfigurator), for NCCL and oneCCL.
-
-By its own code, sizes count the elements of the full buffer, with two exceptions. On oneCCL, those of an
-`all_gather` and an `all_to_all` are one device's share. Its Slurm scripts store a share too, in a table that
-does not say so, and such a table therefore gives only its `all_reduce`.
-"""
+"""The tables of aiconfigurator's collectors (ai-dynamo/aiconfigurator), for NCCL and oneCCL."""
 
 import re
 
@@ -12,14 +7,6 @@ from jaxfront.cost._collectives._group import USUAL_DEVICES_PER_NODE
 from jaxfront.cost._collectives.readers._table import Cells, TableFormat
 
 _FOUR_TO_A_NODE = re.compile(r"\bGB[23]00\b")
-
-
-def _is_share(op: str, setup: str) -> bool:
-    return "oneccl" in setup.lower() and op in ("all_gather", "all_to_all")
-
-
-def _node_size(setup: str) -> int:
-    return 4 if _FOUR_TO_A_NODE.search(setup) else USUAL_DEVICES_PER_NODE
 
 
 def _ambiguity(cells: Cells, op: str, most_devices: float) -> str | None:
@@ -44,7 +31,7 @@ FORMAT = TableFormat(
     devices="num_gpus",
     dtype="nccl_dtype",
     setup=("device", "kernel_source", "version"),
-    is_share=_is_share,
-    node_size=_node_size,
+    is_share=lambda op, setup: "oneccl" in setup.lower() and op in ("all_gather", "all_to_all"),
+    node_size=lambda setup: 4 if _FOUR_TO_A_NODE.search(setup) else USUAL_DEVICES_PER_NODE,
     ambiguity=_ambiguity,
 )

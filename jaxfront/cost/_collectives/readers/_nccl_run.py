@@ -2,9 +2,6 @@
 
 A run may not name its operation, and may list only some of its ranks. But every row has two bandwidths, whose
 ratio depends on the operation and the number of devices. So the rows can prove or refute what the rest says.
-
-A run is refused if it timed launches, computed wrong values, has a row with no readable time, or has
-bandwidths that contradict its operation or devices. One that was stopped gives the sizes that it finished.
 """
 
 import collections

@@ -20,13 +20,7 @@ class _TimedLap(NamedTuple):
 
 
 class History:
-    """Laps that compiled are kept apart, since whether they count depends on how many more there will be.
-
-    Attributes:
-        batches: All calls so far.
-        samples: Their samples, over all devices.
-        lengths: Likewise their tokens.
-    """
+    """Laps that compiled are kept apart, since whether they count depends on how many more there will be."""
 
     def __init__(self, window_size: int) -> None:
         self._window_size = window_size

@@ -58,15 +58,12 @@ class _Variants(NamedTuple):
 class Signatures:
     """A Python number belongs to the signature only if it is static, so a step counter costs no new count.
 
-    Args:
-        fn: With None, nothing is traced, and all calls are alike.
-
-    Attributes:
-        may_store: Whether tracing runs Python code that `jax.jit` would not have traced anyway.
+    With no `fn`, nothing is traced, and all calls are alike.
     """
 
     def __init__(self, fn: Callable[..., object] | None) -> None:
         self._fn = fn
+        # Whether tracing runs Python code that `jax.jit` would not have traced anyway.
         self.may_store = fn is not None and not is_jitted(fn)
         self._known: dict[Hashable, _Variants] = {}
         self._size = 0

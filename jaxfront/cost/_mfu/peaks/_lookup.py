@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import jax
 import jax.numpy as jnp
 
-from jaxfront._core._errors import InputError, positive_number
+from jaxfront._core._errors import InputError
 from jaxfront.cost._mfu.peaks._table import BY_KIND
 from jaxfront.cost._mfu.peaks._types import PEAK_TYPES, short_name
 
@@ -28,23 +28,12 @@ class DeviceSpec:
         flops: Its dense FLOP/s, by the name of the type.
         memory_bytes_per_second: The bandwidth of its own memory.
         memory_nbytes: That memory's nominal size. The driver and JAX's allocator leave a program less.
-
-    Raises:
-        InputError: If a figure is not a finite number above 0.
     """
 
     kind: str
     flops: Mapping[str, float] = dataclasses.field(hash=False)
     memory_bytes_per_second: float
     memory_nbytes: int
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.flops, Mapping):
-            raise InputError(f"flops is {self.flops!r}; give FLOP/s by type, such as {{'bfloat16': 1e15}}.")
-        for dtype, peak in self.flops.items():
-            positive_number(f"The {dtype} peak", peak)
-        positive_number("memory_bytes_per_second", self.memory_bytes_per_second)
-        positive_number("memory_nbytes", self.memory_nbytes)
 
 
 def device_spec(device_kind: str) -> DeviceSpec:

@@ -1,7 +1,4 @@
-"""The table of accelerators. Every figure is dense, and per JAX device.
-
-The figures come from public tables that were checked against each other.
-"""
+"""The table of accelerators. Every figure is dense, and per JAX device."""
 
 from typing import NamedTuple
 

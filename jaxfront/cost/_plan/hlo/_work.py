@@ -1,8 +1,4 @@
-"""Adds up what one device does in a partitioned program, through its loops and conditionals.
-
-A loop counts times its trip count, where a counter goes in fixed steps between fixed ends. Any other loop
-counts once, and the work is then partial. A conditional counts as its slowest branch, or as its fastest.
-"""
+"""Adds up what one device does in a partitioned program, through its loops and conditionals."""
 
 import collections
 import dataclasses

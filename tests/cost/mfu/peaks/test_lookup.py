@@ -1,5 +1,4 @@
 import csv
-import dataclasses
 import os
 import re
 from pathlib import Path
@@ -110,19 +109,3 @@ def test_a_mix_of_types_runs_each_at_its_own_peak(kind, mix, teraflops):
 def test_a_mix_with_much_of_an_unknown_type_has_no_peak():
     with pytest.raises(InputError, match="complex64"):
         mixed_peak("NVIDIA H200", {"bfloat16": 10, "complex64": 1})
-
-
-@pytest.mark.parametrize(
-    ("figures", "cause"),
-    [
-        ({"flops": {"bfloat16": True}}, "The bfloat16 peak is True"),
-        ({"flops": 1e15}, "flops is"),
-        ({"memory_bytes_per_second": True}, "memory_bytes_per_second is True"),
-        ({"memory_bytes_per_second": float("inf")}, "memory_bytes_per_second is inf"),
-        ({"memory_nbytes": True}, "memory_nbytes is True"),
-        ({"memory_nbytes": -1}, "memory_nbytes is -1"),
-    ],
-)
-def test_a_device_s_figures_must_be_numbers_above_0(figures, cause):
-    with pytest.raises(InputError, match=cause):
-        dataclasses.replace(device_spec("NVIDIA H200"), **figures)
