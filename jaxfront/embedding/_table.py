@@ -7,7 +7,7 @@ A lookup goes to `_store._training`, which makes keys of the ids (`_batch`) and 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, NoReturn, Self
+from typing import NoReturn, Self
 
 import jax
 import numpy as np
@@ -22,10 +22,7 @@ from jaxfront.embedding._shard._stats import Stats
 from jaxfront.embedding._store import _bulk, _training
 from jaxfront.embedding._store._arrays import Counters, ExportedArrays
 from jaxfront.embedding._store._options import RowOptions, TierOptions, new_store
-from jaxfront.embedding._types import Array, Folder, PerFeature
-
-if TYPE_CHECKING:
-    import optax
+from jaxfront.embedding._types import Array, Folder, GradientTransformation, PerFeature
 
 
 class Table:
@@ -73,7 +70,7 @@ class Table:
         dim: int,
         *,
         cache_rows: int,
-        optimizer: optax.GradientTransformation,
+        optimizer: GradientTransformation,
         seed: int = 0,
         policy: str = "decay",
         initializer: float | Callable[..., jax.Array] = 0.1,
@@ -302,7 +299,7 @@ class Table:
         path: Folder,
         *,
         cache_rows: int,
-        optimizer: optax.GradientTransformation,
+        optimizer: GradientTransformation,
         extra: PyTree = None,
         **options: PyTree,
     ) -> Self:

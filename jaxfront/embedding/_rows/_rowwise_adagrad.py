@@ -1,7 +1,7 @@
 """Adagrad with one accumulator a row."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +9,7 @@ import numpy as np
 
 from jaxfront._core._errors import InputError
 from jaxfront._core._types import PyTree
-
-if TYPE_CHECKING:
-    import optax
+from jaxfront.embedding._types import GradientTransformation
 
 
 class RowwiseAdagradState(NamedTuple):
@@ -23,7 +21,7 @@ def rowwise_adagrad(
     *,
     initial_accumulator_value: float = 0.0,
     eps: float = 1e-8,
-) -> "optax.GradientTransformation":
+) -> GradientTransformation:
     """An optax optimizer that keeps one number for each row, where Adagrad keeps `dim`.
 
     That nearly halves a table's memory. A row is the last axis of a parameter, and a step is::
