@@ -23,7 +23,7 @@ def errors_of(part, folder):
     [(0, 1, "not its candidate's in 1 of"), (1, 0, "not the least in 1 of"), (1, 3, "is wrong in 1 of")],
 )
 def test_one_wrong_label_or_bound_fails_the_assignment_kernel(result, place, fault, tmp_path, monkeypatch):
-    def shortlist(*operands, target):
+    def shortlist(operands, target):
         x, sizes, factors, offsets, margins = (array.astype(np.float32) for array in jax.device_get(operands))
         bounds = (x @ factors.T + offsets - sizes[:, None] * margins).T
         results = np.argsort(bounds, 0)[:3].astype(np.int32), np.sort(bounds, 0)[:4]
