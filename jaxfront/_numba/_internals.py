@@ -8,7 +8,7 @@ import pickle
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, ParamSpec, Protocol
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import typeof, types
 from numba._dispatcher import compute_fingerprint
 from numba.core.base import BaseContext as Context
@@ -65,11 +65,8 @@ def array_fields(context: Context, builder: ir.IRBuilder, kind: types.Array, arr
     return ArrayFields(fields.data, fields.shape, fields.itemsize)
 
 
-class _UnoptimisedLibrary(JITCodeLibrary):
+class _LinkOnlyLibrary(JITCodeLibrary):
     """IR that is only ever linked into other functions. Numba would optimise and assemble it too."""
-
-    def _optimize_functions(self, module: binding.ModuleRef) -> None:
-        module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
         pass
@@ -87,7 +84,7 @@ def compile_inline(
     flags.nrt = False
     flags.forceinline = flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     target = cpu_target.target_context
-    library = _UnoptimisedLibrary(target.codegen(), function.__name__)
+    library = _LinkOnlyLibrary(target.codegen(), function.__name__)
     compiled = compile_extra(cpu_target.typing_context, target, function, arguments, None, flags, {}, library)
 
     def generate(

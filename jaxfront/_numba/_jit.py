@@ -32,8 +32,8 @@ def lean_kernel(function: Callable[_Arguments, _Result]) -> Callable[_Arguments,
 def inline(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """A stage of a kernel. It counts no references, and takes all its arguments by position.
 
-    Python cannot call it. LLVM sees it only as a part of its kernel, so cutting a kernel into stages costs no
-    time in running and little in compiling.
+    Python cannot call it. LLVM simplifies it, but optimises and assembles it only as a part of its kernel, so
+    cutting a kernel into stages costs no time in running and little in compiling.
     """
 
     def lower(_: object, *arguments: types.Type) -> Lowering:

@@ -20,7 +20,7 @@ from jaxfront._numba._pointers import (
     retyped,
     store,
 )
-from jaxfront._numba._simd import convert, lowest_bit, maximum, minimum, no_unrolling, sqrt
+from jaxfront._numba._simd import Vector, convert, if_less, lowest_bit, maximum, minimum, no_unrolling, sqrt
 from jaxfront.kmeans._engines.cpu._hamerly import (
     LEVELS,
     QUEUE_CAPACITY,
@@ -131,17 +131,15 @@ def _enqueue(
         state.lower_bound[r] = out.lower_bounds[i]
         state.factor[r] = factor
     for r in range(0, count, LANES):
-        levels, _ = levels_of(
-            load(state.distance, r, LANES), load(state.lower_bound, r, LANES), skipped_shifts
-        )
+        lower_bounds = load(state.lower_bound, r, LANES)
+        levels, skipped = levels_of(load(state.distance, r, LANES), lower_bounds, skipped_shifts)
         store(scratch.levels, r, convert(levels, np.int32))
+        store(state.lower_bound, r, if_less(levels, 1, _rounded_down(lower_bounds - skipped), lower_bounds))
+    scratch.queues.lengths[0] = 0  # Pushing to the queue that nothing reads is quicker than a branch.
     for r in range(count):
         i = entries[r]
-        level = scratch.levels[r]
-        if level:
-            push(scratch.queues, level, i, state.factor[r])
-        else:
-            out.lower_bounds[i] = _rounded_down(out.lower_bounds[i] - skipped_shifts[0])
+        out.lower_bounds[i] = state.lower_bound[r]
+        push(scratch.queues, scratch.levels[r], i, state.factor[r])
 
 
 @inline
@@ -155,6 +153,7 @@ def _centre_block(
         x = advance(scratch.floats, r * rows.width)
         state.square[r] = centre_row(rows, i, block.factors[r], centroids.frame, x)
         state.distance[r] = out.distances[i]
+        state.lower_bound[r] = out.lower_bounds[i]
         state.runner_up[r] = state.least_bound[r] = math.inf
 
 
@@ -229,7 +228,8 @@ def _finish_block(block: Block, centroids: PackedCentroids, out: Assignment, scr
     for r in range(0, block.size, LANES):
         unmeasured = load(state.least_bound, r, LANES) + load(state.square, r, LANES) * (1 - SLACK * SLACK)
         others = minimum(load(state.runner_up, r, LANES), unmeasured * unscale)
-        store(state.lower_bound, r, sqrt(maximum(others, 0.0)))
+        skipped = load(state.lower_bound, r, LANES) - centroids.ranking.skipped_shifts[block.level]
+        store(state.lower_bound, r, _rounded_down(minimum(skipped, sqrt(maximum(others, 0.0)))))
     undecided = 0
     for r in range(block.size):
         i = block.entries[r]
@@ -237,16 +237,15 @@ def _finish_block(block: Block, centroids: PackedCentroids, out: Assignment, scr
         if state.distance[r] == UNDECIDED:
             undecided += 1
         else:
-            skipped = out.lower_bounds[i] - centroids.ranking.skipped_shifts[block.level]
-            out.lower_bounds[i] = _rounded_down(minimum(skipped, state.lower_bound[r]))
+            out.lower_bounds[i] = state.lower_bound[r]
     return undecided
 
 
 @inline
-def _rounded_down(bound: float) -> float:
-    """`bound`, lowered so that storing it as float32 cannot raise it."""
-    bound = minimum(bound, 1e38)
-    return bound * (1 - SLACK) if bound > 1e-37 else 0.0
+def _rounded_down(bounds: Vector) -> Vector:
+    """`bounds`, lowered so that storing them as float32 cannot raise them."""
+    bounds = minimum(bounds, 1e38)
+    return if_less(1e-37, bounds, bounds * (1 - SLACK), 0.0)
 
 
 @inline
@@ -254,7 +253,7 @@ def _give_up(entries: Pointer[int], count: int, out: Assignment, queues: Queues)
     """Leaves `count` rows undecided, and those that wait in the queues, which it empties."""
     for r in range(count):
         out.distances[entries[r]] = UNDECIDED
-    for level in range(LEVELS):
+    for level in range(1, LEVELS):
         for r in range(queues.lengths[level]):
             out.distances[queues.entries[level * QUEUE_CAPACITY + r]] = UNDECIDED
         queues.lengths[level] = 0
