@@ -1,7 +1,7 @@
 """Every kind of file, in every combination of the ways in which people save one.
 
 Each is read with its command's own flags. It gives the clean file's result, or a message that names a flag,
-with which it then does. For plain prompts and for ids among numbers, that message is a note.
+with which it then does.
 """
 
 import bz2
@@ -82,12 +82,6 @@ def interactions(path, flags):
     )
     users, items = found.user_names.take(found.users), found.item_names.take(found.items)
     return list(zip(users.to_pylist(), items.to_pylist(), strict=True))
-
-
-def heed(notes, doubt):
-    for note in notes:
-        if doubt in note:
-            raise InputError(note)
 
 
 def matrix(path, flags):
@@ -195,12 +189,13 @@ def settled(kind, path, layout, encoding):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("every", [7, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("sevenths", [{0}, pytest.param({1, 2, 3, 4, 5, 6}, marks=pytest.mark.slow)], ids=len)
 @pytest.mark.parametrize("name", KINDS)
-def test_a_table_gives_the_clean_result_or_names_the_flag_that_settles_it(tmp_path, name, every):
+def test_a_table_gives_the_clean_result_or_names_the_flag_that_settles_it(tmp_path, name, sevenths):
     kind, path = KINDS[name], tmp_path / "saved.csv"
     layouts = list(itertools.starmap(Layout, itertools.product(*LAYOUTS.values())))
-    for layout, (encoding, line_end, compress) in list(zip(layouts, itertools.cycle(BYTES)))[::every]:
+    cases = [case for n, case in enumerate(zip(layouts, itertools.cycle(BYTES))) if n % 7 in sevenths]
+    for layout, (encoding, line_end, compress) in cases:
         path.write_bytes(
             compress(written(kind.names, kind.rows, layout).replace("\n", line_end).encode(encoding))
         )
