@@ -9,7 +9,7 @@ import pytest
 
 from jaxfront._core._errors import InputError
 from jaxfront._io.shards._find import Shard, find_shards
-from jaxfront._io.tabular._dataset import _partition
+from jaxfront._io.tabular._open import _partition
 
 
 def make(folder, *names):

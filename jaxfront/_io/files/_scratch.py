@@ -1,6 +1,6 @@
 """Room on disk for rows and files that cannot be read where they lie.
 
-The files have no names, and so cannot outlive the process. They lie in `TMPDIR`, or else in `/var/tmp`.
+The files have no names, and so cannot outlive the process.
 """
 
 import contextlib

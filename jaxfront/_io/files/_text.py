@@ -1,8 +1,4 @@
-"""Turns a file's bytes into text.
-
-Text is UTF-8 unless the user names an encoding, since bytes do not show theirs. A byte-order mark of UTF-8 or
-UTF-16 outranks both.
-"""
+"""Turns a file's bytes into text. No encoding is guessed, since bytes do not show theirs."""
 
 import codecs
 import functools

@@ -20,7 +20,7 @@ from jaxfront._io.matrix.binary._ann import CROPPED
 from jaxfront._io.matrix.binary._npy import read_array
 from jaxfront._io.matrix.decoded._decode import decoded_tables
 from jaxfront._io.shards._checks import DoubtfulShardsError
-from jaxfront._io.shards._find import find_shards
+from jaxfront._io.shards._find import TABULAR_SUFFIXES, find_shards
 from jaxfront._io.store._checkpoint import MANIFEST
 
 
@@ -99,7 +99,7 @@ def load_npy(path: str) -> np.ndarray:
 def shard_paths(name: str, reading: Reading, notes: list[str]) -> list[str]:
     """The files behind `name`, in the order of their rows."""
     try:
-        shards = find_shards(name, _formats.SHARD_SUFFIXES, checked=reading.strict, notes=notes)
+        shards = find_shards(name, (*_formats.BINARY, *TABULAR_SUFFIXES), checked=reading.strict, notes=notes)
     except DoubtfulShardsError as error:
         raise InputError(f"{error} {spell('strict', False)} takes the shards unchecked.") from None
     return [shard.path for shard in shards]

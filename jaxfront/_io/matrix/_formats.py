@@ -13,7 +13,6 @@ from jaxfront._io.matrix._rows import RowMajor
 from jaxfront._io.matrix.binary._ann import open_bin, open_vecs
 from jaxfront._io.matrix.binary._npy import open_npy
 from jaxfront._io.matrix.binary._safetensors import open_safetensors
-from jaxfront._io.shards._find import TABULAR_SUFFIXES
 
 Opener = Callable[[BinaryIO, Reading, list[str]], RowMajor]
 """Reads a file's header. It adds to the list a note of anything that it leaves out."""
@@ -31,8 +30,6 @@ BINARY: dict[str, Opener] = {
     ".ibin": partial(open_bin, "<i4"),
 }
 """Any other file is taken for Parquet or text, and `decoded`."""
-
-SHARD_SUFFIXES = (*BINARY, *TABULAR_SUFFIXES)
 
 _NOT_READ = {
     rb"(?s)PK\x03\x04.{26}[^\0]*\.npy": "a .npz archive; unzip it, and give one of its .npy files",

@@ -32,6 +32,15 @@ def open_matrix(
     `fit` and `predict` open a plain path themselves. Call this to give options, or to decode Parquet or text
     once for several calls. It warns of what it leaves out.
 
+    Without `select`, a table's dimensions are its only column of vectors, or else all columns of numbers but
+    the keys. Keys are index columns, and those whose name ends in the word `id`, `idx`, `uid`, `key`,
+    `label`, `class`, `target` or `cluster`. A vector is a Parquet list, a dense or sparse vector of Spark's,
+    or text: `[0.5, 1]`, `{0.5,1}`, `(0.5, 1)`, or what NumPy and torch print in full.
+
+    Values keep their type, from float8 and bfloat16 to 64 bits, and text gives float64. Shards of different
+    types are widened. A `.npy` file may be in C or Fortran order, and a `.fbin` file cropped as
+    `.crop_nb_N`. A file that holds less than its header claims, or changes while it is read, is refused.
+
     Args:
         data: A file, a folder of shards, a pattern with `*`, or a saved table. An array passes through.
         select: A safetensors file's tensor, a saved table's features, or columns by name, by position from 1
@@ -41,8 +50,8 @@ def open_matrix(
         header: Whether the first row of text names the columns, if not as inferred.
         decimal: The decimal mark of text, "." or ",", if not as inferred.
         footer: How many rows at the end of each table are no data. By default, a row of totals is refused.
-        strict: Whether to refuse what may be no plain data, such as a column of ids or a shard that is there
-            twice. If not, it is read as it stands.
+        strict: Whether to refuse what may be no plain data, such as a column of ids, a shard that is there
+            twice, or a quantized tensor that has scales beside it. If not, it is read as it stands.
 
     Yields:
         The matrix, whose `[start:stop]` reads those rows.

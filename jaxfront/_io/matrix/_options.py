@@ -43,10 +43,7 @@ class Reading:
 
 
 class SharedReading(Reading):
-    """Options that are given for several files at once, of which only some need be text.
-
-    The command tries `--weights`, `--init` and `--centroids` with these only if they cannot be read without.
-    """
+    """Options that are given for several files at once, of which only some need be text."""
 
     def refuse_all_but(self, *used: str, what: str) -> None:
         super().refuse_all_but(*used, *_FOR_TABLES, what=what)

@@ -1,4 +1,4 @@
-"""A saved embedding table as a matrix, in about 70 bytes of memory a key.
+"""A saved embedding table as a matrix.
 
 Where a key's row lies in a checkpoint depends on the history of its saves, and KMeans depends on the order of
 its rows. So the rows are copied to a temporary file in order of feature name and id.

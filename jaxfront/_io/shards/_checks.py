@@ -1,9 +1,6 @@
 """Refuses shards that may not be the whole data, once.
 
-A link to a shard, or a compressed copy of it, counts once. Two versions of one shard, and a set that lacks
-some of `NNN-of-NNN`, are always refused. A folder, unlike a pattern, does not say which files are meant. So
-it is also refused if it has shards in several subfolders, `train` beside `test` or `validation`, a file such
-as `all.csv` beside others, or data that is named unlike its shards.
+A folder, unlike a pattern, does not say which files are meant, so it gets `check_folder` besides.
 """
 
 import collections

@@ -1,8 +1,5 @@
 """Lists the files behind a folder or a pattern.
 
-Left out are folders that start with `.` or `_`, workdirs, READMEs and checksums. A pattern enters the folders
-that it matches if they are partitions (`day=3`), or are named as files, like Spark's `a.parquet`.
-
 pyarrow parses the partitions, but does not list the files: it would leave out a broken link, or a partition
 whose key starts with `_`, in silence.
 """

@@ -1,8 +1,4 @@
-"""Folders of Parquet files in which a log says which files count. The others hold deleted or older rows.
-
-A plain Delta table is read. Iceberg and Hudi tables, and Delta tables with deletion vectors or mapped
-columns, are refused.
-"""
+"""Folders of Parquet files in which a log says which files count. The others hold deleted or older rows."""
 
 import glob
 import json

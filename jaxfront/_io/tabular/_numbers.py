@@ -1,4 +1,4 @@
-"""Reads cells of text as float64, with a decimal point or a decimal comma."""
+"""Cells as numbers: text as float64, with a decimal point or a decimal comma, and Parquet's as they are."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 from jaxfront._core._errors import InputError
 from jaxfront._core._spelling import spell
 from jaxfront._io._messages import shown
-from jaxfront._io.tabular._cells import all_bytes, matching
+from jaxfront._io.tabular._cells import all_bytes, is_number, matching
 from jaxfront._io.tabular._columns import Locate
 
 if TYPE_CHECKING:
@@ -46,6 +46,28 @@ def is_value(cell: str) -> bool:
     return _VALUE.fullmatch(cell.strip()) is not None
 
 
+def other_columns() -> str:
+    """The remedy for a column that cannot be read."""
+    return f"choose other columns with {spell('select')}"
+
+
+def as_numpy(values: pa.Array, label: str, locate: Locate) -> np.ndarray:
+    """The numbers in their own type. A missing one is refused."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if values.null_count:
+        raise InputError(
+            f"{locate(pc.index(values.is_null(), True).as_py())} has no value in {label}; fill in or remove "
+            f"such rows, or {other_columns()}."
+        )
+    if not is_number(values.type) and not pa.types.is_boolean(values.type):
+        raise InputError(f"{label} holds {shown(str(values.type))} values, not numbers; {other_columns()}.")
+    if pa.types.is_decimal(values.type):
+        values = values.cast(pa.string()).cast(pa.float64())  # Arrow's direct cast is not correctly rounded.
+    return values.to_numpy(zero_copy_only=False)
+
+
 class NumberParser:
     """Parses one file's cells, which all have one decimal mark. Unless it is given, the cells decide it.
 
@@ -61,7 +83,7 @@ class NumberParser:
         self._mark = decimal and _MARKS[decimal]
         self._point_is_usual = delimiter != ";"
         self._notes = notes
-        self._other_remedy = f", or choose other columns with {spell('select')}" if selectable else ""
+        self._other_remedy = f", or {other_columns()}" if selectable else ""
 
     def parse_columns(self, columns: Sequence[pa.Array], labels: Sequence[str], locate: Locate) -> np.ndarray:
         """Returns finite float64 [columns, rows], or names the first cell that is no such number."""

@@ -1,4 +1,4 @@
-"""Streams the columns of a Parquet file, in up to 3 MiB of memory for each column that is read."""
+"""Streams the columns of a Parquet file."""
 
 from __future__ import annotations
 

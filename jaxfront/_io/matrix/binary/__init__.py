@@ -1,6 +1,3 @@
-"""Formats whose rows are read where they lie, so that only the header needs code.
-
-Each module has functions of the type `_formats.Opener`.
-"""
+"""Formats whose rows are read where they lie. Only the header needs code, which is a `_formats.Opener`."""
 
 __all__: list[str] = []

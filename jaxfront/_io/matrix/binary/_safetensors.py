@@ -1,8 +1,7 @@
 """A tensor of a safetensors file.
 
 The library reads and checks the header. The rows are read as every other format's are: the library's slices
-keep what they touch resident, and have no float8 in NumPy. A quantized tensor that has scales beside it is
-refused, if `strict`.
+keep what they touch resident, and have no float8 in NumPy.
 """
 
 import math

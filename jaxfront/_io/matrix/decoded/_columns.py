@@ -14,12 +14,11 @@ from jaxfront._core._spelling import spell
 from jaxfront._io.matrix._options import Reading
 from jaxfront._io.matrix._rows import common_dtype, widened
 from jaxfront._io.matrix.decoded import _dimensions
-from jaxfront._io.matrix.decoded._cells import as_numpy
 from jaxfront._io.matrix.decoded._unnamed_keys import first_suspect
 from jaxfront._io.matrix.decoded._vectors import VectorColumn, is_spark
 from jaxfront._io.tabular._cells import is_text, plain
 from jaxfront._io.tabular._columns import Block, Tabular
-from jaxfront._io.tabular._numbers import NumberParser
+from jaxfront._io.tabular._numbers import NumberParser, as_numpy
 
 _JUDGED_VALUES = 1 << 20  # Of the first rows, by which a column is taken for ids.
 _DENSE_VALUES = 1 << 21  # Made at a time from sparse vectors.

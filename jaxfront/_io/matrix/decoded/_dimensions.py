@@ -1,10 +1,4 @@
-"""Decides which columns of a table are a matrix's dimensions.
-
-Without `select`, they are the only column of vectors, or else all columns of numbers but the keys. Keys are
-index columns, and those whose name ends in the word `id`, `idx`, `uid`, `key`, `label`, `class`, `target` or
-`cluster`. If `strict`, nothing is left out that could be a dimension: booleans or short vectors beside
-columns of numbers, text that holds fractions, or an `embedding` in another form.
-"""
+"""Decides which columns of a table are a matrix's dimensions, by the rules that `open_matrix` gives."""
 
 from __future__ import annotations
 
@@ -86,9 +80,10 @@ def vectors_among(top: dict[int, pa.Array]) -> list[int]:
 
 def dimensions(table: Tabular, top: dict[int, pa.Array], *, strict: bool) -> list[int]:
     """The one column of vectors or else those of numbers, judged by their `top` rows, without the keys."""
+    option = spell("select")
     vectors = vectors_among(top)
     if len(vectors) > 1:
-        raise InputError(f"several columns hold vectors ({table.listing(vectors)}); {_choose()}.")
+        raise InputError(f"several columns hold vectors ({table.listing(vectors)}); choose with {option}.")
     numbers = [i for i in sorted(_numbers_among(table, top) - set(vectors)) if not _is_key(table, i)]
     if vectors:
         chosen = _vectors_or_numbers(table, top, vectors[0], numbers, strict=strict)
@@ -100,7 +95,7 @@ def dimensions(table: Tabular, top: dict[int, pa.Array], *, strict: bool) -> lis
             _check_left_out(table, _texts(top), chosen)
     if others := sorted(set(range(table.width)) - set(chosen)):
         did, these = ("Took only", chosen) if len(chosen) < len(others) else ("Left out", others)
-        table.notes.append(f"{did} these columns: {table.listing(these)}; {spell('select')} chooses others.")
+        table.notes.append(f"{did} these columns: {table.listing(these)}; {option} chooses others.")
     return chosen
 
 
@@ -132,12 +127,9 @@ def _vectors_or_numbers(
 def no_numbers(table: Tabular) -> InputError:
     hint = "" if table.types else f" If the cells are split wrongly, set {spell('delimiter')}."
     return InputError(
-        f"no column holds numbers, other than keys; {_choose()} from these: {table.listing()}.{hint}"
+        f"no column holds numbers, other than keys; choose with {spell('select')} from these: "
+        f"{table.listing()}.{hint}"
     )
-
-
-def _choose() -> str:
-    return f"choose with {spell('select')}"
 
 
 def _check_left_out(table: Tabular, texts: dict[int, pa.Array], chosen: list[int]) -> None:

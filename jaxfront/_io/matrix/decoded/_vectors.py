@@ -1,8 +1,4 @@
-"""Cells that each hold a whole vector.
-
-A vector is a Parquet list, a dense or sparse vector of Spark's, or text: `[0.5, 1]`, `{0.5,1}`, `(0.5, 1)`,
-or what NumPy and torch print. One that was printed with `...` is refused.
-"""
+"""Cells that each hold a whole vector: a Parquet list, a dense or sparse vector of Spark's, or text."""
 
 from __future__ import annotations
 
@@ -13,10 +9,9 @@ import numpy as np
 
 from jaxfront._core._errors import InputError
 from jaxfront._io._messages import shown
-from jaxfront._io.matrix.decoded._cells import as_numpy, other_columns
 from jaxfront._io.tabular._cells import all_bytes, is_number, is_text
 from jaxfront._io.tabular._columns import Locate
-from jaxfront._io.tabular._numbers import NumberParser
+from jaxfront._io.tabular._numbers import NumberParser, as_numpy, other_columns
 
 if TYPE_CHECKING:
     import pyarrow as pa

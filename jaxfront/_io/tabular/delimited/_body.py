@@ -1,8 +1,5 @@
 """Streams the rows beneath the header.
 
-Blank lines, rows of empty cells and repeats of the header are skipped. Any other row with too few or too many
-cells is an error that names its line.
-
 Arrow's parser is far faster than the `csv` module, but it lets a stray quote swallow rows and knows no line
 numbers. So it gets only the stretches of regular rows, on which the two agree.
 """

@@ -1,8 +1,6 @@
 """How a text file sets its cells apart. The `csv` module splits them.
 
-Each of the `DELIMITERS` is tried on the first 200 rows, and one must win. Cells are quoted as in RFC 4180 and
-may hold line breaks. Spaces round unquoted cells are padding if the first row has them (`user, item`), and
-are otherwise part of the cell.
+Each of the `DELIMITERS` is tried on the first 200 rows, and one must win.
 """
 
 import collections

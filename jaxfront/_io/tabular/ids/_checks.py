@@ -1,9 +1,4 @@
-"""Refuses a column of ids that shows damage, which would merge ids, split them or add one.
-
-Ids are refused if they look rounded (`9.22337E+18`, or zeros after the 15th digit), if two differ only by the
-spaces round them, or if they end in `Total` or start with a second heading. So are numbered ids with `NULL`
-or `#N/A` among them, or with both `7` and `7.0`.
-"""
+"""Refuses a column of ids that shows damage, which would merge ids, split them or add one."""
 
 from __future__ import annotations
 

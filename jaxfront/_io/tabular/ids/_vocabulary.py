@@ -1,8 +1,4 @@
-"""Numbers a stream of ids by first appearance, and names each number.
-
-Ids never pass through a float. `007`, `7` and `7.0` are three ids, and `NA` among words is an id. In Parquet
-they are integers, strings, UUIDs or bytes. Floats are refused unless whole and below 2^53 (2^24 for float32).
-"""
+"""Numbers a stream of ids by first appearance, and names each number."""
 
 from __future__ import annotations
 

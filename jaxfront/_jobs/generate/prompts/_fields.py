@@ -1,9 +1,4 @@
-"""The fields beside a prompt that would change its answer, by the names that other programs give them.
-
-`max_tokens` and `system` replace the run's option for their prompt. The other options of sampling must agree
-with the run's. What nothing here carries out, such as `tools`, `n` or the `input` beside an `instruction`, is
-refused unless it has the value that asks for nothing.
-"""
+"""The fields beside a prompt that would change its answer, by the names that other programs give them."""
 
 from jaxfront._core._errors import InputError, whole_number
 from jaxfront._core._spelling import spell

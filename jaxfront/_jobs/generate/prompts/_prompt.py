@@ -1,8 +1,4 @@
-"""A prompt, whatever the format of its file, and how it gets its id.
-
-Without an `id`, a prompt's id is a hash of its content and `seed`, with `-2`, `-3` added for repeats. Runs
-therefore line up in a diff even if the file was reordered.
-"""
+"""A prompt, whatever the format of its file, and how it gets an id that no order of the file changes."""
 
 import collections
 import hashlib
@@ -38,13 +34,9 @@ class PromptFormat(NamedTuple):
 
 
 class Prompt(NamedTuple):
-    """One request of a user's.
+    """One request, whose `content` is text or a conversation's messages, and whose `place` is like "line 7".
 
-    Attributes:
-        place: Where its file has it, such as "line 7".
-        content: Text, or a conversation's messages.
-        seed: None unless the file gives one.
-        settings: Its other fields that would change the answer.
+    `seed` is None unless the file gives one. `settings` are its other fields that would change the answer.
     """
 
     id: str | int

@@ -1,8 +1,4 @@
-"""Tells the format of a file of prompts. What is neither JSON Lines nor a table has a prompt on each line.
-
-Such a line is taken exactly as written. One of markup, such as a code fence or `---`, is refused, since it
-would be answered as a prompt.
-"""
+"""Tells the format of a file of prompts. What is neither JSON Lines nor a table has a prompt on each line."""
 
 import re
 from collections.abc import Iterable

@@ -1,7 +1,4 @@
-"""Reads a trace's ids from .npy: integers of any width and byte order, row by row.
-
-Up to 8 columns of which one never falls are taken for records, and refused.
-"""
+"""Reads a trace's ids from .npy."""
 
 import io
 import math

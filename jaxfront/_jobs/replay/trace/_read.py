@@ -1,4 +1,4 @@
-"""A trace, and which reader its files get. It takes 32 bytes a request, and has fewer than 2^31."""
+"""A trace, and which reader its files get."""
 
 import codecs
 import contextlib
@@ -19,8 +19,7 @@ from jaxfront._io.files._signatures import is_parquet, refuse_other_formats
 from jaxfront._io.files._stream import open_stream
 from jaxfront._io.shards._find import TABULAR_SUFFIXES, Shard, find_shards
 from jaxfront._io.tabular._columns import Expected, TextFormat
-from jaxfront._io.tabular._dataset import open_dataset
-from jaxfront._io.tabular._open import tabular_in
+from jaxfront._io.tabular._open import open_dataset, tabular_in
 from jaxfront._jobs.replay.trace._npy import read_npy
 from jaxfront._jobs.replay.trace._raw import byte_order_of, read_raw
 from jaxfront._jobs.replay.trace._table import known_names, read_column

@@ -1,8 +1,4 @@
-"""Reads a trace's ids from one column of text or Parquet.
-
-Ids in text are numbers if all are plain 64-bit integers, and are otherwise compared as text. Spaces round
-them do not count.
-"""
+"""Reads a trace's ids from one column of text or Parquet."""
 
 from __future__ import annotations
 

@@ -1,8 +1,4 @@
-"""(user, item) interactions, as integer codes and the names behind them.
-
-Reading keeps 8 bytes a row and, for each distinct id, its text and 24 to 40 bytes. It stops once that is half
-of the memory.
-"""
+"""(user, item) interactions, as integer codes and the names behind them."""
 
 from __future__ import annotations
 
@@ -20,8 +16,8 @@ from jaxfront._core._memory import require_memory
 from jaxfront._core._spelling import spell
 from jaxfront._io.shards._find import TABULAR_SUFFIXES, find_shards
 from jaxfront._io.tabular._columns import Expected, Tabular, TextFormat, name_key
-from jaxfront._io.tabular._dataset import open_dataset
 from jaxfront._io.tabular._meanings import ITEM_WORDS, USER_WORDS, refuse_other_meaning
+from jaxfront._io.tabular._open import open_dataset
 from jaxfront._io.tabular.ids._vocabulary import Vocabulary, string_buffers
 from jaxfront._jobs.train.input import _labels
 

@@ -1,8 +1,4 @@
-"""Which rows of a log are interactions, where a column says whether each one happened.
-
-Unless the user names that column, a row that did not happen is refused: a 0, false or blank under a name such
-as `click` or `purchased`, or among the 0s and 1s of `label`, `target` or `rating`.
-"""
+"""Which rows of a log are interactions, where a column says whether each one happened."""
 
 from __future__ import annotations
 
