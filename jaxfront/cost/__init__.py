@@ -7,7 +7,7 @@
 - A whole step on a cluster that you do not have: `plan`, which builds on both.
 """
 
-from jaxfront.cost._collectives._group import OPS, Group, op_name
+from jaxfront.cost._collectives._group import OPS, op_name
 from jaxfront.cost._collectives._measure import measure_collectives
 from jaxfront.cost._collectives._measurement import Measurement
 from jaxfront.cost._collectives._network import Link, Network
@@ -39,7 +39,6 @@ __all__ = [
     "Curve",
     "DeviceSpec",
     "FlopCount",
-    "Group",
     "Link",
     "Measurement",
     "Memory",
