@@ -32,6 +32,8 @@ class ThreadPool:
                     return
                 work(thread, task)
 
+        if self.size == 1 or len(waiting) <= 1:  # Waiting for no futures still takes microseconds.
+            return drain(0)
         workers = []
         try:
             workers.extend([self._executor.submit(drain, t) for t in range(1, min(self.size, len(waiting)))])

@@ -90,21 +90,23 @@ class CpuSums:
         shape = k, number_format.limbs, len(scales)
         copies = pool.size if math.prod(shape) <= _MOST_COPIED_DIGITS else 1
         self._copies = aligned_zeros((copies, *shape), np.int64)
-        self._whole = SumsShare(self._copies[0], number_format.limbs, number_format.base, scales, 0, k)
+        self._shares = [
+            SumsShare(copy, number_format.limbs, number_format.base, scales, 0, k) for copy in self._copies
+        ]
 
     def move(self, chunk: np.ndarray, moves: Moves) -> None:
         rows = Rows.of(chunk, self._cosine)
         count = len(moves.entries)
-        k = self._whole.stop
+        k = self._shares[0].stop
         shares = min(self._pool.size, 1 + count * self._columns // _LEAST_SHARE_VALUES)
 
         def some_clusters(_: int, share: int) -> None:
-            sums = self._whole._replace(start=share * k // shares, stop=(share + 1) * k // shares)
+            sums = self._shares[0]._replace(start=share * k // shares, stop=(share + 1) * k // shares)
             move_rows(rows, moves.entries, moves.old, moves.new, moves.weights, sums)
 
         def some_rows(_: int, share: int) -> None:
             some = slice(share * count // shares, (share + 1) * count // shares)
-            sums = self._whole._replace(digits=self._copies[share])
+            sums = self._shares[share]
             move_rows(rows, moves.entries[some], moves.old[some], moves.new[some], moves.weights[some], sums)
 
         self._pool.run(some_clusters if len(self._copies) == 1 else some_rows, range(shares))

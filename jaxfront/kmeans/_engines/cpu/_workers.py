@@ -1,6 +1,7 @@
 """Sharing a chunk's rows among the threads."""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +28,7 @@ class Workers:
         self.pool = ThreadPool()
         self.all_entries = functools.lru_cache(2)(np.arange)
         self._columns = columns
+        self._screen_kernels: dict[tuple[object, ...], Callable[..., int]] = {}
         self._scratch = functools.cache(lambda thread: Scratch.allocate(columns))
         self._prefilter_scratch = functools.cache(lambda thread: PrefilterScratch.allocate(columns))
 
@@ -72,7 +74,11 @@ class Workers:
         if not len(entries):
             return True
         undecided = []
-        kernel = specialise(screen_rows, rows, entries, centroids, most_candidates, out, self._scratch(0))
+        # Only the caller's arrays vary in type. Small chunks would notice a check of all the others.
+        key = tuple([(array.dtype, array.flags.num) for array in (rows.values, entries, *out)])
+        if (kernel := self._screen_kernels.get(key)) is None:
+            kernel = specialise(screen_rows, rows, entries, centroids, most_candidates, out, self._scratch(0))
+            self._screen_kernels[key] = kernel
 
         def work(thread: int, task: slice) -> None:
             scratch = self._scratch(thread)
