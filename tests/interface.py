@@ -72,7 +72,15 @@ class _Default:
 
 def _function(path, function, exported, seen, *, is_method=False):
     yield path + _signature(function, is_method=is_method)
-    yield from _reached(f"{path}()", typing.get_type_hints(function).get("return"), exported, seen)
+    yield from _reached(f"{path}()", _returned(function), exported, seen)
+
+
+def _returned(function):
+    """Its parameters' annotations are left alone, since they may name what only a type checker imports."""
+    function = inspect.unwrap(function)
+    hint = function.__annotations__.get("return")
+    only = types.SimpleNamespace(__annotations__={"return": hint})
+    return typing.get_type_hints(only, function.__globals__)["return"]
 
 
 def _is_ours(kind):
@@ -107,7 +115,7 @@ def _members(path, kind, exported, seen):
             )
         else:  # Fields and properties look alike to a program, so one may become the other.
             getter = getattr(member, "fget", None) or getattr(member, "func", None)
-            hint = typing.get_type_hints(getter).get("return") if getter else fields.get(name)
+            hint = _returned(getter) if getter else fields.get(name)
             yield where
             yield from _reached(where, hint, exported, seen)
 
