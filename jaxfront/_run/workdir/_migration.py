@@ -12,6 +12,7 @@ from typing import cast
 
 from jaxfront._core._errors import InputError
 from jaxfront._io.store._document import read_document
+from jaxfront._io.tabular._meanings import other_meaning
 from jaxfront._run._outcome import Results
 from jaxfront._run.options._flags import Flags, FlagValue, Options
 from jaxfront._run.workdir._description import DESCRIPTION, WORKDIR, Description
@@ -20,6 +21,8 @@ from jaxfront._run.workdir._description import DESCRIPTION, WORKDIR, Description
 # own. A function gets the run's description, and gives the value, or None if this run needs none.
 _VERSION_1_READING: dict[str, dict[str, FlagValue | Callable[[Description], FlagValue]]] = {
     "train": {
+        "user_column": lambda run: _misnamed_column(run, "users: ", "users"),
+        "item_column": lambda run: _misnamed_column(run, "items: ", "items"),
         "label_column": lambda run: "none" if run["flags"].get("data") else None,
         "ids": lambda run: "as_written" if run["flags"].get("data") else None,
     },
@@ -33,6 +36,7 @@ _VERSION_1_READING: dict[str, dict[str, FlagValue | Callable[[Description], Flag
         "repetition_penalty": 1.0,
     },
     "replay": {
+        "id_column": lambda run: _misnamed_column(run, r"\((?:text|Parquet), ", "ids"),
         "ids": lambda run: None if _raw_type(run) else "as_written",
         "dtype": lambda run: _raw_type(run).get("dtype"),
         "byte_order": lambda run: _raw_type(run).get("byte_order"),
@@ -51,6 +55,12 @@ def _raw_type(run: Description) -> dict[str, str]:
     """What version 1 took a trace of raw integers for."""
     found = re.search(r"\(raw (?P<dtype>\w+), (?P<byte_order>\w+)-endian[^()]*\)\Z", run["input"]["source"])
     return found.groupdict() if found else {}
+
+
+def _misnamed_column(run: Description, before: str, wanted: str) -> str | None:
+    """The column that version 1 took for the `wanted`, if its name says that it holds something else."""
+    found = re.search(rf"{before}'([^'\\]{{1,40}})'", run["input"]["source"])
+    return found[1] if found and other_meaning(found[1], wanted) else None
 
 
 def read_description(path: Path) -> Description:
