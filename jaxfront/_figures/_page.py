@@ -1,7 +1,7 @@
 """A figure of an exact width: a legend, a grid of panels, and notes. Lengths are in points.
 
-matplotlib's constrained layout places them all. It takes the figure's size as given, so the page then changes
-the height until the panels are as tall as was asked.
+matplotlib's constrained layout places them all. It takes the figure's size as given, so the page then
+corrects the height, to make the panels as tall as was asked.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ _INCH = 72
 _EDGE = 2.0  # Round the page, and round each panel.
 _HANDLE = 22.0  # A legend's sample, with the space after it.
 _MOST_KEYS, _MOST_LEGEND_COLUMNS = 24, 6
-_SPARE_INCHES = 20  # Room for any legend, titles and notes, before the height is known.
+_ROW_MARGIN = 32.0  # About what the ticks and labels of a row of panels take.
 _LEADING = 1.1
 
 
@@ -37,6 +37,7 @@ class Page:
         self._figure = Figure((inches, 1))
         FigureCanvasAgg(self._figure)
         self._row_heights: Sequence[float] = []
+        self._columns = 1
         self._titles: dict[Axes, list[str]] = {}
         self._keys: dict[str, Artist] = {}
         self._notes: list[str] = []
@@ -44,11 +45,13 @@ class Page:
     def panels(self, heights: Sequence[float], *, columns: int = 1) -> list[Axes]:
         """Call it once: a panel of each height, row by row. A row is as tall as its first panel."""
         self._row_heights = heights[::columns]
+        self._columns = columns
         grid = self._figure.add_gridspec(len(self._row_heights), columns, height_ratios=self._row_heights)
         panels = [self._figure.add_subplot(grid[index]) for index in range(len(heights))]
         for axes in panels:
             linear_axis(axes.xaxis)
             linear_axis(axes.yaxis)
+            axes.spines[:].set_in_layout(False)  # They are slow to measure, and lie within the padding.
         return panels
 
     def title(self, axes: Axes, *parts: str) -> None:
@@ -74,21 +77,20 @@ class Page:
 
     def laid_out(self) -> Figure:
         """Call it once, when all is drawn."""
-        from matplotlib.layout_engine import ConstrainedLayoutEngine
-
         figure = self._figure
-        layout = ConstrainedLayoutEngine(w_pad=_EDGE / _INCH, h_pad=_EDGE / _INCH, wspace=0, hspace=0)
-        figure.set_figheight(sum(self._row_heights) / _INCH + _SPARE_INCHES)
+        figure.align_ylabels([axes for axes in figure.axes if axes.get_ylabel()])
         self._add_legend()
-        self._add_notes()
-        figure.align_ylabels()
+        notes = fitted(" ".join(self._notes), self.width - 2 * _EDGE, SMALL_POINTS, 8)
+        footer = figure.supxlabel(
+            notes, x=_EDGE / self.width, ha="left", size=SMALL_POINTS, color=GREY, linespacing=_LEADING
+        )
+        footer.set_in_layout(bool(notes))
         self._wrap_titles()
-        layout.execute(figure)
+        self._solve(footer)
         if self._wrap_titles():  # The panels' widths are known only now.
-            layout.execute(figure)
+            self._solve(footer)
         self._fit_height()
-        layout.execute(figure)
-        self._round_to_pixels()
+        footer.set_y(_EDGE / _INCH / figure.get_figheight())
         return figure
 
     def _add_legend(self) -> None:
@@ -110,14 +112,6 @@ class Page:
                 return
             legend.remove()
 
-    def _add_notes(self) -> None:
-        if self._notes:
-            words = fitted(" ".join(self._notes), self.width - 2 * _EDGE, SMALL_POINTS, 8)
-            left = _EDGE / self.width
-            self._figure.supxlabel(
-                words, x=left, ha="left", size=SMALL_POINTS, color=GREY, linespacing=_LEADING
-            )
-
     def _wrap_titles(self) -> bool:
         """Fits each to its panel's present width. Returns whether any changed."""
         has_changed = False
@@ -128,20 +122,42 @@ class Page:
             axes.set_title(lines, loc="left", linespacing=_LEADING)
         return has_changed
 
-    def _fit_height(self) -> None:
-        """Takes away what the panels have in excess. All are too tall by the same factor."""
-        factor = self._figure.axes[0].bbox.height * _INCH / DPI / self._row_heights[0]
-        excess_inches = (factor - 1) * sum(self._row_heights) / _INCH
-        pixels = _whole_pixels((self._figure.get_figheight() - excess_inches) * DPI)
-        self._figure.set_figheight((pixels + 1e-6) / DPI)  # The PNG's height is rounded down.
+    def _solve(self, footer: Artist) -> None:
+        """At about the right height, since how far a tick's label juts out of its panel depends on that."""
+        from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-    def _round_to_pixels(self) -> None:
-        """The solver's last digits differ between processes, and would reach the PDF's bytes."""
+        figure = self._figure
+        rows = len(self._row_heights)
+        title_lines = max(len(axes.get_title("left").splitlines()) for axes in figure.axes)
+        margins = rows * (_ROW_MARGIN + title_lines * _LEADING * TEXT_POINTS)
+        other_pixels = sum(artist.get_window_extent().height for artist in [*figure.legends, footer])
+        figure.set_figheight((sum(self._row_heights) + margins) / _INCH + other_pixels / DPI)
+        pad = _EDGE / _INCH
+        ConstrainedLayoutEngine(w_pad=pad, h_pad=pad, wspace=0, hspace=0).execute(figure)
+
+    def _fit_height(self) -> None:
+        """Gives each row its height, and keeps the margins. That takes far less time than solving again.
+
+        Edges go to whole pixels, or the solver's last digits, which differ by process, would reach the PDF.
+        """
         from matplotlib.transforms import Bbox
 
-        for axes in self._figure.axes:
-            corners = [_whole_pixels(edge) for edge in axes.bbox.extents]
-            axes.set_position(Bbox.from_extents(*corners).transformed(self._figure.transFigure.inverted()))
+        figure = self._figure
+        rows = [
+            figure.axes[start : start + self._columns] for start in range(0, len(figure.axes), self._columns)
+        ]
+        boxes = {}
+        excess = 0.0  # That of the rows so far, from the bottom.
+        for row, height in reversed(list(zip(rows, self._row_heights, strict=True))):
+            bottom = row[0].bbox.y0 - excess
+            top = bottom + height * DPI / _INCH
+            excess = row[0].bbox.y1 - top
+            boxes |= {axes: (axes.bbox.x0, bottom, axes.bbox.x1, top) for axes in row}
+        # The PNG's height is rounded down.
+        figure.set_figheight((_whole_pixels(figure.bbox.height - excess) + 1e-6) / DPI)
+        for axes, edges in boxes.items():
+            box = Bbox.from_extents(*map(_whole_pixels, edges))
+            axes.set_position(box.transformed(figure.transFigure.inverted()))
 
 
 def _whole_pixels(length: float) -> int:

@@ -34,7 +34,7 @@ class AreaLook(TypedDict, total=False):
 FONTS = ["STIXGeneral", "DejaVu Sans"]
 TEXT_POINTS, TICK_POINTS, SMALL_POINTS = 8.0, 7.5, 7.0
 DPI = 300
-COLUMN_INCHES = 3.25  # That of MLSys and ICML. ACM and USENIX have 3.33, and IEEE 3.5.
+COLUMN_INCHES = 3.25  # That of MLSys and ICML.
 
 # Okabe and Ito's colours, which stay apart under each kind of colour blindness.
 BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"
