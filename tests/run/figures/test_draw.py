@@ -1,3 +1,4 @@
+import re
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -9,32 +10,19 @@ from jaxfront._run.figures._draw import draw_figures, figures_of
 from jaxfront._run.options._shared import WorkdirFlags
 from tests.figures import workdirs as made
 
-DIVERGENCE = "command first_run second_run shared_flags hardware finished name first last state"
-# Users' scripts read these.
-COLUMNS = {
-    "hit_rate": "trace batch_size policy cache_rows hit_rate optimal_hit_rate unlimited_hit_rate",
-    "kmeans_timeline": "run hardware overlap pass_seconds passes fastest_pass_seconds slowest_pass_seconds "
-    "stage chunk in_pass start_seconds stop_seconds",
-    "kmeans_speed": "run hardware data rows columns k name ours seconds_per_pass inertia",
-    "collectives": "run origin op devices devices_per_node nbytes source measured_seconds predicted_seconds "
-    "low_seconds high_seconds",
-    "training": "run series hardware finished step loss samples_per_second",
-    "roofline": "run series hardware flops_per_byte flops_per_second peak_flops peak_source "
-    "memory_bytes_per_second memory_source",
-    "planned_mfu": "series device mesh devices planned_mfu_no_overlap planned_mfu_full_overlap "
-    "fits_in_memory peak_nbytes capacity_nbytes efficiency peak_source collective_sources",
-    "divergence": DIVERGENCE,
-    "divergence_by_step": DIVERGENCE,
-}
+DOCS = Path(__file__).parents[3] / "docs"
 
 
-def test_the_csvs_keep_their_columns_and_the_manual_names_their_figures():
-    manual = (Path(__file__).parents[3] / "docs" / "figures.md").read_text(encoding="utf-8")
-    figures = {figure.name: figure for figure in figures_of(list(JOBS.values()))}
-    for name, columns in COLUMNS.items():
-        draw = figures[name].draw
-        assert " ".join(sys.modules[getattr(draw, "func", draw).__module__].Row._fields) == columns
-        assert f"| `{name}` |" in manual
+def test_the_csvs_have_the_columns_that_the_manual_promises():
+    guide, formats = ((DOCS / name).read_text(encoding="utf-8") for name in ("figures.md", "formats.md"))
+    columns = {}
+    for names, fields in re.findall(r"^\| (`.*?) \| .* \| (`.*) \|$", formats, re.MULTILINE):
+        columns |= dict.fromkeys(re.findall(r"\w+", names), tuple(re.findall(r"\w+", fields)))
+    assert len(columns) >= 9
+    draws = {figure.name: figure.draw for figure in figures_of(list(JOBS.values()))}
+    for name, fields in columns.items():
+        assert sys.modules[getattr(draws[name], "func", draws[name]).__module__].Row._fields == fields
+        assert f"| `{name}` |" in guide
 
 
 class Area(NamedTuple):

@@ -1,7 +1,4 @@
-"""When KMeans reads, copies and computes each chunk in a pass, with and without overlap.
-
-The pass is the median iteration on the first device. The first and the last iteration are not counted.
-"""
+"""When KMeans reads, copies and computes each chunk in its median iteration, with and without overlap."""
 
 from __future__ import annotations
 

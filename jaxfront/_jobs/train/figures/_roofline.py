@@ -1,8 +1,4 @@
-"""Where the training step stands under its device's peaks.
-
-FLOPs and bytes are those of the compiled step, and the time also covers the table's work on the host. The
-bytes include what a CPU's caches serve, so a point can lie above the slope.
-"""
+"""Where the training step stands under its device's peaks."""
 
 from __future__ import annotations
 
