@@ -146,7 +146,7 @@ class Page:
         rows = [
             figure.axes[start : start + self._columns] for start in range(0, len(figure.axes), self._columns)
         ]
-        boxes = {}
+        boxes: dict[Axes, tuple[float, ...]] = {}
         excess = 0.0  # That of the rows so far, from the bottom.
         for row, height in reversed(list(zip(rows, self._row_heights, strict=True))):
             bottom = row[0].bbox.y0 - excess
