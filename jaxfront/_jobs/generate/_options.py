@@ -19,7 +19,10 @@ _MOST_PENALTY = 1000
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class GenerateOptions:
     model: str = option(
-        DEFAULT_MODEL, Role.INPUT, "A Llama, Mistral or Qwen2 model: a folder, or a name on Hugging Face."
+        DEFAULT_MODEL,
+        Role.INPUT,
+        "A Llama, Mistral or Qwen2 model: a folder, or a name on Hugging Face. HF_TOKEN, HF_HOME and "
+        "HF_HUB_OFFLINE apply.",
     )
     revision: str | None = option(None, Role.INPUT, "A branch, tag or commit on Hugging Face. Default: main.")
     prompts: str | None = option(
@@ -59,10 +62,14 @@ class GenerateOptions:
         None,
         Role.RESULT,
         "Put each prompt in the model's chat template, as a user's message, or have the model continue it as "
-        "it is. Default: chat, if the model has a template.",
+        "it is. The template runs in Jinja's sandbox. Default: chat, if the model has a template.",
     )
     system: str | None = option(
-        None, Role.RESULT, "A system message for every chat. Default: the template's.", is_text=True
+        None,
+        Role.RESULT,
+        "One line, for each chat that has no system message. Put a longer one in the file's messages. "
+        "Default: the template's.",
+        is_text=True,
     )
     date: str | None = option(
         None,
@@ -76,7 +83,10 @@ class GenerateOptions:
 
     max_tokens: int = option(64, Role.RESULT, "The most new tokens for a prompt.", lower_bound=1)
     stop: str | None = option(
-        None, Role.RESULT, r"End a text where this appears in it. \n is a line break.", is_text=True
+        None,
+        Role.RESULT,
+        r"End a text just before this. \n is a line break. It cannot end with a space.",
+        is_text=True,
     )
     ignore_eos: bool = option(False, Role.RESULT, "Go on after the model has ended its text.")
     temperature: float = option(0.0, Role.RESULT, "0 is greedy, and more samples.", lower_bound=0)
@@ -86,7 +96,10 @@ class GenerateOptions:
         None, Role.RESULT, "Above 1, makes the tokens so far less likely. Default: the model's, or 1."
     )
     generation_config: bool = option(
-        True, Role.RESULT, "Heed the settings for choosing tokens in the model's generation_config.json."
+        True,
+        Role.RESULT,
+        "Take the default of --repetition_penalty from the model's generation_config.json, and refuse its "
+        "other settings that would change a token, such as suppress_tokens. Its stop tokens always count.",
     )
     seed: int = option(
         0,
@@ -100,7 +113,10 @@ class GenerateOptions:
         False, Role.RESULT, "Give each request the same bits at any batch size, order and prefill chunk."
     )
     dtype: str = option(
-        "float32", Role.RESULT, "Of weights, activations and cache.", enum_values=["float32", "bfloat16"]
+        "float32",
+        Role.RESULT,
+        "Of weights, activations and cache. Sums and logits are always float32.",
+        enum_values=["float32", "bfloat16"],
     )
     batch_size: int = option(8, Role.RESULT, "Requests that run at a time.", lower_bound=1)
     prefill_chunk: int = option(256, Role.RESULT, "The most tokens of prompts in one pass.", lower_bound=1)

@@ -52,11 +52,24 @@ class TrainOptions:
     seed: int = option(0, Role.RESULT, "Decides all that is random.", lower_bound=0, upper_bound=2**32 - 1)
     dim: int = option(64, Role.RESULT, "The length of an embedding.", lower_bound=1)
     batch_size: int = option(512, Role.RESULT, "Pairs a step, over all devices.", lower_bound=1)
-    negatives: int = option(256, Role.RESULT, "Sampled items that a step's pairs share.", lower_bound=1)
-    learning_rate: float = option(0.1, Role.RESULT, "Adagrad's, for the embeddings.", lower_bound=0)
-    l2: float = option(0.06, Role.RESULT, "The penalty on each pair's two embeddings.", lower_bound=0)
+    negatives: int = option(
+        256,
+        Role.RESULT,
+        "Sampled items that a step's pairs share: half by popularity, and half uniformly.",
+        lower_bound=1,
+    )
+    learning_rate: float = option(
+        0.1, Role.RESULT, "Adagrad's, for the embeddings. The dense model gets a tenth.", lower_bound=0
+    )
+    l2: float = option(
+        0.06, Role.RESULT, "Multiplies the squared norms of each pair's two vectors.", lower_bound=0
+    )
     eval_pairs: int = option(
-        20_000, Role.RESULT, "A tenth of the pairs is held out, but at most this many.", lower_bound=0
+        20_000,
+        Role.RESULT,
+        "A tenth of the pairs is held out, but at most this many. One whose user or item would then never "
+        "be trained on goes back.",
+        lower_bound=0,
     )
     clusters: int | None = option(
         None,
@@ -124,7 +137,8 @@ class _PredictionFlags(NetworkFlags):
     collectives: str | None = option(
         None,
         Role.INVOCATION,
-        "A profile or a table of measured collectives, with which to predict the step on larger meshes.",
+        "A profile or a table of measured collectives, with which to predict the step on larger meshes. It "
+        "needs all_to_all, all_gather and all_reduce, best from the run's kind of device.",
     )
     predict_devices: str | None = option(
         None,
@@ -141,8 +155,8 @@ class TrainFlags(_PredictionFlags, ProcessFlags, TrainOptions):
     profile: bool = option(
         False,
         Role.INVOCATION,
-        "Write a trace for Perfetto in the workdir, of some further steps that are not kept. A finished run "
-        "is not repeated.",
+        "Write a trace for Perfetto in the workdir, of 20 further steps and a checkpoint, after 30 to warm "
+        "up. None is kept, but the disk needs room for that checkpoint. A finished run is not repeated.",
     )
     figures: bool = option(
         True,

@@ -3,6 +3,9 @@
 A device's block of item ids is the true items of its own users, and then its share of the negatives. So only
 the negatives, which every pair needs, move again once the table has delivered them. Where the devices do not
 divide a count, the last ones get masked ids.
+
+Besides the table's exchanges, the step therefore gathers its negatives, and all-reduces their gradients and
+the dense model's. Its logits stay where they were computed.
 """
 
 import dataclasses
