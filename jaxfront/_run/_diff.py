@@ -41,7 +41,7 @@ def diff(a: str, b: str, jobs: Jobs) -> determinism.Comparison:
                 f"{one.path} holds a run of {one.description()['command']}, which logs no fingerprints, and "
                 f"{other.path} holds no such run. Give two runs of one command."
             )
-    return compare_results(jobs.get(first.description()["command"]), first, second)
+    return compare_results(first, second, jobs)
 
 
 def description_of(path: str) -> Description | None:
@@ -63,9 +63,15 @@ def _is_without_steps(workdir: Workdir, jobs: Jobs) -> bool:
     return not (job.has_steps if job else determinism.find_logs(workdir.path))
 
 
-def compare_results(job: AnyJob | None, a: Workdir, b: Workdir) -> determinism.Comparison:
-    """Compares two finished runs by their results alone. Of an unknown `job`, all results count."""
-    pairs = result_pairs(job, a.finished_results(), b.finished_results())
+def comparable_results(workdir: Workdir, jobs: Jobs) -> Results:
+    """Those of a finished run that its job compares. Of a job outside the package, all count."""
+    job, results = jobs.get(workdir.description()["command"]), workdir.finished_results()
+    return job.comparable(results) if job else results
+
+
+def compare_results(a: Workdir, b: Workdir, jobs: Jobs) -> determinism.Comparison:
+    """Compares two finished runs by their results alone."""
+    pairs = result_pairs(comparable_results(a, jobs), comparable_results(b, jobs))
     reason = _first_change(pairs)
     one, other = a.description()["environment"], b.description()["environment"]
     facts = {name: (one.get(name), other.get(name)) for name in one | other}
@@ -80,7 +86,7 @@ def compare_results(job: AnyJob | None, a: Workdir, b: Workdir) -> determinism.C
 
 def first_changed_result(job: AnyJob, a: Results, b: Results) -> str | None:
     """In words, or None if the results agree."""
-    return _first_change(result_pairs(job, a, b))
+    return _first_change(result_pairs(job.comparable(a), job.comparable(b)))
 
 
 def _first_change(pairs: list[ResultPair]) -> str | None:
@@ -89,10 +95,10 @@ def _first_change(pairs: list[ResultPair]) -> str | None:
     return next((str(pair) for pair in pairs if pair.a != pair.b), None)
 
 
-def result_pairs(job: AnyJob | None, a: Results, b: Results) -> list[ResultPair]:
-    """Those that the job compares. Results that only a later release has are left out."""
+def result_pairs(a: Results, b: Results) -> list[ResultPair]:
+    """Results that only a later release has are left out. That explains extra keys on one side alone."""
     a, b = json.loads(json.dumps([a, b]))  # As they are stored, with lists for tuples.
-    return list(_pairs("", job.comparable(a) if job else a, b))
+    return list(_pairs("", a, b))
 
 
 def _pairs(name: str, a: Json, b: Json) -> Iterator[ResultPair]:
@@ -100,6 +106,8 @@ def _pairs(name: str, a: Json, b: Json) -> Iterator[ResultPair]:
         for key in a:
             if key in b:
                 yield from _pairs(f"{name}.{key}".lstrip("."), a[key], b[key])
+        if (only_a := a.keys() - b.keys()) and (only_b := b.keys() - a.keys()):
+            yield ResultPair(f"a key of {name or 'the results'}", min(only_a), min(only_b))
     elif isinstance(a, list) and isinstance(b, list):
         yield ResultPair(f"the length of {name}", len(a), len(b))
         for index, (x, y) in enumerate(zip(a, b, strict=False)):

@@ -154,7 +154,11 @@ class Job(abc.ABC, Generic[Options, Data]):
 
     # For `verify` and `diff`
     def comparable(self, results: Results) -> Results:
-        """Those that a rerun must repeat: no times, and no paths."""
+        """Those that a rerun must repeat: no times, and no paths.
+
+        Keys that one run has beyond the other's are skipped, since a later release may add results. So keep
+        what the data names, such as a count for each word, in a list.
+        """
         return results
 
     def audit(self, original: Workdir, rerun: Run[Options, Data]) -> Results:
@@ -186,9 +190,8 @@ def _lack(job: type[AnyJob]) -> str | None:
     if not job.__doc__:
         return "a docstring, which is its --help"
     options = getattr(job, "options", None)
-    is_dataclass = "__dataclass_fields__" in getattr(
-        options, "__dict__", {}
-    )  # A subclass only inherits them.
+    # `dataclasses.is_dataclass` would pass a subclass that lacks the decorator.
+    is_dataclass = "__dataclass_fields__" in getattr(options, "__dict__", {})
     if not (is_dataclass and isinstance(options, type) and issubclass(options, OutputFlags)):
         return "`options`: a frozen dataclass that has OutputFlags or WorkdirFlags among its bases"
     bare = [field.name for field in dataclasses.fields(options) if "role" not in field.metadata]

@@ -6,7 +6,7 @@ import functools
 import os
 import shlex
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Generic
 
@@ -53,9 +53,9 @@ class Run(Generic[Options, Data]):
         self._job = job
         self._resources = context.resources
         self._kept = workdir
-        self._claim: Claim | None = None
         self._has_begun = False
-        self._environment: Environment | None = None
+        # Takes the folder from a step on. It does nothing unless new results are being made.
+        self._take_folder: Callable[[int], None] = lambda step: None
 
     @functools.cached_property
     def workdir(self) -> Workdir:
@@ -91,11 +91,11 @@ class Run(Generic[Options, Data]):
             yield job.run(self)
             return
         input = InputDescription(source=self.input.source, sha256=self.input.sha256())
-        self._claim = claim = Claim(self.workdir, job, self.options, input)
+        claim = Claim(self.workdir, job, self.options, input)
         summary = [] if job.has_steps else [self.workdir.summary.name]
         with claim.held([*job.other_files, *job.outputs(self.input), *summary]):
             results = self._stored_results(claim)
-            yield self._new_results() if results is None else results
+            yield self._new_results(claim) if results is None else results
 
     def _stored_results(self, claim: Claim) -> Results | None:
         """None unless the folder holds all that is asked for."""
@@ -113,10 +113,12 @@ class Run(Generic[Options, Data]):
         say(f"The run in {workdir.path} is finished. These are its stored results.")
         return _migration.completed_results(job.name, results)
 
-    def _new_results(self) -> Results:
+    def _new_results(self, claim: Claim) -> Results:
         job, workdir = self._job, self.workdir
-        if job.has_steps:  # Now, since `steps` may be called in the midst of timed work.
-            self._environment = _environment(job)
+        # `steps` may be called in the midst of timed work. A job without steps may yet set JAX up.
+        environment = _environment(job) if job.has_steps else None
+        self._take_folder = lambda step: claim.begin(environment or _environment(job), step)
+        self._has_begun = False
         results = job.run(self)
         self._begin(0)
         if not job.has_steps:
@@ -126,8 +128,8 @@ class Run(Generic[Options, Data]):
 
     def _begin(self, step: int) -> None:
         """Only the first call counts."""
-        if self._claim and not self._has_begun:
-            self._claim.begin(self._environment or _environment(self._job), step)
+        if not self._has_begun:
+            self._take_folder(step)
         self._has_begun = True
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from jaxfront import determinism
 from jaxfront._core._errors import InputError
-from jaxfront._run._diff import compare_results, result_pairs
+from jaxfront._run._diff import comparable_results, compare_results, result_pairs
 from jaxfront._run._job import AnyJob, Context, Data, Input, Job, Jobs, Options
 from jaxfront._run._outcome import Results
 from jaxfront._run._progress import say
@@ -83,6 +83,10 @@ def verify(path: str, request: Request, jobs: Jobs) -> Comparison:
 def _job_of(workdir: Workdir, jobs: Jobs) -> AnyJob:
     description = workdir.description()
     command = description["command"]
+    if script := description.get("script"):
+        raise InputError(
+            f"{workdir.path} holds a run of `{script}`, and verify reruns only jaxfront's commands."
+        )
     if command not in jobs:
         raise InputError(f"{workdir.path} holds a run of {command!r}, which this release cannot rerun.")
     if jobs[command].timing_conditions:
@@ -161,21 +165,21 @@ def _compared(
     if job.has_steps:
         comparison = determinism.diff(original.path, rerun.path)
     else:
-        comparison = compare_results(job, original, rerun)
-    outputs = job.outputs(run.input)
-    if comparison.identical and (fault := next(_faults(job, original, rerun, audited, outputs), None)):
+        comparison = compare_results(original, rerun, run.jobs)
+    faults = _faults(original, rerun, run.jobs, audited, job.outputs(run.input))
+    if comparison.identical and (fault := next(faults, None)):
         first = Difference(reason=f"the {'fingerprints' if job.has_steps else 'results'} agree, but {fault}")
         return dataclasses.replace(comparison, identical=False, first=first)
     return comparison
 
 
 def _faults(
-    job: AnyJob, original: Workdir, rerun: Workdir, audited: Results, outputs: Iterable[str]
+    original: Workdir, rerun: Workdir, jobs: Jobs, audited: Results, outputs: Iterable[str]
 ) -> Iterator[str]:
-    again = rerun.finished_results()
-    for name, was, now in result_pairs(job, original.finished_results(), again):
+    for name, was, now in result_pairs(comparable_results(original, jobs), comparable_results(rerun, jobs)):
         if was != now:
             yield f"{name} in {original.results} is {was}, and the rerun's is {now}"
+    again = rerun.finished_results()
     for name, was in audited.items():
         if was != again[name]:
             yield f"the files in {original.path} give {name} {was}, and the rerun's is {again[name]}"

@@ -11,7 +11,8 @@ from jaxfront._run.options._shared import OutputFlags
 class Command(NamedTuple):
     """`run` takes the parsed `flags` and then the `arguments`. It imports what is slow to import.
 
-    A subcommand's `name` has two words. `parse` is for a command that takes more than its `flags`.
+    A subcommand's `name` has two words. `parse` is for a command that takes more than its `flags`. `--help`
+    shows each of the `notes` as a paragraph.
     """
 
     name: str
@@ -21,6 +22,7 @@ class Command(NamedTuple):
     flags: type[OutputFlags]
     run: Callable[..., Outcome]
     parse: Callable[[Sequence[str]], tuple[OutputFlags, Sequence[object]]] | None = None
+    notes: Sequence[str] = ()
 
 
 def job_command(job: AnyJob, jobs: Jobs) -> Command:

@@ -32,10 +32,7 @@ class Flags(OutputFlags):
         "3.33, IEEE 3.5.",
     )
     partial: bool = option(
-        False,
-        Role.INVOCATION,
-        "Draw without the runs that are damaged or unfinished, instead of refusing. The "
-        "exit status is 2 if the workdirs allow no figure.",
+        False, Role.INVOCATION, "Draw without the runs that are damaged or unfinished, instead of refusing."
     )
 
 
@@ -84,4 +81,5 @@ def command(jobs: Jobs) -> Command:
         "jaxfront figures runs/train runs/sweep --out=paper/figures",
         Flags,
         functools.partial(_run, jobs),
+        notes=["The exit status is 2 also if the workdirs allow no figure."],
     )

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import sys
+import textwrap
 import traceback
 import warnings
 from collections.abc import Callable, Sequence
@@ -48,8 +49,11 @@ def _overview(names: Sequence[str]) -> str:
 
 
 def _help(command: Command, usage: str) -> str:
+    about = "\n\n".join(
+        [command.purpose, *(textwrap.fill(note, 100, break_on_hyphens=False) for note in command.notes)]
+    )
     return (
-        f"Usage: {usage}\n\n{command.purpose}\n\nExample:\n  {command.example}\n\nFlags:\n"
+        f"Usage: {usage}\n\n{about}\n\nExample:\n  {command.example}\n\nFlags:\n"
         f"{_flags.describe(command.flags)}\n  {'--flagfile':<19} Read flags from a file, one to a line."
     )
 

@@ -21,6 +21,20 @@ if TYPE_CHECKING:
     from jaxfront._run.sweep._sweep import Row
 
 _DEFAULT_COLUMNS = 4
+_NOTES = (
+    "Commas mean nothing to the sweep: --k=256 --k=256,256 makes the points k=256 and k=256_256. Values add "
+    "up within one flagfile, or on the command line. A later source replaces them, so several flagfiles are "
+    "layers, and not points.",
+    "All points' flags are checked first. Files, devices and models are opened only when their point runs.",
+    "A finished point is skipped, unless a flag such as --steps has grown, or an input file has been "
+    "written, added, renamed or removed. Its command then goes on, or refuses other data. Plans, measured "
+    "collectives and a model from Hugging Face are checked on every sweep.",
+    "An unswept flag that decides the results may not change between sweeps, unless it may grow, or says "
+    "where the data is or how to read it. sweep.csv and the figures' labels then show it.",
+    "A second sweep on the folder is refused while one runs. After kill -9 of the sweep alone, its running "
+    "point goes on to its end.",
+    "A failed point stops no other. The exit status is then 2 if all failures were bad input, or else 3.",
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,8 +62,12 @@ class _Request(NamedTuple):
     order: list[str]
 
 
+def _sweepable(jobs: Jobs) -> list[str]:
+    return [name for name, job in jobs.items() if hasattr(job.options, "workdir")]
+
+
 def _parse(jobs: Jobs, arguments: Sequence[str]) -> tuple[Flags, list[_Request]]:
-    names = [name for name, job in jobs.items() if hasattr(job.options, "workdir")]
+    names = _sweepable(jobs)
     name = next((name for name in names if name.split() == list(arguments[: len(name.split())])), None)
     if name is None:
         raise InputError(f"sweep needs a command before any flag. Give one of {', '.join(names)}.")
@@ -117,4 +135,5 @@ def command(jobs: Jobs) -> Command:
         Flags,
         _run,
         functools.partial(_parse, jobs),
+        notes=[f"COMMAND is one of {', '.join(_sweepable(jobs))}. Its flags follow it.", *_NOTES],
     )

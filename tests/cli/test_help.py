@@ -44,6 +44,11 @@ def test_a_commands_help_has_an_example_that_the_command_accepts(name, jaxfront,
     assert (program, len(calls)) == ("jaxfront", 1), outcome.err
 
 
+def test_the_help_of_sweep_names_its_commands_and_exit_statuses(jaxfront):
+    text = " ".join(jaxfront("sweep", "--help").out.split())
+    assert ("one of train, cluster," in text, "mfu" in text, "exit status" in text) == (True, False, True)
+
+
 def test_it_says_its_version(jaxfront):
     outcome = jaxfront("--version")
     assert (outcome.status, outcome.out) == (0, f"jaxfront {__version__}\n")

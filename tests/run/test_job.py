@@ -15,12 +15,15 @@ import pytest
 
 import jaxfront as package
 from jaxfront import embedding
+from jaxfront._io.store._document import write_document
 from jaxfront._jobs._registry import JOBS
 from jaxfront._run._job import Job
 from jaxfront._run._runner import run_job
 from jaxfront._run.options import _shared
 from jaxfront._run.sweep import _sweep
+from jaxfront._run.workdir._workdir import RESULTS
 from jaxfront.cli import _main
+from jaxfront.pallas.cache._layout import WAYS
 from tests.run import toy_jobs
 
 SOURCE = Path(package.__file__).parent
@@ -107,6 +110,31 @@ def test_without_steps_verify_and_diff_compare_results_input_and_outputs(jaxfron
     assert (outcome.status, "kept.txt is not the rerun's" in outcome.out) == (1, True)
 
 
+def test_asking_where_an_output_is_leaves_a_finished_run_finished(jaxfront, monkeypatch):
+    monkeypatch.setattr(toy_jobs.Count, "summary", lambda self, run, results: [str(run.output("kept.txt"))])
+    for _ in range(2):
+        assert jaxfront("count", "--workdir=w").out == "w/kept.txt\n"
+        assert Path("w/results.json").exists()
+
+
+def test_results_under_other_keys_differ_but_a_later_release_may_add_some(jaxfront, monkeypatch):
+    for workdir, words in {"a": "a", "b": "b", "both": "ab"}.items():
+        results = {"letters": 1, "counts": dict.fromkeys(words, 1)}
+        monkeypatch.setattr(toy_jobs.Count, "run", lambda self, run, results=results: results)
+        jaxfront("count", f"--workdir={workdir}")
+    assert jaxfront("diff", "a", "b").out.startswith('The runs differ: a key of counts is "a" and "b".')
+    assert jaxfront("diff", "a", "both").status == 0
+
+
+def test_both_runs_results_are_made_comparable(jaxfront, monkeypatch):
+    monkeypatch.setattr(toy_jobs.Walk, "comparable", lambda self, results: {"end": results["position"]})
+    jaxfront("walk", "--workdir=w")
+    assert jaxfront("verify", "w", "--scratch=.").status == 0
+    write_document(Path("w/results.json"), RESULTS, {"position": 7})
+    outcome = jaxfront("verify", "w", "--scratch=.")
+    assert (outcome.status, "end in w/results.json is 7" in outcome.out) == (1, True)
+
+
 def test_it_overwrites_no_file_of_the_user(jaxfront):
     Path("w").mkdir()
     Path("w/kept.txt").write_text("mine")
@@ -140,6 +168,7 @@ def test_a_script_s_runs_are_compared_and_say_how_to_finish_them(jaxfront):
     for workdir, shortest in (("a", 1), ("b", 3)):
         run_job(Outside(), toy_jobs.CountOptions(workdir=workdir, shortest=shortest), JOBS)
     assert "words is 4 and 1" in jaxfront("diff", "a", "b").out
+    assert "verify reruns only jaxfront's commands" in jaxfront("verify", "a").err
     Path("b/results.json").unlink()
     assert "Finish it with: python -m outside --workdir=" in jaxfront("diff", "a", "b").err
 
@@ -197,4 +226,4 @@ def test_only_the_jobs_and_the_migration_name_a_job():
 
 
 def test_the_options_spell_the_cache_as_the_library_does():
-    assert (_shared.POLICIES, _shared.BUCKET_ROWS) == (embedding.POLICIES, embedding.BUCKET_ROWS)
+    assert (_shared.POLICIES, _shared.BUCKET_ROWS) == (embedding.POLICIES, WAYS)

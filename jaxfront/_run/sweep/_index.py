@@ -52,9 +52,8 @@ class Index:
     def _load(self, stored: Mapping[str, Json]) -> None:
         if stored["command"] != self.job.name:
             raise InputError(f"{self.folder} holds a sweep of {stored['command']!r}. Give another --workdir.")
-        defaults = _flags.stored(
-            self.job.options()
-        )  # A flag that is younger than a run had its default then.
+        # A flag that is younger than a run had its default then.
+        defaults = _flags.stored(self.job.options())
         self.swept = stored["swept"]
         self.entries = {one["name"]: Entry(defaults | one["flags"], one["stamp"]) for one in stored["points"]}
 
