@@ -14,16 +14,16 @@ from jaxfront._io.matrix._open import MatrixLike
 from jaxfront.kmeans._lloyd._checkpoint import CheckpointFolder, CheckpointStore, checked_folder
 from jaxfront.kmeans._lloyd._iteration import column_ranges
 from jaxfront.kmeans._lloyd._problem import LloydOptions, Problem
-from jaxfront.kmeans._lloyd._starts import BestStart, run_starts
+from jaxfront.kmeans._lloyd._starts import BestStart, Starts
 from jaxfront.kmeans._points._metric import Metric, metric_of_fit, with_metric
 from jaxfront.kmeans._points._source import Source
 from jaxfront.kmeans._points._weights import Weights
 from jaxfront.kmeans._predict import label_rows
 from jaxfront.kmeans._results import Result, Step
 from jaxfront.kmeans._seeding._samples import sample_for_fit
-from jaxfront.kmeans._stream._options import StreamOptions
 from jaxfront.kmeans._stream._placement import Placement
 from jaxfront.kmeans._stream._row_stream import open_stream
+from jaxfront.kmeans._stream._schedule import StreamOptions
 
 
 def fit(
@@ -68,7 +68,10 @@ def fit(
             NumPy array of float32 or float64. A sharded `jax.Array` passes through the host. Give a data
             frame as `np.asarray(frame[columns])`, and a PyTorch tensor as a NumPy array.
         k: The number of clusters. With fewer distinct rows than that, it warns and leaves some empty.
-        init: "k-means++", "random" for k of the rows, or centroids [k, d].
+        init: "k-means++", "random" for k of the rows, or centroids [k, d]. k-means++ is greedy, and chooses
+            among a sample of 8 to 16 rows a cluster, or 8,192 if that is more, which favours far rows. Under
+            "euclidean" the seeds then move 7/8 of the way to the mean if that lowers the sample's inertia, as
+            it does in many noisy columns. Outliers keep their seeds.
         n_init: The number of starts, of which the one with the least inertia is returned. The first is that
             of `n_init=1`.
         max_iter: The most centroid updates of a start. 0 only seeds and labels.
@@ -95,12 +98,13 @@ def fit(
             does one thing at a time, to the same bits, which shows what overlap gains.
         progress: Whether to show a bar on standard error.
         mesh: Devices to share the rows among, which changes no bit. If they span processes, all call this
-            with the same arguments, and each reads and labels its own range of the rows, though it
-            decodes all of a Parquet or text file. Process 0 alone reads and writes the checkpoint. Without a
-            mesh, JAX's default device does all the work, also under `jax.set_mesh`.
+            with the same arguments, and each reads and labels a range of the rows in proportion to its
+            devices, though it decodes all of a Parquet or text file. Process 0 alone reads and writes the
+            checkpoint. Without a mesh, JAX's default device does all the work, also under `jax.set_mesh`.
         axis_name: Uses only the devices along this axis of `mesh`, at the start of its other axes. Every
             process must have one of them.
         implementation: "cpu", "xla", "pallas", "pallas_interpreter" (for tests), or None for the fastest.
+            "cpu" uses every core, or `NUMBA_NUM_THREADS`.
 
     Returns:
         The centroids of the best start, with their labels, sizes and inertia.
@@ -127,7 +131,7 @@ def fit(
         with placement.processes.together():
             problem = Problem.checked(stream, weights, init, sample_rows, options)
         store = _agree_and_open_store(problem, weights, folder)
-        best = _run_starts_on_sample(problem, store) if problem.sample_rows else run_starts(problem, store)
+        best = _fit_sample(problem, store) if problem.sample_rows else Starts(problem, store).run()
         labels, inertia = _labels_and_inertia(problem, best)
 
     (sizes,) = placement.processes.total(_sizes(labels, options.k))
@@ -170,7 +174,7 @@ def _agree_and_open_store(
     return CheckpointStore(folder, description, options, stream.processes) if folder else None
 
 
-def _run_starts_on_sample(problem: Problem, store: CheckpointStore | None) -> BestStart:
+def _fit_sample(problem: Problem, store: CheckpointStore | None) -> BestStart:
     """Fits on `sample_rows` rows that are held in memory. Their labels are not returned."""
     stream, weights = problem.stream, problem.weights
     assert problem.sample_rows is not None
@@ -179,7 +183,7 @@ def _run_starts_on_sample(problem: Problem, store: CheckpointStore | None) -> Be
     with contextlib.closing(stream.over(Source(stream.take("sample", sample.rows)))) as sampled:
         values = None if weights.values is None else sample.weights
         sampled_weights = Weights(len(sample.rows), sampled.rows, stream.processes, values, weights.exponent)
-        best = run_starts(dataclasses.replace(problem, stream=sampled, weights=sampled_weights), store)
+        best = Starts(dataclasses.replace(problem, stream=sampled, weights=sampled_weights), store).run()
     return best._replace(labels=None)
 
 

@@ -12,9 +12,9 @@ from jaxfront._io.matrix._open import MatrixLike
 from jaxfront.kmeans._engines._interface import Chunk
 from jaxfront.kmeans._points._metric import Metric, metric_of, refuse_if_perhaps_cosine
 from jaxfront.kmeans._points._rows import check_scale, checked_centroids, digest
-from jaxfront.kmeans._stream._options import StreamOptions
 from jaxfront.kmeans._stream._placement import Placement
 from jaxfront.kmeans._stream._row_stream import RowStream, open_stream
+from jaxfront.kmeans._stream._schedule import StreamOptions
 
 
 @overload
@@ -56,13 +56,8 @@ def predict(  # type: ignore[misc]
             must be named for distances from such an array's centroids of length one to rows of other lengths.
         out: Where to write the labels: an integer array of shape [n], a memory map for instance.
         return_distances: Whether to return the float64 squared distances too.
-        memory_nbytes: As for `fit`.
-        chunk_rows: As for `fit`.
-        overlap: As for `fit`.
-        progress: As for `fit`.
+        memory_nbytes, chunk_rows, overlap, progress, axis_name, implementation: As for `fit`.
         mesh: As for `fit`. Each process gets the labels of its own rows, those that `fit` gives it.
-        axis_name: As for `fit`.
-        implementation: As for `fit`.
 
     Returns:
         The labels, in `out` or a new int32 array. With `return_distances`, `(labels, distances)`.

@@ -138,13 +138,7 @@ def predict_residual(  # type: ignore[misc]
             must be named if their first level has length one, and the rows do not.
         out: Where to write the codes: an integer array of shape [n, levels], a memory map for instance.
         return_distances: Whether to return each row's squared distance from the sum of its centroids too.
-        memory_nbytes: As for `fit`.
-        chunk_rows: As for `fit`.
-        overlap: As for `fit`.
-        progress: As for `fit`.
-        mesh: As for `predict`.
-        axis_name: As for `fit`.
-        implementation: As for `fit`.
+        memory_nbytes, chunk_rows, overlap, progress, mesh, axis_name, implementation: As for `predict`.
 
     Returns:
         The codes [n, levels], in `out` or a new int32 array. With `return_distances`, `(codes, distances)`.

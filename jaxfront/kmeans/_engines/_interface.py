@@ -50,14 +50,7 @@ class Search(Protocol[ChunkT_contra]):
 
 
 class Moves(NamedTuple):
-    """Rows of a chunk that change cluster.
-
-    Attributes:
-        entries: Their positions in the chunk.
-        old: The cluster that each leaves, or -1 if it was in none.
-        new: The cluster that each joins.
-        weights: Theirs, in float64.
-    """
+    """Rows of a chunk that go from the clusters `old`, or -1 for none, to `new`. Weights are float64."""
 
     entries: np.ndarray
     old: np.ndarray

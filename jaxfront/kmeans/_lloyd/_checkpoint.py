@@ -19,7 +19,6 @@ from jaxfront.kmeans._lloyd._problem import LloydOptions
 
 _FORMAT = Format("jaxfront.kmeans", 1)
 _INERTIA_TOLERANCE = 1e-9  # Another machine or implementation adds a distance's terms in another order.
-_REMEDY = "or give another checkpoint folder."
 
 _SEEDING_VERSION = 2
 """That of new fits. A checkpoint keeps its own, so that the starts and levels still to run get the centroids
@@ -36,14 +35,7 @@ class StartState(NamedTuple):
 
 
 class FitState(NamedTuple):
-    """All that a fit needs to go on.
-
-    Attributes:
-        start: The number of the start in hand.
-        steps: The steps of all starts so far.
-        current: The start in hand.
-        best: The best of those before it.
-    """
+    """The number and state of the start in hand, the best of those before it, and the steps of all."""
 
     start: int
     steps: int
@@ -168,7 +160,7 @@ class CheckpointStore:
             raise self._refusal(f"has made {iterations} iterations, but max_iter is {max_iter}. Raise it")
 
     def _refusal(self, cause: str) -> InputError:
-        return InputError(f"The checkpoint at {self._path} {cause}, {_REMEDY}")
+        return InputError(f"The checkpoint at {self._path} {cause}, or give another checkpoint folder.")
 
 
 def _seeding_version_of(checkpoint: Checkpoint) -> int:

@@ -8,28 +8,6 @@ from jaxfront.kmeans._points._weights import Weights
 from jaxfront.kmeans._stream._row_stream import RowStream
 
 
-class _DeviceTotals:
-    """One device's sums, and the moves that it has made since they were last counted."""
-
-    def __init__(self, stream: RowStream, device: int, k: int, number_format: FixedPoint) -> None:
-        self.sums = stream.engines[device].sums(k, number_format)
-        self.joined = np.zeros(k, np.int64)
-        self.left = np.zeros(k, np.int64)
-        self.changed = 0
-        self._ones = np.ones(0)
-
-    def ones(self, count: int) -> np.ndarray:
-        """The weights of unweighted rows, from an array that serves every chunk."""
-        if len(self._ones) < count:
-            self._ones = np.ones(count)
-        return self._ones[:count]
-
-    def forget_moves(self) -> None:
-        self.joined[:] = 0
-        self.left[:] = 0
-        self.changed = 0
-
-
 class Clusters:
     """A partition of the rows, whose sums follow the rows that change cluster.
 
@@ -54,13 +32,19 @@ class Clusters:
         self.sizes = np.zeros(k, np.int64)
         self.masses = np.zeros(k)
         self.outdated = np.zeros(k, bool)
-        self._totals = stream.on_each_device(lambda device: _DeviceTotals(stream, device, k, number_format))
+
+        devices = stream.placement.devices
+        self._sums = stream.on_each_device(lambda device: stream.engines[device].sums(k, number_format))
+        # Each device's moves since the last `count_moves`.
+        self._joined = np.zeros((devices, k), np.int64)
+        self._left = np.zeros((devices, k), np.int64)
+        self._changed = np.zeros(devices, np.int64)
+        self._ones = [np.ones(0)] * devices  # The weights of unweighted rows, for every chunk.
 
     def move(
         self, device: int, span: slice, chunk: Chunk | None, entries: np.ndarray, new: np.ndarray
     ) -> None:
         """Gives some rows of a span `new` labels. The sums follow if their `chunk` is given."""
-        totals = self._totals[device]
         labels = self.labels[span]
         k = len(self.sizes)
         if labels[0] < 0:  # The first sweep moves every row, out of no cluster.
@@ -69,27 +53,26 @@ class Clusters:
         else:
             old = labels.take(entries)
             labels[entries] = new
-            totals.left += np.bincount(old, minlength=k)
-        totals.joined += np.bincount(new, minlength=k)
+            self._left[device] += np.bincount(old, minlength=k)
+        self._joined[device] += np.bincount(new, minlength=k)
 
         if self.weights.own_values is None:
-            weights = totals.ones(len(entries))
-            totals.changed += len(entries)
+            if len(self._ones[device]) < len(entries):
+                self._ones[device] = np.ones(len(entries))
+            weights = self._ones[device][: len(entries)]
+            self._changed[device] += len(entries)
         else:
             weights = self.weights.own_values[span].take(entries)
-            totals.changed += int(np.count_nonzero(weights))
+            self._changed[device] += np.count_nonzero(weights)
         if chunk is not None and len(entries):
-            totals.sums.move(chunk, Moves(entries, old, new, weights))
+            self._sums[device].move(chunk, Moves(entries, old, new, weights))
 
     def count_moves(self) -> int:
         """Brings sizes and masses up to date after a sweep. Returns how many rows of some weight moved."""
-        joined, left, changed = self.stream.processes.total(
-            sum(totals.joined for totals in self._totals),
-            sum(totals.left for totals in self._totals),
-            sum(totals.changed for totals in self._totals),
-        )
-        for totals in self._totals:
-            totals.forget_moves()
+        counts = (self._joined, self._left, self._changed)
+        joined, left, changed = self.stream.processes.total(*(count.sum(0) for count in counts))
+        for count in counts:
+            count[:] = 0
         self.sizes += joined - left
         self.outdated |= joined + left > 0
         self.masses = self.weights.masses(self.labels, self.sizes)
@@ -97,7 +80,7 @@ class Clusters:
 
     def sums(self) -> np.ndarray:
         """The sums of all devices of all processes, as int64 [k, limbs, d]."""
-        parts = self.stream.on_each_device(lambda device: self._totals[device].sums.read())
+        parts = self.stream.on_each_device(lambda device: self._sums[device].read())
         return self.stream.placement.total(parts)
 
     def any_empty(self) -> bool:

@@ -37,15 +37,7 @@ class LloydOptions:
 
 @dataclasses.dataclass(frozen=True)
 class Problem:
-    """Rows to cluster, and how.
-
-    Attributes:
-        stream: The rows.
-        weights: Theirs.
-        init: "k-means++", "random", or float64 centroids.
-        sample_rows: The size of the sample to fit on, or None if that would leave no row out.
-        options: The rest.
-    """
+    """Rows to cluster, and how. `sample_rows` is None also where a sample would leave no row out."""
 
     stream: RowStream
     weights: Weights

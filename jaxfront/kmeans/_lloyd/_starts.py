@@ -18,12 +18,9 @@ from jaxfront.kmeans._seeding._samples import random_rows
 
 
 class BestStart(NamedTuple):
-    """The start with the least inertia, and of equal ones the first.
+    """The start with the least inertia, and of equal ones the first, after the `steps` of all starts.
 
-    Attributes:
-        state: Where it ended.
-        labels: Its labels, or None if it ended before a resume.
-        steps: The steps of all starts.
+    It has no labels if it ended before a resume.
     """
 
     state: StartState
@@ -31,22 +28,25 @@ class BestStart(NamedTuple):
     steps: int
 
 
-def run_starts(problem: Problem, store: CheckpointStore | None) -> BestStart:
-    """Runs the `n_init` starts of a fit, or what the store's checkpoint has left of them."""
-    return _Starts(problem, store).run()
+class Starts:
+    """The `n_init` starts of a fit, or what the store's checkpoint has left of them."""
 
-
-class _Starts:
     def __init__(self, problem: Problem, store: CheckpointStore | None) -> None:
         self._stream = problem.stream
         self._weights = problem.weights
         self._init = problem.init
         self._options = problem.options
         self._store = store
-        self._format = _format_of_sums(problem)
         self._saved = store.saved if store else None
         self._best = self._saved.best if self._saved else None
         self._steps = self._saved.steps if self._saved else 0
+
+        source, weights = problem.stream.source, problem.weights
+        smallest, largest = column_ranges(problem.stream)
+        check_scale(source.name, largest.max())
+        self._format = FixedPoint.covering(
+            smallest, largest, weights.rows, source.dtype, weights.extra_bits()
+        )
 
     def run(self) -> BestStart:
         best_labels = None
@@ -72,9 +72,8 @@ class _Starts:
             lloyd.update()
             iterations += 1
             converged = self._step(lloyd, start, iterations)
-        return StartState(
-            lloyd.centroids, lloyd.clusters.inertia(), iterations, converged
-        ), lloyd.clusters.labels
+        state = StartState(lloyd.centroids, lloyd.clusters.inertia(), iterations, converged)
+        return state, lloyd.clusters.labels
 
     def _seed(self, start: int) -> np.ndarray:
         stream, k = self._stream, self._options.k
@@ -125,11 +124,3 @@ class _Starts:
                     events=self._stream.timeline.new_events(),
                 )
                 self._options.callback(step)
-
-
-def _format_of_sums(problem: Problem) -> FixedPoint:
-    """One sweep that checks the rows, and finds the digits that their weighted sums need."""
-    source, weights = problem.stream.source, problem.weights
-    smallest, largest = column_ranges(problem.stream)
-    check_scale(source.name, largest.max())
-    return FixedPoint.covering(smallest, largest, weights.rows, source.dtype, weights.extra_bits())

@@ -1,7 +1,6 @@
 """Chooses the initial centroids.
 
-The default is greedy k-means++ on a weighted sample of 8 to 16 rows a cluster, and 8,192 at least. Every
-random choice comes from a hash of the row's number, so chunks, threads and meshes change none.
+Every random choice comes from a hash of the row's number, so chunks, threads and meshes change none.
 
 - `_plus_plus`: greedy k-means++ in batches, and the step that then shrinks the seeds toward the mean.
 - `_samples`: the rows for `init="random"`, for k-means++, and for `sample_rows=`.

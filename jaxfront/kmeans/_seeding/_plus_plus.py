@@ -26,16 +26,7 @@ _OUTLIER_RATIO = 3  # To the rows' mean squared distance from their mean.
 
 
 class _LoadedSample(NamedTuple):
-    """A `Sample` on a device.
-
-    Attributes:
-        engine: That of the device.
-        chunk: The rows, as the engine holds them.
-        values: The rows, on the host.
-        rows: Their numbers in the whole source.
-        weights: The weight that each stands for.
-        own_weights: The weight that each has by itself.
-    """
+    """A `Sample` as an engine's `chunk` and as `values` on the host, with each row's weight by itself."""
 
     engine: Engine[Chunk]
     chunk: Chunk

@@ -15,12 +15,7 @@ _MOST_DISTANCE_RATIO = 1e20  # To the typical one. It keeps an outlier's priorit
 
 
 class Sample(NamedTuple):
-    """Rows that stand for all the others.
-
-    Attributes:
-        rows: Their rising numbers in the whole source.
-        weights: The weight that each stands for, on the scale of `Weights.values`.
-    """
+    """Rising row numbers, and the weight that each stands for, on the scale of `Weights.values`."""
 
     rows: np.ndarray
     weights: np.ndarray

@@ -5,9 +5,8 @@ out to its devices in turn. Each device has a pipeline that reads, copies and co
 An error or Ctrl-C ends all threads before it reaches the caller.
 
 - `_row_stream`: `open_stream` and `RowStream.sweep`, through which all other code sees the data.
-- `_options`: the options that `fit` and `predict` share, none of which changes a result.
 - `_placement`: the devices and processes that share the rows.
-- `_schedule`: the size of a chunk, and which chunks stay on the device between sweeps.
+- `_schedule`: the options, none of which changes a result, the size of a chunk, and which chunks stay.
 - `_pipeline`: one device's threads and buffers.
 - `_timeline`, `_progress`: where the time went, and the progress bar.
 """

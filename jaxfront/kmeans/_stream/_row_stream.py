@@ -13,10 +13,9 @@ from jaxfront.kmeans._engines._choice import open_engine
 from jaxfront.kmeans._engines._interface import Chunk, Engine, Search
 from jaxfront.kmeans._points._rows import check_rows
 from jaxfront.kmeans._points._source import Source, read_only
-from jaxfront.kmeans._stream._options import StreamOptions
 from jaxfront.kmeans._stream._pipeline import Pipeline
 from jaxfront.kmeans._stream._placement import Placement
-from jaxfront.kmeans._stream._schedule import IN_FLIGHT, Schedule, fit_to_budget
+from jaxfront.kmeans._stream._schedule import Schedule, StreamOptions
 from jaxfront.kmeans._stream._timeline import Timeline
 
 _T = TypeVar("_T")
@@ -52,7 +51,9 @@ class RowStream:
         self._options = options
         self._pool = futures.ThreadPoolExecutor(placement.devices, "jaxfront-device")
         self._stop_after_row = math.inf
-        schedule = self._schedule(cyclic)
+        # All devices must cut the rows alike, so the one with the least memory decides.
+        spare_nbytes = min(engine.spare_nbytes() for engine in engines)
+        schedule = Schedule(self.rows, source.row_nbytes, placement.devices, options, spare_nbytes, cyclic)
         self._pipelines = []
         for device, engine in enumerate(engines):
             with placement.on(device):
@@ -86,12 +87,8 @@ class RowStream:
     def sweep(self, phase: str, work: Callable[[int, slice, Chunk], None], title: str = "") -> None:
         """Calls `work(device, span, chunk)` on every chunk, which is valid only during the call.
 
-        After an error the other devices go on as far as its rows, so the first in the data is the one raised.
-
-        Args:
-            phase: What the timeline calls the sweep.
-            work: Is called from several threads at once if there are several devices.
-            title: That of the progress bar, if not `phase`.
+        Each device calls it from its own thread. After an error the other devices go on as far as its rows,
+        so the first in the data is the one raised. The progress bar shows `title`, or else `phase`.
         """
         self.timeline.begin_sweep(phase)
         self.timeline.progress.begin(title or phase, len(self.rows), " rows")
@@ -143,23 +140,6 @@ class RowStream:
             for pipeline in self._pipelines:
                 stack.callback(pipeline.close)
             self._pool.shutdown()
-
-    def _schedule(self, cyclic: bool) -> Schedule:
-        devices = self.placement.devices
-        # All devices must cut the rows alike, so the one with the least memory decides.
-        spare_nbytes = min(engine.spare_nbytes() for engine in self.engines)
-        device_rows = -(-len(self.rows) // devices)
-        chunk_rows, resident_chunks = fit_to_budget(
-            device_rows, self.source.row_nbytes, self._options, spare_nbytes, shared=devices > 1
-        )
-        return Schedule(
-            rows=self.rows,
-            chunk_rows=chunk_rows,
-            devices=devices,
-            resident_chunks=resident_chunks,
-            read_ahead=IN_FLIGHT if self._options.overlap else 1,
-            cyclic=cyclic,
-        )
 
 
 @contextlib.contextmanager

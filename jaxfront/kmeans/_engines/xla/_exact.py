@@ -79,15 +79,9 @@ def distances(
 
 
 class _SearchState(NamedTuple):
-    """How far the search of each point's candidates has come.
+    """Each point's search after `step` candidates.
 
-    Attributes:
-        step: How many have been measured.
-        next_bound: The bound of the one to measure next.
-        last: The one that was measured last.
-        last_bound: Its bound.
-        labels: The nearest so far.
-        distances: Its squared distance.
+    `last` was measured last, `next_bound` is that of the one to come, and `labels` is the nearest so far.
     """
 
     step: jax.Array

@@ -13,12 +13,9 @@ from jaxfront.kmeans._engines.xla._points import points
 
 
 class Additions(NamedTuple):
-    """Rows to add, as arrays [tiles, rows]. A row leaves a cluster by being added with its weight negated.
+    """Rows to add, as arrays [tiles, rows] of int64, int32 and float64.
 
-    Attributes:
-        entries: Their positions in the chunk, int64.
-        clusters: The sum that each goes to, int32.
-        weights: float64, and zero for padding.
+    A row leaves a cluster by being added with its weight negated. Padding has a weight of zero.
     """
 
     entries: np.ndarray | jax.Array
