@@ -211,10 +211,7 @@ def _absent(data: list[str], peers: list[str]) -> dict[str, str]:
 
 
 class KMeansSpeed(Job[Flags, dict[str, str]]):
-    """Time a pass of KMeans beside its peers.
-
-    Its data is the remedy for each peer and data set that is absent. The flags decide the rows.
-    """
+    """Time a pass of KMeans beside its peers."""
 
     name = "kmeans_speed"
     script = "python -m experiments.kmeans_speed"
@@ -229,6 +226,7 @@ class KMeansSpeed(Job[Flags, dict[str, str]]):
             raise InputError(f"--max_rows is {options.max_rows}, for {most_k} clusters. Give more.")
 
     def read(self, options: Flags, context: Context) -> Input[Flags, dict[str, str]]:
+        """The data is the remedy for each peer and data set that is absent. The flags decide the rows."""
         data = options.listed("data", DATA_SETS)
         return Input(options, _absent(data, options.listed("peers", _PEERS)), ", ".join(data))
 

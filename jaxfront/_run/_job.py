@@ -91,7 +91,7 @@ class Context:
 
 
 class Job(abc.ABC, Generic[Options, Data]):
-    """A command that turns options and input into results. Its docstring's first line is its `--help`.
+    """A command that turns options and input into results. Its docstring is its `--help`.
 
     A job holds no state: all that belongs to one run is in its `Input` and its `Run`.
     """

@@ -1,5 +1,6 @@
 """What a command is, and how a job becomes one."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ class Command(NamedTuple):
     """`run` takes the parsed `flags` and then the `arguments`. It imports what is slow to import.
 
     A subcommand's `name` has two words. `parse` is for a command that takes more than its `flags`. `--help`
-    shows each of the `notes` as a paragraph.
+    ends with the `notes`.
     """
 
     name: str
@@ -22,7 +23,7 @@ class Command(NamedTuple):
     flags: type[OutputFlags]
     run: Callable[..., Outcome]
     parse: Callable[[Sequence[str]], tuple[OutputFlags, Sequence[object]]] | None = None
-    notes: Sequence[str] = ()
+    notes: str = ""
 
 
 def job_command(job: AnyJob, jobs: Jobs) -> Command:
@@ -34,8 +35,8 @@ def job_command(job: AnyJob, jobs: Jobs) -> Command:
         return run_job(job, options, jobs)
 
     example = f"{job.script or f'jaxfront {job.name}'} {job.example}".rstrip()
-    purpose = (job.__doc__ or "").strip().partition("\n")[0]
-    return Command(job.name, (), purpose, example, job.options, run)
+    purpose, _, notes = inspect.cleandoc(job.__doc__ or "").partition("\n")
+    return Command(job.name, (), purpose, example, job.options, run, notes=notes.strip())
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:

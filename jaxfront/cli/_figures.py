@@ -81,5 +81,5 @@ def command(jobs: Jobs) -> Command:
         "jaxfront figures runs/train runs/sweep --out=paper/figures",
         Flags,
         functools.partial(_run, jobs),
-        notes=["The exit status is 2 also if the workdirs allow no figure."],
+        notes="The exit status is 2 also if the workdirs allow no figure.",
     )

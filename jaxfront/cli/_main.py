@@ -4,7 +4,6 @@ import io
 import json
 import os
 import sys
-import textwrap
 import traceback
 import warnings
 from collections.abc import Callable, Sequence
@@ -44,18 +43,17 @@ def _overview(names: Sequence[str]) -> str:
     return (
         f"Usage: jaxfront COMMAND [FLAGS]\n\n{commands}\n\n"
         "See jaxfront COMMAND --help. jaxfront --version prints the version.\n"
-        "Exit status: 0 done, 1 the runs differ or a check failed, 2 bad input, 3 an internal failure."
+        "Exit status: 0 done, 1 the runs differ or a check failed, 2 bad input, 3 an internal failure or "
+        "the machine's,\n130 interrupted."
     )
 
 
 def _help(command: Command, usage: str) -> str:
-    about = "\n\n".join(
-        [command.purpose, *(textwrap.fill(note, 100, break_on_hyphens=False) for note in command.notes)]
-    )
     return (
-        f"Usage: {usage}\n\n{about}\n\nExample:\n  {command.example}\n\nFlags:\n"
-        f"{_flags.describe(command.flags)}\n  {'--flagfile':<19} Read flags from a file, one to a line."
-    )
+        f"Usage: {usage}\n\n{command.purpose}\n\nExample:\n  {command.example}\n\nFlags:\n"
+        f"{_flags.describe(command.flags)}\n  {'--flagfile':<19} Read flags from a file, one to a line.\n\n"
+        f"{command.notes}"
+    ).rstrip()
 
 
 def _show(lines: list[str]) -> None:

@@ -21,20 +21,28 @@ if TYPE_CHECKING:
     from jaxfront._run.sweep._sweep import Row
 
 _DEFAULT_COLUMNS = 4
-_NOTES = (
-    "Commas mean nothing to the sweep: --k=256 --k=256,256 makes the points k=256 and k=256_256. Values add "
-    "up within one flagfile, or on the command line. A later source replaces them, so several flagfiles are "
-    "layers, and not points.",
-    "All points' flags are checked first. Files, devices and models are opened only when their point runs.",
-    "A finished point is skipped, unless a flag such as --steps has grown, or an input file has been "
-    "written, added, renamed or removed. Its command then goes on, or refuses other data. Plans, measured "
-    "collectives and a model from Hugging Face are checked on every sweep.",
-    "An unswept flag that decides the results may not change between sweeps, unless it may grow, or says "
-    "where the data is or how to read it. sweep.csv and the figures' labels then show it.",
-    "A second sweep on the folder is refused while one runs. After kill -9 of the sweep alone, its running "
-    "point goes on to its end.",
-    "A failed point stops no other. The exit status is then 2 if all failures were bad input, or else 3.",
-)
+_NOTES = """\
+COMMAND takes its own flags, and is one of:
+  {commands}
+
+Commas mean nothing to the sweep: --k=256 --k=256,256 makes the points k=256 and k=256_256. Values
+add up within one flagfile, or on the command line. A later source replaces them, so several
+flagfiles are layers, and not points.
+
+All points' flags are checked first. Files, devices and models are opened when their point runs.
+
+A finished point is skipped, unless a flag such as --steps has grown, or an input file has been
+written, added, renamed or removed. Its command then goes on, or refuses other data. Plans, measured
+collectives and a model from Hugging Face are checked on every sweep.
+
+An unswept flag that decides the results may not change between sweeps, unless it may grow, or says
+where the data is or how to read it. sweep.csv and the figures' labels then show it.
+
+A second sweep on the folder is refused while one runs. After kill -9 of the sweep alone, its
+running point goes on to its end.
+
+A failed point stops no other. The exit status is then 2 if all failures were bad input, or else 3.
+"""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -135,5 +143,5 @@ def command(jobs: Jobs) -> Command:
         Flags,
         _run,
         functools.partial(_parse, jobs),
-        notes=[f"COMMAND is one of {', '.join(_sweepable(jobs))}. Its flags follow it.", *_NOTES],
+        notes=_NOTES.format(commands=", ".join(_sweepable(jobs))),
     )

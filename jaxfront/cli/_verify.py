@@ -20,16 +20,21 @@ class Flags(ProcessFlags, OutputFlags):
         None,
         Role.INVOCATION,
         "Where the run's data is now, if it has moved. The command's other flags that say where its input "
-        "is or how to read it, such as --model and --encoding, are taken too.",
+        "is or how to read it, such as --model and --encoding, are taken too. They are refused unless the same "
+        "values come out.",
     )
     scratch: str | None = option(
         None,
         Role.INVOCATION,
         "Where the rerun's folder goes. Default: the temporary folder or, for processes that you start, "
-        "beside the workdir.",
+        "beside the workdir. All processes must share it. It is kept if the rerun differs.",
     )
     devices: int | None = option(
-        None, Role.INVOCATION, "Rerun on this many devices. Default: as many as the run had.", lower_bound=1
+        None,
+        Role.INVOCATION,
+        "Rerun on this many devices: cluster keeps its bits, and train differs by rounding. Default: as many "
+        "as the run had.",
+        lower_bound=1,
     )
 
 

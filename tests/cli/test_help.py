@@ -46,7 +46,7 @@ def test_a_commands_help_has_an_example_that_the_command_accepts(name, jaxfront,
 
 def test_the_help_of_sweep_names_its_commands_and_exit_statuses(jaxfront):
     text = " ".join(jaxfront("sweep", "--help").out.split())
-    assert ("one of train, cluster," in text, "mfu" in text, "exit status" in text) == (True, False, True)
+    assert ("one of: train, cluster," in text, "mfu" in text, "exit status" in text) == (True, False, True)
 
 
 def test_it_says_its_version(jaxfront):

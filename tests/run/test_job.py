@@ -46,6 +46,7 @@ def table(path):
 def test_it_has_help(jaxfront):
     assert re.search(r"\n  walk +Take a random walk.\n", jaxfront("--help").out)
     assert re.search(r"--steps +How many steps to take. Default: 6.", jaxfront("walk", "--help").out)
+    assert jaxfront("walk", "--help").out.endswith(".\n\nEach step is at most 1 long.\n")
 
 
 def test_it_prints_its_results_and_keeps_them(jaxfront, monkeypatch):

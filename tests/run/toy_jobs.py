@@ -23,7 +23,10 @@ def stride(seed, step):
 
 
 class Walk(Job):
-    """Take a random walk."""
+    """Take a random walk.
+
+    Each step is at most 1 long.
+    """
 
     name = "walk"
     options = WalkOptions

@@ -25,10 +25,14 @@ class ProcessFlags:
     coordinator: str | None = option(
         None,
         Role.INVOCATION,
-        "HOST:PORT at which process 0 listens, for a job of several processes. Under srun, --devices alone "
-        "joins the tasks.",
+        "HOST:PORT at which process 0 listens, for a job of several processes. It listens at that one "
+        "address, or at JAX_COORDINATOR_BIND_ADDRESS, as behind NAT. Give an IP address if the host resolves "
+        "its own name to loopback. Under srun, --devices alone joins the tasks, at the first node; "
+        "JAX_COORDINATOR_PORT overrides the port, and JAX_LOCAL_DEVICE_IDS a task's GPUs.",
     )
-    num_processes: int | None = option(None, Role.INVOCATION, "How many there are.", lower_bound=1)
+    num_processes: int | None = option(
+        None, Role.INVOCATION, "How many there are. 1 keeps a task of srun alone.", lower_bound=1
+    )
     process_id: int | None = option(None, Role.INVOCATION, "This one's number, from 0.", lower_bound=0)
     join_timeout: int = option(
         300, Role.INVOCATION, "Seconds to wait for all processes to start.", lower_bound=1, upper_bound=10**6
