@@ -20,8 +20,8 @@ class Flags(ProcessFlags, OutputFlags):
         None,
         Role.INVOCATION,
         "Where the run's data is now, if it has moved. The command's other flags that say where its input "
-        "is or how to read it, such as --model and --encoding, are taken too. They are refused unless the same "
-        "values come out.",
+        "is or how to read it, such as --model and --encoding, are taken too. They are refused unless the "
+        "same values come out.",
     )
     scratch: str | None = option(
         None,
