@@ -66,7 +66,7 @@ def _ours(options: GenerateOptions) -> list[tuple[list[int], list[int], np.ndarr
     data = read_input(options)
     logits, tokens = {request.id: [] for request in data.requests}, {}
     for done in make_batcher(data).run(data.requests):
-        for row, id in enumerate(done.ends.requests):
+        for row, id in enumerate(done.logit_rows.requests):
             if id is not None:
                 logits[id].append(np.asarray(done.logits)[row])
         tokens |= {request.id: new for request, new in done.finished}

@@ -1,18 +1,14 @@
-"""What `jaxfront cluster` takes from other runs: a trained table with its names, or centroids."""
+"""Recognises a path in another run's workdir, and takes a trained table and its names from there."""
 
 from __future__ import annotations
 
-import contextlib
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jaxfront._core._errors import InputError
-from jaxfront._io.matrix._files import shard_paths
 from jaxfront._io.matrix._saved_table import TableRows
-from jaxfront._io.matrix.decoded._decode import read_column_names
 from jaxfront._jobs.cluster._files import CENTROIDS, LABELS
-from jaxfront._jobs.cluster._options import ClusterOptions
 from jaxfront._run._job import Jobs, TrainsTable
 from jaxfront._run.workdir._workdir import Workdir
 
@@ -37,17 +33,13 @@ def run_behind(path: str, flag: str, *, strict: bool) -> Workdir | None:
     return run
 
 
-def fitted_columns(run: Workdir) -> list[str] | None:
-    """The names of the columns of a run's centroids. Where its results do not say, its data does."""
-    results = run.stored_results() or {}
-    if "column_names" in results:
-        return results["column_names"]
-    with contextlib.suppress(InputError):  # The data has gone, or is no table.
-        options = run.stored_options(ClusterOptions)
-        first = shard_paths(options.data or "", options.reading, [])[0]
-        if os.path.isfile(first):
-            return read_column_names(first, options.reading)
-    return None
+def data_path(data: str, run: Workdir | None) -> str:
+    """A workdir stands for the table that was trained in it, never for its files as shards."""
+    if run is None or not run.path.samefile(data):
+        return data
+    if run.description()["command"] != "train":
+        raise InputError(f"--data is a workdir, {data}, that has no table. Give one of its files.")
+    return str(run.checkpoint)
 
 
 def key_names(run: Workdir, rows: TableRows, jobs: Jobs) -> pa.Array:

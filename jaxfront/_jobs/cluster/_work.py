@@ -11,8 +11,9 @@ from jaxfront import determinism, kmeans
 from jaxfront._io.matrix._saved_table import TableRows
 from jaxfront._io.store._atomic import atomic_write
 from jaxfront._io.store._csv_output import write_csv
+from jaxfront._jobs.cluster._centroids import pack_codebooks
 from jaxfront._jobs.cluster._files import CENTROIDS, KEYED_LABELS, LABELS
-from jaxfront._jobs.cluster._input import ClusterInput, pack_codebooks
+from jaxfront._jobs.cluster._input import ClusterInput
 from jaxfront._jobs.cluster._log import ClusterLog
 from jaxfront._jobs.cluster._options import ClusterFlags
 from jaxfront._jobs.cluster._sources import key_names

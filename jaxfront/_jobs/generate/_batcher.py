@@ -4,15 +4,19 @@ A request takes a free slot of the cache as soon as there is one. While any prom
 a pass is a prefill; otherwise it decodes one token for every slot. The schedule depends on tokens alone,
 never on time, so that a run repeats even where its bits depend on the batch.
 
-Waiting prompts are packed into prefill passes, and only a prompt's last token gets logits. The cache is
-updated in place, grows in steps from 128 tokens, and loses slots when half are idle.
+A pass's input is a matrix of tokens. Each row is a piece: some consecutive tokens of one slot. A decode has a
+piece of one token for each slot. A prefill cuts the waiting prompts into wider pieces, and only a prompt's
+last token gets logits. Sizes are padded to a few values, since each new shape compiles.
+
+The cache is updated in place, grows in steps from 128 tokens, and loses slots when half are idle.
 """
 
 import collections
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import numpy as np
@@ -21,9 +25,12 @@ from jaxfront._core._errors import InputError
 from jaxfront._jobs.generate.model._decoder import Decoder
 from jaxfront._jobs.generate.model._sampling import Sampling, next_tokens, penalised
 
-_LEAST_WIDTH, _CACHE_BLOCK = 16, 128
+Stage = Literal["prefill", "decode"]
+
+_MIN_PIECE_TOKENS = 16
+_CACHE_BLOCK_TOKENS = 128
 # Reading the weights takes most of a pass of this many rows, so fewer would not repay their compilation.
-_FEW_ROWS = 8
+_MIN_ROWS = 8
 
 
 class Request(NamedTuple):
@@ -56,18 +63,18 @@ class Pass:
 
     Attributes:
         fed: Its input.
-        layers: `[pieces * width, hidden]` for the last layer or for each, which `pieces` describes.
-        logits: `[rows, vocab_size]`, which `ends` describes; None if the pass ended no prompt.
+        layers: `[pieces * width, hidden]` for the last layer or for each, which `input_rows` describes.
+        logits: `[rows, vocab_size]`, which `logit_rows` describes; None if the pass ended no prompt.
         tokens: The token chosen from each row of the logits.
         finished: The requests that ended, each with all its new tokens, a stop token included.
         shapes: All that decides which compiled programs it needed.
     """
 
-    stage: str
+    stage: Stage
     fed: list[Span]
-    pieces: Rows
+    input_rows: Rows
     layers: list[jax.Array]
-    ends: Rows
+    logit_rows: Rows
     logits: jax.Array | None
     tokens: np.ndarray
     finished: list[tuple[Request, list[int]]]
@@ -108,6 +115,15 @@ class _Packed(NamedTuple):
     last_rows: dict[int, int]
 
 
+def _prompt_pieces(slots: _Slots, width: int) -> Iterator[_Piece]:
+    """What is not yet cached of the prompts, slot by slot."""
+    for slot, sequence in enumerate(slots):
+        if sequence:
+            length = len(sequence.request.prompt)
+            for start in range(sequence.cached, length, width):
+                yield _Piece(slot, range(start, min(start + width, length)))
+
+
 def _pack(slots: _Slots, pieces: list[_Piece], width: int) -> _Packed:
     """Also counts the tokens as cached."""
     tokens = np.zeros((len(pieces), width), np.int32)
@@ -128,14 +144,14 @@ def _pack(slots: _Slots, pieces: list[_Piece], width: int) -> _Packed:
     return _Packed(tokens, Rows(owners, positions), list(fed.values()), last_rows)
 
 
-def _bucket(count: int) -> int:
+def _padded_size(count: int) -> int:
     """The least of 1, 2, 3, 4, 6, 8, 12, ... that holds `count`: few shapes, and under a third of padding."""
     power = _power_of_two(count)
     return power * 3 // 4 if count <= power * 3 // 4 else power
 
 
 def _cache_length(tokens: int) -> int:
-    return _CACHE_BLOCK * _bucket(math.ceil(tokens / _CACHE_BLOCK))
+    return _CACHE_BLOCK_TOKENS * _padded_size(math.ceil(tokens / _CACHE_BLOCK_TOKENS))
 
 
 def _power_of_two(count: int) -> int:
@@ -144,6 +160,15 @@ def _power_of_two(count: int) -> int:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Batcher:
+    """Serves requests with a decoder.
+
+    Attributes:
+        batch_size: The most slots.
+        prefill_chunk: The most tokens in a prefill, with its padding.
+        every_layer: Whether a pass keeps each layer's output.
+        has_ended: Whether a request's new tokens end it before its `max_tokens`.
+    """
+
     decoder: Decoder
     sampling: Sampling
     batch_size: int
@@ -169,7 +194,7 @@ class Batcher:
     def _fit_cache(self, slots: _Slots) -> _Slots:
         """A pass reads the whole cache, so it grows only when it must, and shrinks when half is unused."""
         kept = list(range(len(slots)))
-        count = max(_FEW_ROWS, _power_of_two(sum(sequence is not None for sequence in slots)))
+        count = max(_MIN_ROWS, _power_of_two(sum(sequence is not None for sequence in slots)))
         if 2 * count <= len(slots):
             kept = sorted(kept, key=lambda slot: slots[slot] is None)[:count]
         length = _cache_length(max(len(sequence.tokens) for sequence in slots if sequence))
@@ -179,22 +204,17 @@ class Batcher:
 
     def _prefill(self, slots: _Slots) -> Pass:
         """Packs prompts in pieces. Each reads its slot's whole cache, so long caches get wide pieces."""
-        width = min(self.prefill_chunk, max(_LEAST_WIDTH, _power_of_two(self.decoder.length) // 8))
-        most = self.prefill_chunk // width
-        pieces = [
-            _Piece(slot, range(start, min(start + width, len(sequence.request.prompt))))
-            for slot, sequence in enumerate(slots)
-            if sequence
-            for start in range(sequence.cached, len(sequence.request.prompt), width)[:most]
-        ][:most]
-        pieces += [_Piece(0, range(0))] * (min(_bucket(len(pieces)), most) - len(pieces))
-        return self._run_pass("prefill", slots, pieces, width)
+        width = min(self.prefill_chunk, max(_MIN_PIECE_TOKENS, _power_of_two(self.decoder.length) // 8))
+        max_pieces = self.prefill_chunk // width
+        pieces = list(itertools.islice(_prompt_pieces(slots, width), max_pieces))
+        padding = min(_padded_size(len(pieces)), max_pieces) - len(pieces)
+        return self._run_pass("prefill", slots, pieces + [_Piece(0, range(0))] * padding, width)
 
     def _decode(self, slots: _Slots) -> Pass:
         spans = [range(each.cached, each.cached + 1) if each else range(0) for each in slots]
         return self._run_pass("decode", slots, [_Piece(slot, span) for slot, span in enumerate(spans)], 1)
 
-    def _run_pass(self, stage: str, slots: _Slots, pieces: list[_Piece], width: int) -> Pass:
+    def _run_pass(self, stage: Stage, slots: _Slots, pieces: list[_Piece], width: int) -> Pass:
         """Frees the slots whose requests end."""
         packed = _pack(slots, pieces, width)
         is_slot_by_slot = stage == "decode" or len(pieces) == len(slots) == 1
@@ -204,24 +224,26 @@ class Batcher:
         )
         logits: jax.Array | None
         if stage == "decode":
-            logits, ending = self.decoder.logits(layers[-1]), list(slots)
+            logits, sampled = self.decoder.logits(layers[-1]), list(slots)
         else:
-            logits, ending = self._prompt_logits(layers[-1], slots, packed.last_rows)
-        ends = Rows(
-            [each.request.id if each else None for each in ending],
-            np.array([each.cached - 1 if each else -1 for each in ending], np.int32),
+            logits, sampled = self._prompt_logits(layers[-1], slots, packed.last_rows)
+        logit_rows = Rows(
+            [each.request.id if each else None for each in sampled],
+            np.array([each.cached - 1 if each else -1 for each in sampled], np.int32),
         )
-        chosen = np.zeros(0, np.int32) if logits is None else self._choose(logits, ending, ends.positions)
+        chosen = (
+            np.zeros(0, np.int32) if logits is None else self._choose(logits, sampled, logit_rows.positions)
+        )
         return Pass(
             stage=stage,
             fed=packed.fed,
-            pieces=packed.rows,
+            input_rows=packed.rows,
             layers=jax.block_until_ready(layers),
-            ends=ends,
+            logit_rows=logit_rows,
             logits=logits,
             tokens=chosen,
             finished=self._retire(slots, packed.last_rows),
-            shapes=(*packed.tokens.shape, len(slots), self.decoder.length, len(ending)),
+            shapes=(*packed.tokens.shape, len(slots), self.decoder.length, len(sampled)),
         )
 
     def _prompt_logits(
@@ -230,19 +252,20 @@ class Batcher:
         """Those of the prompts that a prefill has ended, and whose each row is. Padding is nobody's."""
         if not last_rows:
             return None, []
-        padding = min(len(slots), max(_FEW_ROWS, _power_of_two(len(last_rows)))) - len(last_rows)
+        padding = min(len(slots), max(_MIN_ROWS, _power_of_two(len(last_rows)))) - len(last_rows)
         rows = np.array([*last_rows.values(), *[0] * padding], np.int32)
         return self.decoder.logits(hidden, rows), [*(slots[slot] for slot in last_rows), *[None] * padding]
 
-    def _choose(self, logits: jax.Array, ending: _Slots, positions: np.ndarray) -> np.ndarray:
-        seeds = np.array([each.request.seed if each else (0, 0) for each in ending], np.uint32)
+    def _choose(self, logits: jax.Array, sampled: _Slots, positions: np.ndarray) -> np.ndarray:
+        """Picks a token for each row of `logits`, and appends it to that row's sequence."""
+        seeds = np.array([each.request.seed if each else (0, 0) for each in sampled], np.uint32)
         if (penalty := self.sampling.repetition_penalty) != 1:
             seen = np.zeros(logits.shape, bool)
-            for row, sequence in enumerate(ending):
+            for row, sequence in enumerate(sampled):
                 seen[row, sequence.tokens if sequence else []] = True
             logits = penalised(penalty, self.decoder.ops, logits, seen)
         chosen = np.asarray(next_tokens(self.sampling, self.decoder.ops, logits, seeds, positions))
-        for sequence, token in zip(ending, chosen.tolist(), strict=True):
+        for sequence, token in zip(sampled, chosen.tolist(), strict=True):
             if sequence is None:
                 continue
             if token < 0:

@@ -1,7 +1,5 @@
 """What the fingerprint log holds of a pass. It only reads the pass's results, and so changes no bit."""
 
-from typing import Any
-
 import jax
 import numpy as np
 
@@ -24,12 +22,12 @@ def record_pass(log: determinism.Recorder, step: int, done: Pass, options: Gener
     requests = [span.request.id for span in done.fed]
     log.record_batch(step, tokens, requests=requests, positions=positions, stage=done.stage)
     if options.tap_layers:
-        outputs = [output.reshape(*done.pieces.positions.shape, -1) for output in done.layers]
-        log.record(step, {"layers": outputs}, **done.pieces._asdict(), stage=done.stage)
+        outputs = [output.reshape(*done.input_rows.positions.shape, -1) for output in done.layers]
+        log.record(step, {"layers": outputs}, **done.input_rows._asdict(), stage=done.stage)
     if done.logits is not None:
-        whose: dict[str, Any] = {**done.ends._asdict(), "stage": done.stage}
+        whose = done.logit_rows._asdict()
         tensors = {"logits": done.logits} | ({"probs": _probabilities(done.logits)} if options.md5 else {})
-        log.record(step, tensors, md5=options.md5, **whose)
+        log.record(step, tensors, **whose, stage=done.stage, md5=options.md5)
         # Otherwise the token is the argmax, which the logits' record has.
         if options.temperature or options.repetition_penalty not in (None, 1):
-            log.record(step, {"token": done.tokens}, **whose)
+            log.record(step, {"token": done.tokens}, **whose, stage=done.stage)

@@ -114,7 +114,7 @@ def _run_rounds(run: GenerateRun, batcher: Batcher, log: StepLog, saved: int, st
                     timed[f"{done.stage}_seconds"] += seconds
                 outputs += [(request.id, new) for request, new in done.finished]
                 unneeded = sum(request.max_tokens - len(new) for request, new in done.finished)
-                bar.update(int((done.ends.positions >= 0).sum()) + unneeded)
+                bar.update(int((done.logit_rows.positions >= 0).sum()) + unneeded)
                 step += 1
             log.sync()
             rounds.append({"steps": step, "outputs": outputs, "timed": dict(timed)})

@@ -90,7 +90,7 @@ class Train(Job[TrainFlags, "Prepared"]):
         """Adds the trace and the prediction, which a finished run can be asked for too."""
         from jaxfront._jobs.train.analysis._profile import trace_if_asked
 
-        stored = run.workdir.description()["flags"]
+        stored = run.workdir.on_first(run.workdir.description)["flags"]
         if any(stored[name] != getattr(run.options, name) for name in CACHE_FLAGS):
             say("They are of the cache that they name. To measure this one, give another --workdir.")
         results = results | trace_if_asked(run.options, run.data.input.pairs, run.workdir, run.launch)

@@ -9,6 +9,7 @@ the dense model's. Its logits stay where they were computed.
 """
 
 import dataclasses
+import functools
 
 import jax
 import numpy as np
@@ -22,7 +23,7 @@ from jaxfront._run.launch._launch import AXIS
 
 @dataclasses.dataclass(frozen=True)
 class MeshLayout:
-    """Of a step with so many `pairs` and `negatives`, over all devices."""
+    """Where a step's ids and arrays lie. `pairs` and `negatives` are counted over all devices."""
 
     mesh: Mesh
     processes: Processes
@@ -30,14 +31,16 @@ class MeshLayout:
     negatives: int
 
     def ids(self, example: Example[np.ndarray]) -> dict[str, np.ndarray]:
-        """This process's ids."""
-        return self._own(example.users, example.items)
+        """This process's ids, by feature."""
+        return self._local(example.users, example.items)
 
     def mask(self, example: Example[np.ndarray]) -> dict[str, np.ndarray]:
-        return self._own(np.ones(len(example.users), bool), np.ones(len(example.items), bool))
+        """False where `ids` has padding."""
+        return self._local(np.ones(len(example.users), bool), np.ones(len(example.items), bool))
 
-    def _own(self, users: np.ndarray, items: np.ndarray) -> dict[str, np.ndarray]:
-        true, negatives = self._by_device(items[: self.pairs]), self._by_device(items[self.pairs :])
+    def _local(self, users: np.ndarray, items: np.ndarray) -> dict[str, np.ndarray]:
+        true = self._by_device(items[: self.pairs])
+        negatives = self._by_device(items[self.pairs :])
         return {"user": self._by_device(users).ravel(), "item": np.hstack([true, negatives]).ravel()}
 
     def _by_device(self, values: np.ndarray) -> np.ndarray:
@@ -48,15 +51,20 @@ class MeshLayout:
 
     def vectors(self, gathered: dict[str, jax.Array]) -> tuple[jax.Array, jax.Array, jax.Array]:
         """The users' and the true items' vectors, split over the devices, and all negatives' on each."""
-        each = -(-self.pairs // self.mesh.size)
+        pairs_each = -(-self.pairs // self.mesh.size)
         by_rows = PartitionSpec(AXIS)
-        true, negatives = jax.shard_map(
-            lambda block: (block[:each], block[each:]), mesh=self.mesh, in_specs=by_rows, out_specs=by_rows
-        )(gathered["item"])
-        users, true = (self.split(x[: self.pairs]) for x in (gathered["user"], true))
-        return users, true, jax.lax.with_sharding_constraint(negatives, self.replicated)[: self.negatives]
 
-    def split(self, x: jax.Array) -> jax.Array:
+        @functools.partial(jax.shard_map, mesh=self.mesh, in_specs=by_rows, out_specs=by_rows)
+        def split_items(block: jax.Array) -> tuple[jax.Array, jax.Array]:
+            return block[:pairs_each], block[pairs_each:]
+
+        true, negatives = split_items(gathered["item"])
+        users = self.by_pair(gathered["user"][: self.pairs])
+        true = self.by_pair(true[: self.pairs])
+        negatives = jax.lax.with_sharding_constraint(negatives, self.replicated)[: self.negatives]
+        return users, true, negatives
+
+    def by_pair(self, x: jax.Array) -> jax.Array:
         """Keeps an array with a row for each pair on the pairs' devices."""
         return jax.lax.with_sharding_constraint(x, NamedSharding(self.mesh, PartitionSpec(AXIS)))
 
@@ -64,7 +72,7 @@ class MeshLayout:
     def replicated(self) -> NamedSharding:
         return NamedSharding(self.mesh, PartitionSpec())
 
-    def on_all(self, tree: PyTree) -> PyTree:
+    def replicate(self, tree: PyTree) -> PyTree:
         """Global arrays of what every process has alike. `device_put` would compare the copies first."""
         return jax.tree.map(
             lambda x: jax.make_array_from_process_local_data(self.replicated, np.asarray(x)), tree

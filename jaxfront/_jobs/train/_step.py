@@ -85,7 +85,7 @@ class Step:
         sampled = model.scores(queries, negatives, log_frequencies.negatives)
         logits = jnp.column_stack([true, sampled])
         if self._layout:
-            logits = self._layout.split(logits)
+            logits = self._layout.by_pair(logits)
         is_hit = ids.true[:, None] == ids.negatives[None]
         # On the users' rows instead of their queries, the tower would learn to scale its way round it.
         penalty = self._l2 * (jnp.sum(queries**2) + jnp.sum(penalised**2))

@@ -1,4 +1,8 @@
-"""The training loop, with its checkpoints and timing."""
+"""The training loop, with its checkpoints and timing.
+
+A step looks up its rows, runs the jitted `Step`, updates the table and records the fingerprints. The loop
+waits for the device only at the end of a window of steps, where it reads the loss and the clock.
+"""
 
 import dataclasses
 import functools
@@ -6,17 +10,18 @@ import math
 import time
 from collections.abc import Generator, Iterator
 from pathlib import Path
-from typing import Any, TypedDict, cast
+from typing import TypedDict, cast
 
 import jax
 import numpy as np
 import optax
 from jax.profiler import StepTraceAnnotation, TraceAnnotation
+from jax.sharding import Mesh
 
 from jaxfront import cost, determinism, embedding
 from jaxfront._io.store._checkpoint import MANIFEST
 from jaxfront._jobs.train._memory import check_memory, release_idle_memory
-from jaxfront._jobs.train._options import TrainOptions
+from jaxfront._jobs.train._options import DiskTier, TrainOptions
 from jaxfront._jobs.train._sharding import MeshLayout
 from jaxfront._jobs.train._step import Dense, Diverged, Step
 from jaxfront._jobs.train.input._pairs import Example, Pairs, Sampler
@@ -25,8 +30,7 @@ from jaxfront._run._progress import progress
 from jaxfront._run.launch._launch import ALONE, Launch
 from jaxfront._run.workdir._lines import MetricsFile
 
-# The loop waits for the device, reads the clock and writes a line of metrics once in this many steps.
-_WINDOW_STEPS = 10
+_WINDOW_STEPS = 10  # A checkpoint, and a process's first step, also end a window.
 
 
 @dataclasses.dataclass
@@ -39,11 +43,46 @@ class Totals:
     timed_seconds: float = 0.0
 
 
+class _Window:
+    """Some consecutive steps, with no checkpoint among them."""
+
+    def __init__(self, table: embedding.Table, *, is_timed: bool) -> None:
+        self._table = table
+        self._is_timed = is_timed
+        self._first_step = table.step
+        self._first_stats = table.stats
+        self._start = time.perf_counter()
+
+    def close(self, totals: Totals, batch_size: int) -> dict[str, float | None]:
+        """Adds the window to `totals`, and returns its own rates."""
+        seconds = time.perf_counter() - self._start
+        steps = self._table.step - self._first_step
+        hits = self._table.stats.hits - self._first_stats.hits
+        misses = self._table.stats.misses - self._first_stats.misses
+        totals.hits += hits
+        totals.misses += misses
+        if self._is_timed:
+            totals.timed_steps += steps
+            totals.timed_seconds += seconds
+        rate = steps * batch_size / seconds if self._is_timed else None
+        return {"hit_rate": hits / (hits + misses), "samples_per_second": rate}
+
+
 class _Extra(TypedDict):
     """What a checkpoint holds beside the table."""
 
     dense: Dense
     totals: dict[str, float]
+
+
+class _TableOptions(DiskTier):
+    """Those that a new table and a restored one both take."""
+
+    cache_rows: int
+    optimizer: optax.GradientTransformation
+    policy: str
+    implementation: str | None
+    mesh: Mesh | None
 
 
 def example_ids(example: Example[np.ndarray]) -> dict[str, np.ndarray]:
@@ -73,11 +112,10 @@ class Trainer:
         with launch.processes.together():
             check_memory(options, pairs, launch.processes.count)
         layout = None
-        # The keywords of a lookup, each with the function that makes it of an example
-        self._pickers: dict[str, Any] = {"ids": example_ids}
         if launch.mesh is not None:
             layout = MeshLayout(launch.mesh, launch.processes, options.batch_size, options.negatives)
-            self._pickers = {"ids": layout.ids, "mask": layout.mask}
+        self._ids_of = layout.ids if layout else example_ids
+        self._mask_of = layout.mask if layout else None
         self._sample = Sampler(
             pairs,
             steps=self._steps,
@@ -91,13 +129,13 @@ class Trainer:
         self.totals = Totals()
         self._open_table(launch)
         if layout:
-            self.dense = layout.on_all(self.dense)
+            self.dense = layout.replicate(self.dense)
 
     def _open_table(self, launch: Launch) -> None:
         """A checkpoint also restores the dense weights and the totals."""
         options, checkpoint = self._options, self._checkpoint
-        settings: dict[str, Any] = {
-            "cache_rows": options.cache_rows,
+        settings: _TableOptions = {
+            "cache_rows": cast(int, options.cache_rows),
             "optimizer": optax.adagrad(options.learning_rate),
             "policy": options.policy,
             "implementation": options.implementation,
@@ -130,30 +168,28 @@ class Trainer:
 
         The stages have spans, which any JAX profiler records. `draw` lies within `lookup`, some steps ahead.
         """
-        table, first = self.table, self.table.step
-        every = self._options.checkpoint_every
-        examples = table.prefetch(map(self._draw, range(first, self._steps)), **self._pickers)
-        window = _Window(table)
+        first = self.table.step
+        drawn = map(self._draw, range(first, self._steps))
+        examples = self.table.prefetch(drawn, ids=self._ids_of, mask=self._mask_of)
+        window = _Window(self.table, is_timed=False)  # A process's first step compiles.
         for step in range(first, self._steps):
+            loss = None
             with StepTraceAnnotation("train", step_num=step):
                 fingerprints = self._take_step(examples, log)
-                loss = None
-                done = step + 1
-                is_checkpoint = done == self._steps or (every > 0 and done % every == 0)
-                if is_checkpoint or step == first or done % _WINDOW_STEPS == 0:
-                    with TraceAnnotation("metrics"):
-                        if not math.isfinite(loss := fingerprints.sum("loss")):
-                            raise Diverged(f"the loss is {loss} at step {step}")
-                        # A process's first step is the one that compiles, so it is not timed.
-                        rates = window.close(self.totals, self._options.batch_size, is_timed=step != first)
-                        metrics.append(step=step, loss=loss, **rates)
+                is_checkpoint = self._is_checkpoint(step + 1)
+                if is_checkpoint or step == first or (step + 1) % _WINDOW_STEPS == 0:
+                    loss = self._log_metrics(step, fingerprints, window, metrics)
                     if is_checkpoint:
                         self._save(checkpoint, log, metrics)
-                    if step == first or is_checkpoint:
+                    if is_checkpoint or step == first:
                         release_idle_memory()
-                    window = _Window(table)
+                    window = _Window(self.table, is_timed=True)
             yield loss
         next(examples, None)  # Ends the table's thread, with all processes together.
+
+    def _is_checkpoint(self, steps_done: int) -> bool:
+        every = self._options.checkpoint_every
+        return steps_done == self._steps or (every > 0 and steps_done % every == 0)
 
     def _draw(self, step: int) -> Example[np.ndarray]:
         with TraceAnnotation("draw"):
@@ -175,26 +211,38 @@ class Trainer:
             log.record(step, fingerprints)
         return fingerprints
 
+    def _log_metrics(
+        self, step: int, fingerprints: determinism.Summary, window: _Window, metrics: MetricsFile
+    ) -> float:
+        """Waits for the step that ends `window`, and returns its loss."""
+        with TraceAnnotation("metrics"):
+            loss = fingerprints.sum("loss")
+            if not math.isfinite(loss):
+                raise Diverged(f"the loss is {loss} at step {step}")
+            metrics.append(step=step, loss=loss, **window.close(self.totals, self._options.batch_size))
+        return loss
+
     def _save(self, checkpoint: Path, log: determinism.Recorder, metrics: MetricsFile) -> None:
         with TraceAnnotation("checkpoint"):
             # The logs must reach the disk first: a resume can drop their lines, but not redo them.
             with self._processes.together():
                 log.flush()
                 metrics.sync()
-            # Of a large table, few rows change between two. The last is whole, as it stays on the disk.
-            extra = None if self._processes.index else self._extra()  # Each has its own timings.
+            extra = None if self._processes.index else self._extra()  # The processes' timings differ.
+            # Few rows of a large table change between checkpoints. The last is whole, as it stays on disk.
             self.table.save(checkpoint, extra=extra, incremental=self.table.step < self._steps)
 
     def speed(self) -> Results:
         """The results that describe the table's and the step's work."""
         totals = self.totals
         flops, nbytes = self._work_per_step()
+        lookups = totals.hits + totals.misses
         samples = totals.timed_steps * self._options.batch_size
         return {
             "implementation": self.table.implementation,
             "cache_rows": self.table.cache_rows,
             "policy": self._options.policy,
-            "hit_rate": totals.hits / lookups if (lookups := totals.hits + totals.misses) else None,
+            "hit_rate": totals.hits / lookups if lookups else None,
             "samples_per_second": samples / totals.timed_seconds if samples else None,
             "flops_per_step": flops,
             "nbytes_per_step": nbytes,
@@ -207,34 +255,10 @@ class Trainer:
         serves it or not, or None if the backend has no count. The table's lookup and update are in neither.
         """
         example = self._sample(self._steps - 1)
-        batch = self.table.lookup(
-            **{name: pick(example) for name, pick in self._pickers.items()}, insert=False
-        )
+        mask = self._mask_of(example) if self._mask_of else None
+        batch = self.table.lookup(self._ids_of(example), mask=mask, insert=False)
         arguments = self.dense, batch, example
         counts = self._jitted.lower(*arguments).compile().cost_analysis() or {}
         nbytes_each = counts.get("bytes accessed", 0)
         nbytes = int(nbytes_each) * (self._options.devices or 1) if nbytes_each > 0 else None
         return cost.count_flops(self._jitted, *arguments).matmul, nbytes
-
-
-class _Window:
-    """Some consecutive steps, with no checkpoint among them."""
-
-    def __init__(self, table: embedding.Table) -> None:
-        self._table = table
-        self._first_step, self._first_stats = table.step, table.stats
-        self._start = time.perf_counter()
-
-    def close(self, totals: Totals, batch_size: int, *, is_timed: bool) -> dict[str, float | None]:
-        """Adds the window to `totals`, and returns its own rates."""
-        seconds = time.perf_counter() - self._start
-        steps = self._table.step - self._first_step
-        hits = self._table.stats.hits - self._first_stats.hits
-        misses = self._table.stats.misses - self._first_stats.misses
-        totals.hits += hits
-        totals.misses += misses
-        if is_timed:
-            totals.timed_steps += steps
-            totals.timed_seconds += seconds
-        rate = steps * batch_size / seconds if is_timed else None
-        return {"hit_rate": hits / (hits + misses), "samples_per_second": rate}

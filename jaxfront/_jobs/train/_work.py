@@ -13,6 +13,7 @@ from jaxfront._jobs.train._files import CLUSTERS
 from jaxfront._jobs.train._options import CACHE_FLAGS, DiskTier, TrainFlags
 from jaxfront._jobs.train._trainer import Trainer
 from jaxfront._jobs.train.analysis._clusters import example_clusters, fit_items, item_rows
+from jaxfront._jobs.train.analysis._profile import prepare_trace
 from jaxfront._jobs.train.analysis._ranking import Quality, evaluate
 from jaxfront._jobs.train.analysis._scaling import Scaling, scaling_of
 from jaxfront._jobs.train.input._data import TrainInput, read_data
@@ -51,7 +52,7 @@ def train(run: TrainRun) -> Results:
     """Runs or resumes the job."""
     options, data, launch, workdir = run.options, run.data.input, run.launch, run.workdir
     pairs, steps = data.pairs, cast(int, options.steps)
-    launch.processes.agree({"--profile": options.profile})
+    prepare_trace(options, workdir)
     trainer = Trainer(options, pairs, workdir.checkpoint, launch)
     with run.steps(trainer.table.step) as log:
         since = _restart_changed_rates(trainer, workdir)

@@ -30,7 +30,7 @@ def serve(requests, *, dtype="float32", invariant=False, sampling=None, **batchi
     batcher = Batcher(decoder=decoder, sampling=sampling or Sampling(), **batching)
     passes, logits = list(batcher.run(requests)), collections.defaultdict(list)
     for done in passes:
-        for row, id in enumerate(done.ends.requests):
+        for row, id in enumerate(done.logit_rows.requests):
             logits[id].append(np.asarray(done.logits)[row])
     tokens = {request.id: new for done in passes for request, new in done.finished}
     return {id: np.stack(logits[id]) for id in tokens}, tokens, passes

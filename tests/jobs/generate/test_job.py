@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 from jaxfront._io.store._document import Format, write_document
-from jaxfront._jobs.generate import _input as _generate_input
-from jaxfront._jobs.generate import _work
+from jaxfront._jobs.generate import _input, _work
 from jaxfront._run.workdir._workdir import Workdir
 from tests.tiny_model import BEGIN, CONFIG, END, TEMPLATE, random_tensors, reference_logits, save
 from tests.unoptimised import compiling_unoptimised
@@ -152,7 +151,7 @@ def test_a_run_of_version_1_keeps_its_reading_of_prompts_and_model(generate, jax
 def test_a_run_keeps_the_day_on_which_it_began(generate, jaxfront, first, tmp_path, monkeypatch):
     def make_it(day):
         today = types.SimpleNamespace(today=lambda: datetime.date(2024, 2, day))
-        monkeypatch.setattr(_generate_input, "datetime", types.SimpleNamespace(date=today))
+        monkeypatch.setattr(_input, "datetime", types.SimpleNamespace(date=today))
 
     model = save(tmp_path / "model", template="{{ strftime_now('%d') }}" + TEMPLATE)
     workdir, flags = tmp_path / "run", [f"--model={model}", "--json"]

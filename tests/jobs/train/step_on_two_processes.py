@@ -26,7 +26,7 @@ def stepped(options, example, dense, layout):
     """The new dense model, the loss, the updated rows and the compiled step."""
     table = embedding.Table(options.dim, cache_rows=1024, optimizer=optax.sgd(1.0), mesh=layout and mesh)
     if layout:
-        batch, dense = table.lookup(layout.ids(example), mask=layout.mask(example)), layout.on_all(dense)
+        batch, dense = table.lookup(layout.ids(example), mask=layout.mask(example)), layout.replicate(dense)
     else:
         batch = table.lookup(example_ids(example))
     program = jax.jit(Step(options, layout)).lower(dense, batch, example).compile()

@@ -34,12 +34,15 @@ from jaxfront._run.workdir._workdir import Workdir
 _WARM_UP_STEPS, _TRACED_STEPS = 30, 20
 
 
+def prepare_trace(options: TrainFlags, workdir: Workdir) -> None:
+    """Collective: checks that all want a trace or none does, and frees the disk of a killed one's files."""
+    workdir.processes.agree({"--profile": options.profile})
+    workdir.on_first(lambda: shutil.rmtree(workdir.path / TRACE_SCRATCH, ignore_errors=True))
+
+
 def trace_if_asked(options: TrainFlags, pairs: Pairs, workdir: Workdir, launch: Launch) -> Results:
     """Collective: the results that `--profile` adds."""
-    launch.processes.agree({"--profile": options.profile})
-    workdir.on_first(
-        lambda: shutil.rmtree(workdir.path / TRACE_SCRATCH, ignore_errors=True)
-    )  # A killed run's
+    prepare_trace(options, workdir)
     return {"profile": _write_trace(options, pairs, workdir, launch)} if options.profile else {}
 
 

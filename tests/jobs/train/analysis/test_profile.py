@@ -5,7 +5,8 @@ import shutil
 import jax
 import pytest
 
-from jaxfront._jobs.train.analysis import _profile as _train_profile
+from jaxfront._jobs.train._trainer import Trainer
+from jaxfront._jobs.train.analysis import _profile
 
 
 def events_of(path):
@@ -46,6 +47,17 @@ def test_the_next_run_deletes_what_a_killed_profile_left(jaxfront, finished, sma
     assert [path.name for path in tmp_path.glob(".*")] == [".lock"]
 
 
+def test_a_longer_run_frees_that_room_before_it_trains(jaxfront, finished, small, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    shutil.copytree(finished.workdir, tmp_path, dirs_exist_ok=True)
+    shutil.copytree(finished.workdir / "checkpoint", tmp_path / ".trace-scratch" / "checkpoint")
+    monkeypatch.setattr(Trainer, "train", interrupt)
+    assert jaxfront("train", f"--workdir={tmp_path}", *small, "--steps=151").status == 130
+    assert not (tmp_path / ".trace-scratch").exists()
+
+
 def test_a_run_without_its_checkpoint_is_not_trained_again_for_a_trace(jaxfront, finished, small, tmp_path):
     shutil.copytree(finished.workdir, tmp_path / "run", ignore=shutil.ignore_patterns("checkpoint"))
     outcome = jaxfront("train", f"--workdir={tmp_path / 'run'}", *small, "--profile")
@@ -70,7 +82,7 @@ def test_each_process_keeps_its_own_tracks(tmp_path, count, names):
         name = {"ph": "M", "pid": 701, "name": "process_name", "args": {"name": "host"}}
         return {"traceEvents": [name, {"ph": "X", "pid": 701, "name": str(number)}, {}]}
 
-    _train_profile._write(tmp_path / "trace", [trace(number) for number in range(count)])
+    _profile._write(tmp_path / "trace", [trace(number) for number in range(count)])
     events = events_of(tmp_path / "trace")
     tracks = {event["pid"]: event["args"]["name"] for event in events if event["ph"] == "M"}
     assert [tracks[event["pid"]] for event in events if event["ph"] == "X"] == names
