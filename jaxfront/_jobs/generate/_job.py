@@ -20,19 +20,19 @@ if TYPE_CHECKING:
 class Generate(Job[GenerateFlags, "GenerateInput"]):
     """Answer prompts with a language model, fingerprint every token, and make the bits ignore the batch.
 
-    Sampling. --repetition_penalty applies first, also to greedy decoding; the log has the logits without it.
-    --temperature, --top_k and --top_p follow in this order, and ties at a limit are kept. These three and
-    --max_tokens have the same defaults for every model.
+    Sampling. --repetition_penalty applies first, also to greedy decoding; the log has the logits
+    without it. --temperature, --top_k and --top_p follow in this order, and ties at a limit are kept.
+    These three and --max_tokens have the same defaults for every model.
 
-    Models. Layers may have grouped-query attention, any even head_dim, biases, sliding windows, and tied or
-    untied embeddings. Rotary positions may be plain, linear or llama3. Weights may be bfloat16, float16,
-    float32 or float64, in one file or in shards. These are refused: custom code (auto_map), activations
-    other than SiLU, yarn, dynamic or longrope positions, partial or interleaved rotation, quantised weights,
-    an adapter in the folder, and a tensor that is missing, misshapen or left over.
+    Models. Layers may have grouped-query attention, any even head_dim, biases, sliding windows, and
+    tied or untied embeddings. Rotary positions may be plain, linear or llama3. Weights may be bfloat16,
+    float16, float32 or float64, in one file or in shards. These are refused: custom code (auto_map),
+    activations other than SiLU, yarn, dynamic or longrope positions, partial or interleaved rotation,
+    quantised weights, an adapter in the folder, and a tensor that is missing, misshapen or left over.
 
-    Tokenizers. tokenizer_class may be that of Llama, Code Llama, Qwen2, GPT-2 or GPT-NeoX, or the generic
-    one. The added and special tokens of tokenizer_config.json, special_tokens_map.json and added_tokens.json
-    count, as do add_prefix_space, legacy, split_special_tokens, fix_mistral_regex and
+    Tokenizers. tokenizer_class may be that of Llama, Code Llama, Qwen2, GPT-2 or GPT-NeoX, or the
+    generic one. The added and special tokens of tokenizer_config.json, special_tokens_map.json and
+    added_tokens.json count, as do add_prefix_space, legacy, split_special_tokens, fix_mistral_regex and
     clean_up_tokenization_spaces. Custom code is refused, and so is a prompt with a token that the files
     number in two ways. Three things follow transformers 4, not 5:
 

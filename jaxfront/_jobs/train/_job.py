@@ -24,30 +24,31 @@ class Train(Job[TrainFlags, "Prepared"]):
     """Train a recommender on a tiered table, cluster its items, and fingerprint every step.
 
     Model. Ids number the names in order of first appearance. The tower starts as the identity, and the
-    weight of popularity at 1. In AUC and recall, a tie counts as its expectation. table_digest covers every
-    key, row, optimizer state, frequency and version. The summary shows the clusters whose members are used
-    most, by their most frequent members.
+    weight of popularity at 1. In AUC and recall, a tie counts as its expectation. table_digest covers
+    every key, row, optimizer state, frequency and version. The summary shows the clusters whose members
+    are used most, by their most frequent members.
 
     Speed. Samples per second covers drawing the batch, the lookup, the step, the update and the
-    fingerprints. It leaves out checkpoints, and each process's first step, which compiles. MFU is over the
-    dense float32 peak of all devices, which is measured if none is published. So is the memory bandwidth, as
-    the best of five passes over 256 MiB. flops_per_step and nbytes_per_step, which is XLA's count of what
-    the kernels read and write, leave out the table's lookup and update.
+    fingerprints. It leaves out checkpoints, and each process's first step, which compiles. MFU is over
+    the dense float32 peak of all devices, which is measured if none is published. So is the memory
+    bandwidth, as the best of five passes over 256 MiB. flops_per_step and nbytes_per_step, which is
+    XLA's count of what the kernels read and write, leave out the table's lookup and update.
 
-    After a resume, the hit rate covers the steps since the cache's size or policy last changed. Speed and
-    MFU cover those since the cache, --host_rows or the machine did. The results give these steps as
+    After a resume, the hit rate covers the steps since the cache's size or policy last changed. Speed
+    and MFU cover those since the cache, --host_rows or the machine did. The results give these steps as
     hit_rate_from_step and speed_from_step.
 
-    Several devices. --batch_size and --cache_rows are totals, and need not divide evenly. Every process reads
-    all interactions and draws the same batch, and each device ranks a share of the held-out pairs. The bits
-    repeat for one number of devices and of processes.
+    Several devices. --batch_size and --cache_rows are totals, and need not divide evenly. Every process
+    reads all interactions and draws the same batch, and each device ranks a share of the held-out
+    pairs. The bits repeat for one number of devices and of processes.
 
-    Trace. Beside XLA's ops, each step has the spans lookup, draw, step, update, fingerprints and metrics.
-    With a cache on a device, step is only the dispatch. Several processes share one file, and their clocks
-    agree only roughly. Your own jax.profiler trace gets the same spans, but only without --profile.
+    Trace. Beside XLA's ops, each step has the spans lookup, draw, step, update, fingerprints and
+    metrics. With a cache on a device, step is only the dispatch. Several processes share one file, and
+    their clocks agree only roughly. Your own jax.profiler trace gets the same spans, but only without
+    --profile.
 
-    Prediction. The run's own collectives stay in its step if the profile cannot price them, or prices them
-    above the whole step. Ids count as distinct and evenly hashed, with the table's padding.
+    Prediction. The run's own collectives stay in its step if the profile cannot price them, or prices
+    them above the whole step. Ids count as distinct and evenly hashed, with the table's padding.
     """
 
     name = "train"

@@ -41,6 +41,7 @@ def caches_of(passes):
     return [cache for cache, _ in itertools.groupby(done.shapes[2:4] for done in passes)]
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_slots_are_reused_moved_and_resized_without_harm():
     requests = requests_of(*[(1, 1)] * 7, (20, 3), *[(1, 1)] * 7, (128, 2), (2, 4))
     logits, tokens, passes = serve(requests, batch_size=16, prefill_chunk=16)
