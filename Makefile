@@ -4,6 +4,7 @@ PYTHON ?=
 WORKDIR ?= runs/train
 FLAGS ?=
 PART ?=
+WORKERS ?= auto
 JAX ?= newest
 DATA ?= $(or $(JAXFRONT_TEST_DATA),data)
 
@@ -12,7 +13,7 @@ PIP_INSTALL := pip install --quiet --disable-pip-version-check --constraint cons
 INSTALL := $(BIN)/python -m $(PIP_INSTALL)
 # Test processes share the cores, where idle BLAS threads would spin, and the many children reuse bytecode.
 FOR_TESTS := JAX_PLATFORMS=cpu OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE=
-PYTEST := $(FOR_TESTS) $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+PYTEST := $(FOR_TESTS) $(BIN)/python -m pytest --numprocesses=$(WORKERS) --maxprocesses=4 --dist=worksteal
 KERNELS_VENV := $(VENV)-kernels-$(JAX)
 HAS_GPU = $(shell nvidia-smi -L 2>/dev/null | grep '^GPU')
 

@@ -22,7 +22,7 @@ echo "Installing jax$wanted and the CUDA compiler into $folder"
 "$base" -m venv --clear --without-pip "$folder"
 python=$folder/bin/python
 echo "import site; site.addsitedir(r'$(packages "$base")')" > "$(packages "$python")/base.pth"
-install="$python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt"
+install="$python -m pip install --quiet --no-compile --disable-pip-version-check --constraint constraints.txt"
 # ptxas, nvdisasm, and through them libdevice. The libraries that only a device needs, gigabytes, stay out.
 $install "jax[cuda13-local]$wanted" cloudpickle nvidia-cuda-nvcc nvidia-cuda-nvdisasm
 echo "$folder has jax $(jax_of "$python")"

@@ -1,4 +1,4 @@
-"""What the check prints. It stays under 12,000 characters, since a lent machine may return no more."""
+"""What the check prints. It stays under 12,000 characters, since a remote runner may return no more."""
 
 import textwrap
 from collections.abc import Iterator
