@@ -8,7 +8,8 @@ from pathlib import Path
 import jax
 import pytest
 
-from jaxfront.cli._main import COMMANDS
+from jaxfront._jobs._registry import JOBS
+from jaxfront.cli import _main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "BUILD.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -42,7 +43,7 @@ def commands(page):
 
 
 def flags_of(name):
-    fields = dataclasses.fields(COMMANDS[name].flags)
+    fields = dataclasses.fields(_main.COMMANDS[name].flags)
     negated = [f"no{field.name}" for field in fields if field.type in (bool, bool | None)]
     return {"help", "flagfile", *negated, *(field.name for field in fields)}
 
@@ -51,13 +52,27 @@ def unknown_words(words):
     """The command or the flags among `words` that `jaxfront` lacks."""
     if words[0] in ("COMMAND", "--help", "--version"):
         return []
-    names = [name for name in COMMANDS if all(map(str.__eq__, name.split(), words))]
+    names = [name for name in _main.COMMANDS if all(map(str.__eq__, name.split(), words))]
     if not names:
         return words[:2]
     if names == ["sweep"]:  # It also takes the flags of the command that it runs.
-        names = COMMANDS
+        names = _main.COMMANDS
     known = set().union(*map(flags_of, names))
     return [word for word in words if (flag := re.match(r"--(\w+)", word)) and flag[1] not in known]
+
+
+@pytest.fixture
+def with_the_example_job(monkeypatch):
+    """Adds the job that docs/architecture.md shows how to write."""
+    (example,) = [text for _, text in BLOCK.findall(read(ROOT / "docs/architecture.md")) if "(Job" in text]
+    exec(example, names := {"__name__": "__main__"})
+    monkeypatch.setattr(_main, "COMMANDS", _main.commands_for({**JOBS, "square": names["Square"]()}))
+
+
+@pytest.mark.usefixtures("with_the_example_job")
+def test_the_example_job_runs_and_verifies(jaxfront, tmp_path):
+    assert jaxfront("square", "--side=3", f"--workdir={tmp_path}").out == "area  9.0\n"
+    assert jaxfront("verify", tmp_path).status == 0
 
 
 @pytest.mark.parametrize("library", ["embedding", "kmeans", "cost", "determinism"])
@@ -113,6 +128,7 @@ def test_every_page_that_the_code_names_exists():
     assert [(name, target) for name, target in named if not resolves(ROOT, target)] == []
 
 
+@pytest.mark.usefixtures("with_the_example_job")
 def test_every_command_and_flag_in_the_pages_exists():
     used = [(page.name, words) for page in PAGES for words in commands(page)]
     assert used

@@ -15,6 +15,7 @@ import optax
 import pytest
 
 from jaxfront import cost, determinism, embedding
+from jaxfront._run.sweep import _sweep
 from tests import launch, tiny_model
 from tests.released.write import JOBS, MEASURE, OTHERS, SWEEP, instruction_set
 
@@ -148,7 +149,8 @@ def test_measuring_again_gives_the_stored_timings():
 
 
 @pytest.mark.slow
-def test_a_sweep_keeps_its_points_and_takes_another(jaxfront):
+def test_a_sweep_keeps_its_points_and_takes_another(jaxfront, monkeypatch):
+    monkeypatch.setattr(_sweep, "exit_status", lambda arguments: jaxfront(*arguments).status)
     stored = rows("sweep/sweep.csv")
     outcome = jaxfront(*SWEEP.split(), "--cache_rows=384", "--workdir=sweep")
     assert outcome.status == 0, outcome.err

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import types
+from pathlib import Path
 
 import pytest
 
@@ -70,7 +71,11 @@ def two(*commands):
 
 
 @pytest.mark.slow
-def test_a_job_that_loses_a_process_stops_and_resumes_to_the_same_bits(jaxfront, finished, small, tmp_path):
+def test_a_job_that_loses_a_process_stops_and_resumes_to_the_same_bits(
+    jaxfront, finished, small, tmp_path, monkeypatch
+):
+    # Six processes compile the same programs, so their bits agree however those round.
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
     workdir = tmp_path / "run"
     train = ["train", f"--workdir={workdir}", *small, "--steps=12", "--checkpoint_every=5"]
     survivor, victim = two([*COMMAND, *train], ["-c", DIES_IN_A_SAVE, *train])
@@ -104,8 +109,10 @@ def test_a_job_that_loses_a_process_stops_and_resumes_to_the_same_bits(jaxfront,
 
 
 @pytest.mark.slow
-def test_a_refusal_on_one_process_is_a_refusal_on_all(small, tmp_path):
-    for outcome in two(*([*COMMAND, "train", f"--workdir={tmp_path / name}", *small] for name in "ab")):
+def test_a_refusal_on_one_process_is_a_refusal_on_all(tmp_path):
+    points = Path(__file__).parents[2] / "released/e336510/inputs/points.npy"
+    cluster = [*COMMAND, "cluster", f"--data={points}", "--k=2"]
+    for outcome in two(*([*cluster, f"--workdir={tmp_path / name}"] for name in "ab")):
         assert outcome.status == 2, outcome.err
         assert "is not the folder that process 0 has" in outcome.err
     assert [path.name for path in tmp_path.rglob("*")] == ["a", ".lock"]
