@@ -4,7 +4,9 @@ Mosaic keeps the first architecture that it sees, so each GPU has a process of i
 starts once and sends functions to.
 """
 
+import atexit
 import contextlib
+import gc
 import multiprocessing
 import os
 import re
@@ -44,6 +46,8 @@ GPUS = {
 # Under the commands' flags, jax 0.11 gives a fused product no Triton kernel and asks cuBLAS for one, which
 # needs a device. A product that was never fused goes to cuBLAS without asking.
 _WITHOUT_A_DEVICE = {"xla_gpu_enable_triton_gemm": False} if jax.__version_info__ < (0, 12) else {}
+# Nothing reads the machine code of XLA's own kernels. Their PTX is the same under these.
+_CHEAPLY = {"xla_gpu_disable_gpuasm_optimizations": True, "xla_gpu_force_compilation_parallelism": 1}
 
 
 class Compiler:
@@ -69,6 +73,8 @@ def _prepare_as_a_command():
 
 
 def _prepare():
+    gc.set_threshold(1_000_000)  # Tracing makes many objects, and little garbage.
+    atexit.register(gc.freeze)
     os.environ["PATH"] = f"{machine_code.tools()}{os.pathsep}{os.environ['PATH']}"
     # MOSAIC_GPU_DUMP_TO would write files instead, but also the module after each pass, which is slow.
     os.environ.pop("MOSAIC_GPU_DUMP_TO", None)
@@ -185,7 +191,7 @@ def _compile(name, request):
             lowered = jax.jit(function, donate_argnums=donate_argnums).lower(*arguments)
         dump = {"xla_dump_to": folder, "xla_dump_emitter_re": "ptx"}
         with _output_to(printed):
-            compiled = lowered.compile(_WITHOUT_A_DEVICE | dump | options)
+            compiled = lowered.compile(_WITHOUT_A_DEVICE | _CHEAPLY | dump | options)
         xla_ptx = "\n".join(path.read_text() for path in sorted(Path(folder).glob("*.ptx")))
         kernels = machine_code.assemble(printed.read_text(), gpu.capability, shared_nbytes, Path(folder))
     hlo, memory = compiled.as_text(), compiled.memory_analysis()

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import jax
@@ -40,6 +41,7 @@ def compile_for(compiler, request):
         shapes = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype), arguments)
         program = compiler.compile(gpu, function, shapes, donate_argnums, count, split, options)
         for kernel in program.kernels:
+            may_have_any = re.search(r"mma\.|bulk\.tensor", kernel.ptx)  # Else it need not be disassembled.
             row = _COLUMNS.format(
                 (name or request.node.originalname.removeprefix("test_"))[:44],
                 gpu,
@@ -47,7 +49,7 @@ def compile_for(compiler, request):
                 kernel.registers,
                 kernel.spilled_nbytes,
                 f"{kernel.shared_nbytes:,}",
-                *(kernel.count(opcode) for opcode in ("HGMMA", "HMMA", "UTMALDG")),
+                *(kernel.count(opcode) if may_have_any else 0 for opcode in ("HGMMA", "HMMA", "UTMALDG")),
                 f"{program.temporary_nbytes:,}",
             )
             request.node.user_properties.append(("kernel", row))

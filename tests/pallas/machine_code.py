@@ -1,8 +1,10 @@
 """What the compiler made of a function, and the checks on it."""
 
+import functools
 import re
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,10 +20,18 @@ _WRITTEN_AS = re.compile(r'op_name="(?:[^"]*/)?(?:sort|top_k|while)"')
 class Kernel:
     name: str
     ptx: str
-    sass: str
+    cubin: bytes
     registers: int
     spilled_nbytes: int
     shared_nbytes: int
+
+    @functools.cached_property
+    def sass(self):
+        """Only on demand, since disassembling takes longer than assembling."""
+        with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+            file.write(self.cubin)
+            file.flush()
+            return _run("nvdisasm", "--print-code", file.name).stdout
 
     def count(self, opcode):
         """How many of its machine instructions are `opcode`, such as "HGMMA" or "LDG.E.128"."""
@@ -106,7 +116,7 @@ def _kernel(ptx, capability, launch_shared_nbytes, folder):
     return Kernel(
         name=name.removesuffix("_mosaic_gpu_kernel"),
         ptx=ptx,
-        sass=_run("nvdisasm", "--print-code", binary).stdout,
+        cubin=binary.read_bytes(),
         registers=int(re.search(r"Used (\d+) registers", report)[1]),
         spilled_nbytes=sum(map(int, re.findall(r"(\d+) bytes spill stores", report))),
         shared_nbytes=launch_shared_nbytes[name] + sum(map(int, re.findall(r"(\d+) bytes smem", report))),

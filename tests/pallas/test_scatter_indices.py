@@ -15,7 +15,7 @@ from tests.jobs.generate.test_batcher import requests_of, serve
 
 
 @pytest.fixture
-def repeats(monkeypatch):
+def repeats(monkeypatch, unoptimised):
     """For each function that scatters, how many of its updates have shared an index with an earlier one."""
     scatter, counts = jax.lax.scatter, collections.Counter()
 

@@ -7,6 +7,8 @@ from jaxfront.embedding._cache.device import _self_check
 from jaxfront.embedding._cache.policy._names import DECAY, LRU
 from jaxfront.pallas.cache import _layout as layout
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 @pytest.fixture
 def plant(monkeypatch):

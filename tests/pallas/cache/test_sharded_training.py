@@ -16,7 +16,9 @@ from jaxfront.embedding._mesh._placement import Placement
 from jaxfront.embedding._rows._optimizer import RowOptimizer
 from jaxfront.pallas.cache._layout import PLANES, WAYS, Tick
 
-GPUS, DIM, BUCKETS, KEYS, SLOTS, PAIRS = 8, 64, 2**19, 8192, 1024, 4096
+GPUS, DIM, BUCKETS, KEYS = 8, 64, 2**19, 8192
+# Each doubling of these adds kernels to the gradient's scan. test_training.py compiles one of full length.
+SLOTS, PAIRS = 16, 32
 COLLECTIVE = r" (all-reduce|all-gather|(?:ragged-)?all-to-all|reduce-scatter|collective-[a-z]+)(?:-start)?\("
 
 

@@ -20,7 +20,7 @@ def array(*shape, dtype=np.uint32):
     return jax.ShapeDtypeStruct(shape, dtype)
 
 
-def test_a_small_training_run_has_the_reference_s_bits():
+def test_a_small_training_run_has_the_reference_s_bits(unoptimised):
     gradient = jax.jit(lambda batch: jax.grad(lambda rows: (batch.gather(rows) ** 3).sum())(batch.rows))
 
     def train(implementation):
