@@ -38,7 +38,8 @@ class Table:
         policy: Which row leaves a full bucket: the least recently used ("lru"), the least often used
             ("lfu"), or the least often used lately ("decay").
         initializer: The standard deviation of the initial values, or a function `(key, shape, dtype)` that
-            makes one row. Only the first gives the same rows on every machine and version of JAX.
+            makes one row. Only the first gives the same rows on every machine and version of JAX. Its values
+            are nearly normal, and lie within 3.47 deviations.
         min_count: A key gets its row when its frequency reaches this. Until then it gathers zeros, in
             evaluation too, its gradient is dropped, and its version is that of its last lookup.
         host_rows: With `disk`, how many rows stay in host memory, apart from at most one batch's.
@@ -46,7 +47,8 @@ class Table:
             table. The index of keys stays in memory. A full disk raises `OSError` and loses no row.
         implementation: "cpu" keeps the cache in host memory, and "pallas" or "xla" on JAX's default device.
             None picks the fastest that works. "pallas_interpreter" tests the GPU kernels slowly on a CPU.
-            "cpu" compiles most optimizers itself, and rounds differently; `repr(table)` says if it did.
+            "cpu" compiles float32 optimizers such as SGD, Adagrad, RMSProp, Adam and Lion itself, which is
+            faster than XLA and rounds differently; `repr(table)` says if it did.
         mesh: Shards the keys by hash over its devices, which share `cache_rows` and `host_rows` equally.
             Each process's devices must follow one another.
         axis_name: The one axis of `mesh` to shard over, in place of all. A batch is replicated along the
@@ -148,8 +150,7 @@ class Table:
             weights: Each id's weight in `Batch.pool`.
             insert: If false, nothing changes, not even the statistics, and the batch cannot be updated.
         """
-        arguments = _training.LookupArguments(ids, mask, lengths, weights)
-        return _training.lookup(self._store, arguments, insert=bool(insert))
+        return _training.lookup(self._store, ids, mask=mask, lengths=lengths, weights=weights, insert=insert)
 
     def prefetch(
         self,
@@ -185,7 +186,8 @@ class Table:
 
         Args:
             batch: What `lookup` returned. A list makes one step, in which a key's gradients are added up.
-            grads: The gradient with respect to `batch.rows`, or a list of them.
+            grads: The gradient with respect to `batch.rows`, or a list of them. For a mean, divide each by
+                their number.
         """
         _training.update(self._store, batch, grads)
 
@@ -212,10 +214,13 @@ class Table:
         return _bulk.held_ids(self._store, feature)
 
     def scan(self) -> Iterator[np.ndarray]:
-        """Yields this process's rows in bounded blocks and no fixed order. Change nothing meanwhile.
+        """Yields this process's rows in bounded blocks and no fixed order.
 
         A block is a structured array, as a checkpoint stores it: `id`, `feature` (a hash of the name),
         `frequency`, `version`, `row`, and the optimizer's `state_0`, `state_1` and so on.
+
+        Raises:
+            InputError: The table changed before the scan ended.
         """
         return scan_rows(self._store)
 
@@ -285,12 +290,7 @@ class Table:
             InputError: `path` holds another's checkpoint, or `extra` holds what cannot be stored.
         """
         return _save.save(
-            self._store,
-            self._history,
-            path,
-            extra,
-            incremental=bool(incremental),
-            overwrite=overwrite is True,
+            self._store, self._history, path, extra, incremental=incremental, overwrite=overwrite is True
         )
 
     @classmethod

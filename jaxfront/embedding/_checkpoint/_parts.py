@@ -73,10 +73,13 @@ def elements(shard: Shard, kind: str, *, only_changed: bool) -> Iterator[np.ndar
 
 def scan_rows(store: Store) -> Iterator[np.ndarray]:
     """The `elements` of all local rows. The caller gets each block under its own mesh."""
+    changes = store.changes
     for shard in store.shards:
         coming = elements(shard, ROWS, only_changed=False)
         while True:
             with store.reading():
+                if store.changes != changes:  # A handle may by now be another key's.
+                    raise InputError("The table changed during scan(). Change it once the scan has ended.")
                 block = next(coming, None)
             if block is None:
                 break

@@ -102,7 +102,7 @@ def save(
         with store.together("save") as start:
             folder = checked_folder(path)
             spread = spread_paths(extra)
-            start.settings.update({"incremental": incremental, "What is sharded in extra": spread})
+            start.settings.update({"incremental": bool(incremental), "What is sharded in extra": spread})
             start.note["shards"] = list(
                 zip(store.shard_numbers, map(count_elements, store.shards), strict=True)
             )

@@ -41,7 +41,7 @@ def rowwise_adagrad(
         "initial_accumulator_value": initial_accumulator_value,
         "eps": eps,
     }
-    for name, value in given.items():  # PyTree of them may be traced, under `optax.inject_hyperparams`.
+    for name, value in given.items():  # Any of them may be traced, under `optax.inject_hyperparams`.
         if isinstance(value, bool | np.bool):
             raise InputError(f"{name} is {value!r}; give a number.")
 

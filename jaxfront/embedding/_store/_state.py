@@ -30,6 +30,7 @@ class Store:
         shards: This process's.
         shard_numbers: Their numbers, out of `shard_count`.
         sorts_to_add: Whether gradients are added by sorting, since the device's scatter-add does not repeat.
+        changes: How many calls may have changed the table.
         number: That by which all processes know the table.
         last_keys: The last sharded batch's keys, as a global array and as the local shards know them.
     """
@@ -48,6 +49,7 @@ class Store:
         self.features = Features()
         self.serials = SerialNumbers()
         self.step = 0
+        self.changes = 0
         self.number = 0
         self.lock = threading.RLock()
         self.last_keys: tuple[jax.Array, Sequence[np.ndarray]] | None = None
@@ -102,6 +104,7 @@ class Store:
     @contextlib.contextmanager
     def changing(self) -> Iterator[None]:
         with self.lock, uninterrupted(), self.outside_mesh():
+            self.changes += 1
             yield
 
     def parts(self, array: Array) -> Sequence[Array]:

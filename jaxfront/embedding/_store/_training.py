@@ -3,7 +3,6 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -21,13 +20,6 @@ from jaxfront.embedding._store._read_ahead import read_ahead
 from jaxfront.embedding._store._sharded_lookup import ShardedLookup
 from jaxfront.embedding._store._state import Store
 from jaxfront.embedding._types import Array, PerFeature
-
-
-class LookupArguments(NamedTuple):
-    ids: PerFeature
-    mask: PerFeature | None
-    lengths: PerFeature | None
-    weights: PerFeature | None
 
 
 class _LocalLookup:
@@ -57,14 +49,14 @@ class _LocalLookup:
 _Lookup = _LocalLookup | ShardedLookup
 
 
-def lookup(store: Store, arguments: LookupArguments, *, insert: bool) -> Batch:
+def lookup(store: Store, ids: PerFeature, *, insert: bool, **others: PerFeature | None) -> Batch:
     start = time.perf_counter()
     with store.together("lookup") as barrier:
-        query = Query.of(store.features, *arguments)
+        query = Query.of(store.features, ids, **others)
         if not insert:
             store.features.require(query.features)
         prepared = _prepare(store, query)
-        barrier.settings["insert"] = insert
+        barrier.settings["insert"] = bool(insert)
         prepared.announce(barrier)
     if insert:
         return _serve_for_training(store, prepared, barrier, start)
@@ -92,7 +84,7 @@ def prefetch(
     picks: dict[str, Callable[[PyTree], PerFeature] | None],
     depth: int,
 ) -> Iterator[PyTree]:
-    """`picks` has the function, if any, that takes each of `LookupArguments` from an example."""
+    """`picks` has the function, if any, that takes each argument of `lookup` from an example."""
     with store.together("prefetch"):
         for name, pick in picks.items():
             if pick is not None and not callable(pick):

@@ -61,6 +61,17 @@ def test_freed_space_is_reused_and_the_survivors_stay_findable(make_table):
     assert shard.tiers.host._slots.extent <= 3000
 
 
+def test_a_scan_never_gives_a_key_the_row_that_took_its_place(make_table):
+    table, ids = make_table(), np.arange(20_000)  # More than one block
+    table.write(ids, np.zeros((len(ids), 4)))
+    blocks = table.scan()
+    next(blocks)
+    table.delete(ids[-1])
+    table.write(-1, np.ones(4))
+    with pytest.raises(ValueError, match="changed during scan"):
+        next(blocks)
+
+
 def test_the_four_arrays_carry_a_table_to_another(make_table, train, tmp_path):
     table, other = train(make_table(), range(3)), make_table(seed=1, optimizer=ADAM)
     exported = table.export_arrays()

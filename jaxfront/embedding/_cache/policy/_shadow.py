@@ -4,8 +4,6 @@ A long memory wins where popularity is steady. Where the hot set moves, it keeps
 ones, and no fixed half-life suits both. So an LRU cache shadows a few buckets, and we count the hits by which
 it leads. Each step of that lead halves the half-life, which ages every score at once and soon makes DECAY
 nearly an LRU too. The lead leaks away slowly, so DECAY tries its long memory again at a bounded cost.
-
-The first abrupt move comes unannounced, and can cost about as many hits as half the cache has rows.
 """
 
 from typing import NamedTuple

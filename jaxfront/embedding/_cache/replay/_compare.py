@@ -84,8 +84,8 @@ def replay(
 
     Args:
         ids: A vector of integers, in the order of their use.
-        cache_rows: One size or several, each rounded up to a multiple of `BUCKET_ROWS`. The default is five
-            powers of two, up to half of the distinct ids.
+        cache_rows: One size or several, each rounded up to a multiple of 128. The default is five powers of
+            two, up to half of the distinct ids.
         policy: One or several of `POLICIES`.
         batch_size: How many ids make one lookup. Repeats within a batch are not hits, so larger batches have
             lower rates.

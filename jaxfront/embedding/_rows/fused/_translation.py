@@ -110,7 +110,7 @@ class FusedStep:
         dim = fields[0].width
         rows += rows == dim  # So that a shape tells the two axes apart.
         values = [jax.ShapeDtypeStruct((rows, field.width), field.dtype) for field in fields]
-        with jax.disable_jit():  # This inslots the calls that `jax.numpy` makes.
+        with jax.disable_jit():  # This inlines the calls that `jax.numpy` makes.
             traced = jax.make_jaxpr(step)(values, shared, values[0])
         jaxpr = traced.jaxpr
         if jaxpr.effects:
