@@ -1,5 +1,6 @@
 """XLA compiles for each shape, so tests share them where they can: dim 4, and 128 or 384 cache rows."""
 
+import copy
 import functools
 
 import jax
@@ -13,8 +14,16 @@ from tests.embedding.optimizers import SGD
 
 @pytest.fixture(autouse=True, scope="session")
 def compile_each_optimizer_once():
+    """All implementations share the programs that the probe compiles."""
+    probed = functools.cache(functools.partial(_options.RowOptimizer, fuse=True))
+
+    def row_optimizer(optimizer, dim, *, fuse):
+        shared = copy.copy(probed(optimizer, dim))
+        shared.fused = shared.fused if fuse else None
+        return shared
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_options, "RowOptimizer", functools.cache(_options.RowOptimizer))
+        patch.setattr(_options, "RowOptimizer", row_optimizer)
         yield
 
 

@@ -29,6 +29,12 @@ def test_spreading_can_be_differentiated_twice_and_mapped():
     np.testing.assert_array_equal(second(rows), 6 * rows * np.array([[[1], [0], [2]]]))
 
 
+@jax.jit
+def pooled_and_gradient(batch):
+    step = jax.value_and_grad(lambda rows: sum(bag.sum() for bag in batch.pool(rows, "mean").values()))
+    return step(batch.rows)
+
+
 @pytest.mark.parametrize(
     ("implementation", "platform", "has_one"),
     [("xla", "cpu", False), ("cpu", "gpu", False), ("cpu", "cpu", True)],
@@ -40,7 +46,6 @@ def test_a_device_s_gradients_have_no_scatter_that_adds(
     batch = make_table(implementation=implementation).lookup(
         {"a": [1, 1, 2], "b": [[3, 3]]}, lengths={"a": [3]}
     )
-    step = jax.value_and_grad(lambda rows: sum(bag.sum() for bag in batch.pool(rows, "mean").values()))
-    assert ("scatter-add" in str(jax.make_jaxpr(step)(batch.rows))) == has_one
-    gradient = jax.jit(step)(batch.rows)[1]
+    assert ("scatter-add" in str(pooled_and_gradient.trace(batch).jaxpr)) == has_one
+    gradient = np.asarray(pooled_and_gradient(batch)[1])
     np.testing.assert_allclose(np.sort(gradient[:, 0])[-4:], [0, 1 / 3, 2 / 3, 1], rtol=1e-6)

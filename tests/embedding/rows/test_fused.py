@@ -26,12 +26,12 @@ def test_the_fused_step_is_optax_s(make_table, name):
     (optimizer, dim), ids = CASES[name], np.arange(256)
     with jax.numpy_dtype_promotion("standard"):
         table = make_table(dim=dim, optimizer=optimizer)
-        rows = jnp.asarray(table.read(ids))
-        state, update = optimizer.init(rows), jax.jit(optimizer.update)
+        rows = table.read(ids)
+        state, update = jax.jit(optimizer.init)(rows), jax.jit(optimizer.update)
         for grads in np.random.default_rng(0).standard_normal((4, 256, dim), np.float32):
             grads[0], grads[1, 0] = 0, np.nan
             updates, state = update(grads, state, rows)
-            rows += updates
+            rows = rows + np.asarray(updates)
             table.update(table.lookup(ids), grads)
     assert "optimizer on cpu" in repr(table)
     np.testing.assert_allclose(table.read(ids), rows, rtol=1e-4, atol=1e-5)

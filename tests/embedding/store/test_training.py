@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -28,6 +30,20 @@ def loss_gradient(batch, targets):
     return jax.grad(lambda rows: loss(batch.gather(rows), targets))(batch.rows)
 
 
+@functools.partial(jax.jit, static_argnums=0)
+def dense_step(optimizer, weights, state, picks, targets):
+    grads = jax.grad(lambda weights: loss(weights[picks], targets))(weights)
+    updates, new_state = optimizer.update(grads, state, weights)
+    touched = jnp.zeros((len(weights), 1), bool).at[picks].set(True)
+    return jax.tree.map(
+        lambda new, old: (
+            jnp.where(touched if new.ndim == 2 else touched[:, 0], new, old) if new.ndim else new
+        ),
+        (weights + updates, new_state),
+        (weights, state),
+    )
+
+
 # The device cache only moves the state, so it needs one optimizer for each shape of that.
 @pytest.mark.parametrize(
     ("implementation", "name"),
@@ -37,26 +53,13 @@ def test_training_matches_dense_optax_with_untouched_rows_masked(make_table, imp
     optimizer, ids = OPTIMIZERS[name], np.arange(700) * 2**33 - 2**40
     random = np.random.default_rng(0)
 
-    @jax.jit
-    def dense_step(weights, state, picks, targets):
-        grads = jax.grad(lambda weights: loss(weights[picks], targets))(weights)
-        updates, new_state = optimizer.update(grads, state, weights)
-        touched = jnp.zeros((len(ids), 1), bool).at[picks].set(True)
-        return jax.tree.map(
-            lambda new, old: (
-                jnp.where(touched if new.ndim == 2 else touched[:, 0], new, old) if new.ndim else new
-            ),
-            (weights + updates, new_state),
-            (weights, state),
-        )
-
     with jax.numpy_dtype_promotion("standard"):  # Optax itself mixes types.
         table = make_table(optimizer=optimizer, cache_rows=384, implementation=implementation)
-        weights = jnp.asarray(table.read(ids))
-        state = optimizer.init(weights)
+        weights = table.read(ids)
+        state = jax.jit(optimizer.init)(weights)
         for _ in range(10):
             picks, targets = random.integers(0, 650, 400), random.normal(size=(400, 4)).astype(np.float32)
-            weights, state = dense_step(weights, state, picks, targets)
+            weights, state = dense_step(optimizer, weights, state, picks, targets)
             batch = table.lookup(ids[picks])
             table.update(batch, loss_gradient(batch, targets))
     assert table.stats.evictions > 0
