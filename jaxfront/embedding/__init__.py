@@ -25,7 +25,6 @@ a call out of turn on one raises on all, and leaves the table usable.
 
 Attributes:
     POLICIES: The names of the eviction policies: "lru", "lfu" and "decay".
-    BUCKET_ROWS: The rows in one bucket of the cache, 128. A cache's size is rounded up to a multiple of it.
 """
 
 from jaxfront.embedding._batch._batch import Batch
@@ -35,18 +34,11 @@ from jaxfront.embedding._cache.replay._compare import ReplayResult, replay
 from jaxfront.embedding._checkpoint._save import SaveResult
 from jaxfront.embedding._rows._rowwise_adagrad import rowwise_adagrad
 from jaxfront.embedding._shard._stats import Stats
-from jaxfront.embedding._sizing import (
-    BUCKET_ROWS,
-    MemoryEstimate,
-    TrafficEstimate,
-    estimate_memory,
-    estimate_traffic,
-)
+from jaxfront.embedding._sizing import MemoryEstimate, TrafficEstimate, estimate_memory, estimate_traffic
 from jaxfront.embedding._store._arrays import ExportedArrays
 from jaxfront.embedding._table import Table
 
 __all__ = [
-    "BUCKET_ROWS",
     "POLICIES",
     "Batch",
     "ExportedArrays",

@@ -5,9 +5,6 @@ from typing import NamedTuple
 from jaxfront._core._errors import whole_number
 from jaxfront.embedding._host._entries import ENTRY
 from jaxfront.embedding._mesh._routing import REQUEST_WORDS, slots_for
-from jaxfront.pallas.cache._layout import WAYS
-
-BUCKET_ROWS = WAYS
 
 
 class MemoryEstimate(NamedTuple):
