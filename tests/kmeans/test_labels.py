@@ -108,7 +108,10 @@ def test_rounding_errors_that_all_point_one_way_do_not_hide_the_nearest(label, a
 def test_a_row_is_exact_without_help_from_harder_rows_beside_it(label, random, assert_exact):
     # A tile of rows is searched until its hardest row is settled, which would hide a bound that is too tight.
     rows = HARD["two far groups"](random.standard_normal((30 + K, D))).astype(np.float32)
-    found = [label(np.tile(row, (N, 1)), rows[30:])[0][0] for row in rows[:30]]
+    found = []
+    for pair in rows[:30].reshape(15, 2, D):  # Each of the two fills whole tiles.
+        labels, _ = label(pair.repeat(256, axis=0)[:N], rows[30:])
+        found.extend(np.asarray(labels)[[0, 256]])
     assert_exact(rows[:30], rows[30:], found)
 
 

@@ -8,6 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+# The interpreter would import it on first use. It adds to the key of JAX's caches, and so empties them.
+from jax.experimental.pallas import fuser  # noqa: F401
+
 from jaxfront import kmeans
 from jaxfront.kmeans._engines.pallas import _check, _distances, _search
 from jaxfront.kmeans._engines.xla import _exact
@@ -64,7 +67,7 @@ def test_the_bounds_hold_when_every_rounding_points_one_way(random):
     x = (1 + 2.0**-10 * (random.integers(0, 8, (128, 60)) + 0.499)).astype(np.float32)
     with jax.enable_x64(True):
         padded = np.pad(centroids, [(0, 4), (0, 0)], mode="edge")
-        half, listed = _check._shortlist(x, padded, 380, Target(10.0, True), False)
+        half, listed = jax.device_get(_check._shortlist(x, padded, 380, Target(10.0, True), False))
     assert (float(half.scale), np.abs(half.centre).max()) == (64, 0)
     rows, points = 64 * x.astype(np.float64), 64 * centroids.astype(np.float64)
     table = np.square(points).sum(1) - 2 * rows @ points.T
@@ -128,10 +131,11 @@ def test_a_distance_has_the_same_bits_in_any_chunk(cosine, random):
     labels = np.arange(1024, dtype=np.int32) % 32
     with jax.enable_x64(True):
         screen, chunk = screen_of(centroids, 32, cosine), DeviceChunk(x, 0, 900, 1024)
-        whole = _distances.distances(chunk, screen, labels, cosine, 1024)[:900]
-        part = _distances.distances(DeviceChunk(x, 611, 289, 512), screen, labels[3:515], cosine, 512)[:289]
-        np.testing.assert_array_equal(part, whole[611:])
-        np.testing.assert_allclose(whole, _exact.distances(chunk, screen, labels, cosine)[:900], rtol=1e-14)
+        whole = np.asarray(_distances.distances(chunk, screen, labels, cosine, 1024))
+        part = _distances.distances(DeviceChunk(x, 611, 289, 512), screen, labels[3:515], cosine, 512)
+        reference = _exact.distances(chunk, screen, labels, cosine)
+    np.testing.assert_array_equal(np.asarray(part)[:289], whole[611:900])
+    np.testing.assert_allclose(whole[:900], np.asarray(reference)[:900], rtol=1e-14)
 
 
 def test_rows_past_2_to_the_31_entries_are_found(random):
@@ -151,8 +155,9 @@ def test_rows_past_2_to_the_31_entries_are_found(random):
 
 
 def test_assign_takes_16_bit_types_marks_bad_rows_and_has_a_gradient(random):
-    x = jnp.asarray(random.standard_normal((130, 2)), jnp.bfloat16).at[3, 1].set(np.nan).at[7, 0].set(np.inf)
-    centroids = jnp.asarray(random.standard_normal((9, 2)), jnp.float16)
+    x = random.standard_normal((130, 2)).astype(jnp.bfloat16)
+    x[3, 1], x[7, 0] = np.nan, np.inf
+    centroids = jax.device_put(random.standard_normal((9, 2)).astype(np.float16))
 
     def loss(x):
         labels, distances = kmeans.assign(x, centroids, implementation=PALLAS)

@@ -18,12 +18,12 @@ def levels():
     return kmeans.fit_residual(X, [8, 8], metric="cosine", max_iter=3)
 
 
-@pytest.mark.usefixtures("unoptimised")
 def test_a_fit_s_centroids_bring_their_metric(levels, assert_exact):
     first = levels.levels[0]
     assert (levels.metric, levels.levels[1].metric) == ("cosine", "euclidean")
     np.testing.assert_array_equal(kmeans.predict_residual(X, list(levels.centroids)), levels.codes)
-    assert_exact(X, first.centroids, *kmeans.assign(X, first.centroids), "cosine")
+    many = kmeans.fit(X, 70, metric="cosine", max_iter=3).centroids  # The shape that test_labels.py compiles.
+    assert_exact(X, many, *kmeans.assign(X, many), "cosine")
     for centroids in (first.centroids, first.centroids[:3], first.centroids.copy()):
         assert_exact(X, centroids, *kmeans.predict(X, centroids, return_distances=True), "cosine")
     named = kmeans.predict(X, first.centroids, metric="euclidean", return_distances=True)

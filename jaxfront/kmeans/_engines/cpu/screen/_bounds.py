@@ -54,9 +54,8 @@ BOUNDS_STRIDE = SLAB + 16  # Rows a power of two apart would share cache sets.
 
 LARGEST_CODE = 90 if SUMS_IN_INT16 else 127
 MOST_SEGMENT_COLUMNS = 128
-_STEP_PER_HALF_NORM = 1 / (
-    181 - math.sqrt(MOST_SEGMENT_COLUMNS / 2) / 2
-)  # Rounding adds up to 1/2 to a code.
+# Rounding adds up to 1/2 to a code.
+_STEP_PER_HALF_NORM = 1 / (181 - math.sqrt(MOST_SEGMENT_COLUMNS / 2) / 2)
 
 MOST_INT8_COLUMNS = 2**31 // 127**2
 """A longer product of codes could overflow int32."""
