@@ -4,7 +4,7 @@ import dataclasses
 import math
 import os
 import re
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from jaxfront._core._errors import InputError
 from jaxfront._run.launch._options import DEVICES_HELP, ProcessFlags
@@ -123,20 +123,18 @@ class ClusterOptions:
         self._check_purpose()
         if self.weights_select is not None and self.weights is None:
             raise InputError("--weights_select describes a file, and there is none. Give --weights too.")
-        paths = {
-            "data": self.data,
-            "weights": self.weights,
-            "centroids": self.centroids,
-            "init": self.init_path,
-        }
-        absolute: dict[str, Any] = {name: os.path.abspath(path) for name, path in paths.items() if path}
-        if absolute.get("weights") == absolute["data"] and None in (self.select, self.weights_select):
+        data = os.path.abspath(self.data)
+        weights = self.weights and os.path.abspath(self.weights)
+        if weights == data and None in (self.select, self.weights_select):
             raise InputError(
                 "--weights is --data. Tell their columns apart with --select and --weights_select."
             )
         return dataclasses.replace(
             self,
-            **absolute,
+            data=data,
+            weights=weights,
+            centroids=self.centroids and os.path.abspath(self.centroids),
+            init=os.path.abspath(self.init) if self.init_path else self.init,
             k=self.k and ",".join(map(str, self.ks)),
             select=self.select and self.select.strip(),
             weights_select=self.weights_select and self.weights_select.strip(),

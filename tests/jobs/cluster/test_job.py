@@ -66,7 +66,6 @@ def nearest(x, centroids):
         ),
     ],
 )
-@pytest.mark.usefixtures("unoptimised")
 def test_the_files_and_results_are_the_library_s(cluster, flags, options):
     results, expected = cluster("run", *flags.split()).results, kmeans.fit(X, 6, **options)
     np.testing.assert_array_equal(np.load("run/centroids.npy"), expected.centroids, strict=True)
@@ -120,7 +119,6 @@ def test_fewer_rows_than_centroids_can_be_labelled(jaxfront):
     assert "Inertia   0\n" in outcome.out
 
 
-@pytest.mark.usefixtures("unoptimised")
 def test_a_table_s_labels_come_with_their_keys(jaxfront, cluster):
     ids = 2**63 - 1 - np.arange(300)
     table = embedding.Table(dim=5, cache_rows=128, optimizer=optax.adagrad(0.1))

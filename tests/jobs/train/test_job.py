@@ -223,7 +223,6 @@ def test_a_stranger_s_files_are_not_overwritten(jaxfront, small, tmp_path):
     assert (tmp_path / "results.json").read_text() == "mine"
 
 
-@pytest.mark.usefixtures("unoptimised")
 def test_a_file_too_small_to_hold_anything_out_still_trains(jaxfront, tmp_path):
     (tmp_path / "one.tsv").write_text("user\titem\n007\t=x\n")
     flags = [f"--data={tmp_path / 'one.tsv'}", "--delimiter=\t", "--steps=2", "--dim=8", "--nofigures"]
