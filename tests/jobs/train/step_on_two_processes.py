@@ -17,7 +17,9 @@ from jaxfront._jobs.train._trainer import example_ids
 from jaxfront._jobs.train.analysis._scaling import transfers
 from jaxfront._jobs.train.input._pairs import Example
 from jaxfront._run.launch._launch import AXIS
+from tests import unoptimised
 
+unoptimised.for_this_process()  # Floats are compared with a tolerance, and digests are integer arithmetic.
 mesh, processes = Mesh(np.array(jax.devices()), (AXIS,)), Processes(jax.process_index(), 2)
 random = np.random.default_rng(0)
 

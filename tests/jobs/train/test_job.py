@@ -75,6 +75,7 @@ def test_tuning_flags_and_the_file_s_format_change_no_bit(jaxfront, finished, da
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
 def test_the_xla_implementation_trains_the_same_table(jaxfront, finished, small, tmp_path):
     results = jaxfront("train", f"--workdir={tmp_path}", *small, "--implementation=xla", "--json").results
     assert (results["implementation"], finished.results["implementation"]) == ("xla", "cpu")
