@@ -17,7 +17,7 @@ from jaxfront.determinism._hash._digest import digest, digest_rows, hex_digest
 from jaxfront.determinism._hash._fingerprint import Fingerprint, fingerprint
 from jaxfront.determinism._hash._summary import Summary, summary
 from jaxfront.determinism._log._environment import describe_environment
-from jaxfront.determinism._log._paths import find_logs, log_name
+from jaxfront.determinism._log._file import find_logs, log_name
 from jaxfront.determinism._log._recorder import Recorder
 from jaxfront.determinism._trace._tap import tap
 

@@ -7,8 +7,9 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxfront import determinism
+from tests import unoptimised
 
-jax.config.update("jax_disable_most_optimizations", True)
+unoptimised.for_this_process()
 sharding = NamedSharding(Mesh(np.array(jax.devices()), ("d",)), PartitionSpec("d"))
 logits, tokens = (
     jax.make_array_from_callback(x.shape, sharding, x.__getitem__)

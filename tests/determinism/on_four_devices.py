@@ -10,10 +10,11 @@ from jax.sharding import PartitionSpec as P
 
 from jaxfront import determinism
 from jaxfront.determinism import invariant
+from tests import unoptimised
 from tests.determinism.invariant.cases import normal, same_bits
 
 # Sharding is the work of XLA's own passes, which this leaves on.
-jax.config.update("jax_disable_most_optimizations", True)
+unoptimised.for_this_process()
 AUTO, EXPLICIT = (
     jax.make_mesh((4,), ("d",), axis_types=(kind,)) for kind in (AxisType.Auto, AxisType.Explicit)
 )

@@ -7,8 +7,7 @@ import numpy as np
 
 from jaxfront._core._errors import InputError, whole_number
 from jaxfront._core._types import PyTree
-from jaxfront.determinism._checks._batch_axes import Layout
-from jaxfront.determinism._checks._batched_function import BatchedFunction
+from jaxfront.determinism._checks._batched_function import BatchedFunction, Layout
 from jaxfront.determinism._checks._locate import locate
 from jaxfront.determinism._checks._outputs import describe_gap, refuse_all_nan, same_bits
 from jaxfront.determinism._checks._row_values import Batch

@@ -15,7 +15,7 @@ class Operation:
     """The first operation that gave other bits, of those that led to the output's difference.
 
     Attributes:
-        primitive: JAX's name for it, such as "dot_general".
+        primitive: JAX's name for it, such as "dot_general". A Pallas kernel counts as one operation.
         file: the source file of the user's code that called it, or else of the nearest library; None if no
             such code is known. A backward pass has the line of its forward operation.
         line: the line in that file.

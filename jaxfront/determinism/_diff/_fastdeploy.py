@@ -19,8 +19,7 @@ from jaxfront._core._errors import InputError
 from jaxfront._core._types import Json
 from jaxfront.determinism._diff._results import Basis
 from jaxfront.determinism._diff._size import as_float32
-from jaxfront.determinism._log._format import Md5Line, Record, role, statistic
-from jaxfront.determinism._log._parsing import parse_object
+from jaxfront.determinism._log._format import Md5Line, Record, parse_object, role, statistic
 from jaxfront.determinism._log._reader import LogReader
 from jaxfront.determinism._log._secret import Key
 

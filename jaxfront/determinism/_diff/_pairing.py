@@ -26,9 +26,11 @@ def pair_records(first: Iterator[Labelled], second: Iterator[Labelled]) -> Itera
     waiting_a = _Waiting()
     waiting_b = _Waiting()
     for a, b in itertools.zip_longest(first, second):
-        if a and b and a[0] == b[0] and a[0] not in waiting_a and a[0] not in waiting_b:
-            yield a[1], a[2], b[2]
-            continue
+        if a and b and a[0] == b[0]:
+            has_queue = (waiting_a or waiting_b) and (a[0] in waiting_a or a[0] in waiting_b)
+            if not has_queue:
+                yield a[1], a[2], b[2]
+                continue
         if a:
             label, number, row = a
             if label in waiting_b:

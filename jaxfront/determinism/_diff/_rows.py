@@ -3,15 +3,13 @@
 Only the few records that are explained get parsed. `_scanner` says why.
 """
 
-import contextlib
 import dataclasses
 import functools
 import json
 from typing import NamedTuple, TypeAlias
 
 from jaxfront._core._types import Json
-from jaxfront.determinism._log._format import Record, TokenRange, to_json
-from jaxfront.determinism._log._parsing import from_fields, parse_object
+from jaxfront.determinism._log._format import Record, TokenRange, parse_object, to_json
 
 # The request, start, stop, digest, key and tokens of a `TokenRange`. The digest and the key have no quotes.
 RangeRow: TypeAlias = tuple[str, str, str, str, str, str]
@@ -52,13 +50,13 @@ def row_of(record: Record) -> Row:
         digest=text(record.digest),
         statistics=members(sum=record.sum, max=record.max) if is_open else members(figures=record.figures),
         argmax=text(record.argmax),
-        key=record.key,
+        key=record.key or "",
     )
 
 
 def range_row_of(fed: TokenRange) -> RangeRow:
     tokens = "" if fed.tokens is None else to_json(fed.tokens)
-    return to_json(fed.request), str(fed.start), str(fed.stop), fed.digest, fed.key, tokens
+    return to_json(fed.request), str(fed.start), str(fed.stop), fed.digest, fed.key or "", tokens
 
 
 def record_of(row: Row) -> Record:
@@ -71,13 +69,12 @@ def record_of(row: Row) -> Record:
         position=int(row.position) if row.position else None,
         digest=value_of(row.digest),
         argmax=value_of(row.argmax),
-        key=row.key,
+        key=row.key or None,
     )
     members = parse_object(f"{{{','.join(filter(None, (row.layout, row.statistics)))}}}".encode()) or {}
-    present = {name: value for name, value in dataclasses.asdict(record).items() if value is not None}
-    with contextlib.suppress(TypeError, ValueError):
-        return from_fields(Record, members | present)
-    return record
+    described = {name: members.get(name) for name in ("dtype", "shape", "sum", "max", "figures")}
+    whole = dataclasses.replace(record, **described)
+    return whole if whole.is_sound() else record
 
 
 @functools.lru_cache(maxsize=4096)

@@ -40,7 +40,7 @@ _RANGE = re.compile(
     rf'(?:,"key":"({KEY_PATTERN})"|,"tokens":(\[[^]]*+\]))?+\}}'
 )
 # How many chunks one log may be ahead of the other and still save it the work.
-_REMEMBERED_CHUNKS = 4
+_REMEMBERED_CHUNKS = 2
 
 
 class Block(NamedTuple):

@@ -16,8 +16,8 @@ from jaxfront.determinism._diff._pairing import Labelled
 from jaxfront.determinism._diff._results import Basis
 from jaxfront.determinism._diff._rows import Row, range_row_of, row_of
 from jaxfront.determinism._diff._scanner import Block, Scanner
+from jaxfront.determinism._log._file import find_logs, log_name
 from jaxfront.determinism._log._format import BatchLine, Environment, EnvironmentLine, Record, role
-from jaxfront.determinism._log._paths import find_logs, log_name
 from jaxfront.determinism._log._reader import LogReader
 from jaxfront.determinism._log._secret import Key
 

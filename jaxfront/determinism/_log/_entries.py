@@ -1,10 +1,14 @@
-"""Calls of `Recorder.record`: checked and started at once, and turned into lines later."""
+"""Calls of `Recorder.record`: checked and started at once, and turned into lines later.
+
+The caller may then change, donate or delete what it passed. An entry's `is_ready` says whether `lines` would
+return without waiting for a device. `lines` also returns how many of them are records.
+"""
 
 import hashlib
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,19 +26,6 @@ from jaxfront.determinism._log._redaction import Protection, Redactor, protectio
 from jaxfront.determinism._log._slots import Slot, Slots
 from jaxfront.determinism._log._transfer import are_ready, start_transfer, to_host
 from jaxfront.determinism._types import Array
-
-
-class Entry(Protocol):
-    """A call whose lines are not written yet. The caller may change, donate or delete what it passed."""
-
-    step: int
-    max_records: int
-
-    def is_ready(self) -> bool:
-        """Whether `lines` would return without waiting for a device."""
-
-    def lines(self, redactor: Redactor | None) -> tuple[bytes, int]:
-        """The lines, and how many of them are records."""
 
 
 class _Tensor(NamedTuple):

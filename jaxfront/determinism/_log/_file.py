@@ -1,4 +1,4 @@
-"""The file under a recorder: its lock, its header, resuming, and its end record."""
+"""The file under a recorder: its name, its lock, its header, resuming, and its end record."""
 
 import contextlib
 import dataclasses
@@ -25,13 +25,39 @@ from jaxfront.determinism._log._format import (
 )
 from jaxfront.determinism._log._reader import LogReader
 
+_ONE_PROCESS = "fingerprints.jsonl"
+_EACH_PROCESS = "fingerprints.process-{}.jsonl"
+
+
+def log_name(process: int | None = None) -> str:
+    """Returns the name that a `Recorder` gives its log in a folder.
+
+    That is `fingerprints.jsonl`, or `fingerprints.process-N.jsonl` for one of several processes.
+
+    Args:
+        process: the index of the process under `jax.distributed`, or None if the run has only one.
+    """
+    return _ONE_PROCESS if process is None else _EACH_PROCESS.format(process)
+
+
+def find_logs(folder: str | os.PathLike[str]) -> list[Path]:
+    """Returns the files in `folder` that are named as logs, in the order of their processes.
+
+    That of a run of one process comes first. A folder that does not exist holds none.
+    """
+    one = Path(folder, _ONE_PROCESS)
+    each = Path(folder).glob(_EACH_PROCESS.format("*"))
+    # Shorter names first, so that process 10 follows process 9.
+    ordered = sorted(each, key=lambda path: (len(path.name), path.name))
+    return [one, *ordered] if one.exists() else ordered
+
 
 class LogFile:
     """A log that this object alone may write until it is closed.
 
     The file changes only by appending and, on resuming, by one truncation and the digit of an older version.
     Steps never fall, so a kill at any moment leaves a prefix of the finished log, and at worst a torn last
-    line. `on_kept` is called with each record that a resumed log keeps.
+    line. `on_kept` is called with each record of a request that a resumed log keeps.
     """
 
     def __init__(self, path: Path, resume_at: int | None, on_kept: Callable[[Record], None] | None) -> None:
@@ -98,21 +124,28 @@ class LogFile:
         if reader.header is None:
             raise self._cannot_resume(step, reader)
         earlier_environment = reader.header.environment
-        first_line = upgraded_header(reader.header_data)
-        self._checksum.add(first_line)
+        kept_nbytes = len(reader.header_data)
+        kept_records = 0
         for data, line in reader.lines():
             if line.step >= step:
                 continue
-            if reader.checksum.nbytes != self._checksum.nbytes:
+            if reader.checksum.nbytes != kept_nbytes:
                 # Something that would be dropped lies before a line that must be kept.
                 raise self._cannot_resume(step, reader)
-            self._checksum.add(data, isinstance(line, Record))
-            if on_kept and isinstance(line, Record):
-                on_kept(line)
-            elif isinstance(line, EnvironmentLine):
+            kept_nbytes += len(data)
+            if type(line) is Record:
+                kept_records += 1
+                if on_kept and line.request is not None:
+                    on_kept(line)
+            elif type(line) is EnvironmentLine:
                 earlier_environment = line.environment
         if reader.is_altered:
             raise self._cannot_resume(step, reader)
+        first_line = upgraded_header(reader.header_data)
+        self._checksum.add(first_line, kept_records)
+        self._file.seek(len(first_line))
+        while data := self._file.read(min(kept_nbytes - self._checksum.nbytes, 2**20)):
+            self._checksum.add(data)
         self._truncate()
         os.pwrite(self._file.fileno(), first_line, 0)
         if environment != earlier_environment:

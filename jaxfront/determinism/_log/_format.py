@@ -1,11 +1,16 @@
-"""The lines of a fingerprint log, as docs/formats.md defines them."""
+"""The lines of a fingerprint log, as docs/formats.md defines them: a type for each kind, and their parser.
+
+A line is damaged unless its class's `is_sound` accepts it. Unknown fields and kinds are skipped.
+"""
 
 import dataclasses
 import hashlib
 import json
 import math
 import re
-from typing import TypeAlias
+from collections.abc import Iterator
+from types import NoneType
+from typing import TypeAlias, TypeVar
 
 from jaxfront._core._types import Json
 
@@ -20,8 +25,15 @@ RequestId: TypeAlias = str | int
 Statistic: TypeAlias = float | str
 Environment: TypeAlias = dict[str, Json]
 
+# The JSON types of optional fields.
+_TEXT = {str, NoneType}
+_INTEGER = {int, NoneType}
+_TEXT_OR_INTEGER = _TEXT | _INTEGER
+_STATISTIC = {float, *_TEXT_OR_INTEGER}
+
 _KEY = re.compile(KEY_PATTERN)
 _ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
+_DECODER = json.JSONDecoder()
 
 
 @dataclasses.dataclass(slots=True)
@@ -38,7 +50,7 @@ class Record:
     Attributes:
         figures: stands for `sum` and `max` where those are encrypted, and is empty for a one-hot row.
         argmax: text if it is keyed.
-        key: the id of the key, and "/TURN" unless the turn is 0. Empty if nothing is keyed.
+        key: the id of the key, and "/TURN" unless the turn is 0. None if nothing is keyed.
     """
 
     step: int
@@ -53,10 +65,23 @@ class Record:
     max: Statistic | None = None
     figures: str | None = None
     argmax: int | str | None = None
-    key: str = ""
+    key: str | None = None
 
-    def __post_init__(self) -> None:
-        _require(_is_key_field(self.key) and _are_integers(self.shape))
+    def is_sound(self) -> bool:
+        return (
+            type(self.step) is int
+            and type(self.tensor) is type(self.digest) is str
+            and type(self.stage) in _TEXT
+            and type(self.request) in _TEXT_OR_INTEGER
+            and type(self.position) in _INTEGER
+            and type(self.dtype) in _TEXT
+            and _are_integers(self.shape)
+            and type(self.sum) in _STATISTIC
+            and type(self.max) in _STATISTIC
+            and type(self.figures) in _TEXT
+            and type(self.argmax) in _TEXT_OR_INTEGER
+            and (self.key is None or _is_key(self.key))
+        )
 
 
 @dataclasses.dataclass(slots=True)
@@ -67,18 +92,27 @@ class TokenRange:
     start: int
     stop: int
     digest: str
-    key: str = ""
+    key: str | None = None
     tokens: list[int] | None = None
 
-    def __post_init__(self) -> None:
-        _require(self.request is not None and 0 <= self.start < self.stop < 2**64)
-        _require(0 <= int(self.digest, 16) < 2**64 and _is_key_field(self.key) and _are_integers(self.tokens))
+    def is_sound(self) -> bool:
+        return (
+            type(self.request) in (str, int)
+            and type(self.start) is type(self.stop) is int
+            and 0 <= self.start < self.stop < 2**64
+            and 0 <= int(self.digest, 16) < 2**64
+            and (self.key is None or _is_key(self.key))
+            and _are_integers(self.tokens)
+        )
 
 
 @dataclasses.dataclass(slots=True)
 class BatchLine:
     step: int
     inputs: list[TokenRange]
+
+    def is_sound(self) -> bool:
+        return type(self.step) is int and all(fed.is_sound() for fed in self.inputs)
 
 
 @dataclasses.dataclass(slots=True)
@@ -92,11 +126,13 @@ class Md5Line:
     sum: Statistic | None = None
     max: Statistic | None = None
     argmax: int | str | None = None
-    key: str = ""
+    key: str | None = None
 
-    def __post_init__(self) -> None:
-        _require(_is_key_field(self.key))
-        _require(not self.key or re.fullmatch("[0-9a-f]{16}", str(self.argmax)) is not None)
+    def is_sound(self) -> bool:
+        if self.key is not None and not re.fullmatch("[0-9a-f]{16}", str(self.argmax)):
+            return False
+        record = Record(self.step, self.tensor, self.md5, sum=self.sum, max=self.max, key=self.key)
+        return record.is_sound() and type(self.batch) in _INTEGER and type(self.argmax) in _TEXT_OR_INTEGER
 
 
 @dataclasses.dataclass(slots=True)
@@ -106,6 +142,9 @@ class EnvironmentLine:
     step: int
     environment: Environment
 
+    def is_sound(self) -> bool:
+        return type(self.step) is int and type(self.environment) is dict
+
 
 @dataclasses.dataclass(slots=True)
 class UnknownLine:
@@ -113,17 +152,23 @@ class UnknownLine:
 
     step: int
 
+    def is_sound(self) -> bool:
+        return type(self.step) is int
+
 
 @dataclasses.dataclass(slots=True)
 class EndLine:
     """The number of records, and a checksum of all bytes before this line."""
 
-    records: int | None = None
-    sha256: str | None = None
+    records: int | None
+    sha256: str | None
 
 
 # What may stand between the header and the end.
 Line: TypeAlias = Record | BatchLine | Md5Line | EnvironmentLine | UnknownLine
+
+_KINDS: dict[str, type[Line]] = {"md5": Md5Line, "environment": EnvironmentLine}
+_Fields = TypeVar("_Fields", bound=Line | TokenRange)
 
 
 class Checksum:
@@ -170,14 +215,54 @@ def role(tensor: str) -> str:
     return tensor.rpartition("/")[2]
 
 
-def _require(condition: bool) -> None:
-    if not condition:
-        raise ValueError("A field holds what the format does not allow.")
+def parse_object(data: bytes) -> dict[str, Json] | None:
+    """The JSON object that is all of `data` but for white space, or None."""
+    value = _parse_json(data)
+    return value if type(value) is dict else None
 
 
-def _is_key_field(key: str) -> bool:
-    return not key or _KEY.fullmatch(key) is not None
+def parse_lines(lines: list[bytes]) -> Iterator[Line | EndLine | None]:
+    """None for each line that cannot be read."""
+    values = _parse_json(b"[%b]" % b",".join(lines))  # Far faster than one line at a time.
+    return map(_typed_line, values if values and len(values) == len(lines) else map(_parse_json, lines))
+
+
+def _parse_json(data: bytes) -> Json:
+    try:
+        text = data.decode().strip(" \t\r\n")
+        value, end = _DECODER.raw_decode(text)
+    except (ValueError, RecursionError):
+        return None
+    return value if end == len(text) else None
+
+
+def _typed_line(fields: Json) -> Line | EndLine | None:
+    line: Line
+    try:
+        if "kind" not in fields:
+            line = _from_fields(Record, fields)
+        elif fields["kind"] == "batch":
+            if type(fields["inputs"]) is not list:
+                return None
+            line = BatchLine(fields["step"], [_from_fields(TokenRange, fed) for fed in fields["inputs"]])
+        elif fields["kind"] == "end":
+            # Whatever it holds is compared with the checksum, so that an edit shows as one.
+            return EndLine(fields.get("records"), fields.get("sha256"))
+        else:
+            line = _from_fields(_KINDS.get(fields["kind"], UnknownLine), fields)
+        return line if line.is_sound() else None
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return None
+
+
+def _from_fields(kind: type[_Fields], fields: dict[str, Json]) -> _Fields:
+    """What is missing becomes None. Nothing is checked."""
+    return kind(*map(fields.get, kind.__slots__))  # type: ignore[arg-type,return-value]
+
+
+def _is_key(key: object) -> bool:
+    return type(key) is str and _KEY.fullmatch(key) is not None
 
 
 def _are_integers(values: list[int] | None) -> bool:
-    return values is None or set(map(type, values)) <= {int}
+    return values is None or (type(values) is list and {int}.issuperset(map(type, values)))

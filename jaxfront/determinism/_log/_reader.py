@@ -5,8 +5,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from jaxfront._core._errors import InputError
-from jaxfront.determinism._log._format import FORMAT, VERSION, Checksum, EndLine, Header, Line, Record
-from jaxfront.determinism._log._parsing import parse_line, parse_object
+from jaxfront.determinism._log._format import (
+    FORMAT,
+    VERSION,
+    Checksum,
+    EndLine,
+    Header,
+    Line,
+    Record,
+    parse_lines,
+    parse_object,
+)
 
 # Small enough for the records of a chunk to stay in the processor's caches.
 _CHUNK_NBYTES = 2**14
@@ -53,23 +62,23 @@ class LogReader:
 
     def parse(self, chunk: bytes) -> Iterator[tuple[bytes, Line]]:
         """Each sound line of `chunk`. While the caller has one, `checksum` covers all that precedes it."""
-        for data in io.BytesIO(chunk):
-            line = parse_line(data)
-            number = self._line_count + 1
+        lines = io.BytesIO(chunk).readlines()
+        for data, line in zip(lines, parse_lines(lines), strict=True):
+            self._line_count += 1
             if self.has_ended:
                 self._note_alteration("it goes on after its end record")
             elif not data.endswith(b"\n"):
-                self._note(f"is unfinished: its last line, {number}, is torn")
+                self._note(f"is unfinished: its last line, {self._line_count}, is torn")
             elif line is None:
-                self._note(f"is damaged: line {number} cannot be read")
-                self.skip(data, lines=1, records=0)
+                self._note(f"is damaged: line {self._line_count} cannot be read")
+                self.checksum.add(data)
             elif isinstance(line, EndLine):
                 self.has_ended = True
                 if line != self.checksum.end_line():
                     self._note_alteration("its checksum or record count is wrong")
             else:
                 yield data, line
-                self.skip(data, lines=1, records=isinstance(line, Record))
+                self.checksum.add(data, type(line) is Record)
 
     def skip(self, chunk: bytes, *, lines: int, records: int) -> None:
         """Moves past so many whole `lines` before the end line, of which so many are `records`."""

@@ -4,7 +4,7 @@ import collections
 import os
 from pathlib import Path
 from types import TracebackType
-from typing import Self
+from typing import Self, TypeAlias
 
 import jax
 import numpy as np
@@ -13,13 +13,14 @@ import numpy.typing as npt
 from jaxfront._core._errors import InputError, whole_number
 from jaxfront._core._types import PyTree
 from jaxfront.determinism._hash._summary import Summary
-from jaxfront.determinism._log._entries import Entry, SummaryEntry, TensorEntry
-from jaxfront.determinism._log._file import LogFile
-from jaxfront.determinism._log._paths import log_name
+from jaxfront.determinism._log._entries import SummaryEntry, TensorEntry
+from jaxfront.determinism._log._file import LogFile, log_name
 from jaxfront.determinism._log._redaction import Redactor
 from jaxfront.determinism._log._secret import recording_key
 from jaxfront.determinism._log._slots import Requests, Slots, Stages
 from jaxfront.determinism._log._token_entry import TokenEntry
+
+_Entry: TypeAlias = TensorEntry | SummaryEntry | TokenEntry
 
 # Bounds the memory held for a device that has fallen behind.
 _MAX_PENDING_CALLS = 1024
@@ -64,7 +65,7 @@ class Recorder:
             resume_at = _step_number("resume_at", resume_at)
         self._step = resume_at or 0
         self._redactor = None if clear_tokens else Redactor(recording_key())
-        self._pending: collections.deque[Entry] = collections.deque()
+        self._pending: collections.deque[_Entry] = collections.deque()
         self._records_since_burst = 0
         # The newest pending entry, if further summaries may join it.
         self._open_summaries: SummaryEntry | None = None
@@ -183,7 +184,7 @@ class Recorder:
             raise InputError(f"step is {step}, but the log has reached step {self._step}; record in order.")
         return step
 
-    def _add(self, entry: Entry, *, is_large: bool = False) -> None:
+    def _add(self, entry: _Entry, *, is_large: bool = False) -> None:
         pending = self._pending
         pending.append(entry)
         self._step = entry.step

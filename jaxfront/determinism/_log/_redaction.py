@@ -106,8 +106,8 @@ class Redactor:
         self._step = -1
 
     def replay(self, record: Record) -> None:
-        """Counts a record that a resumed log keeps."""
-        if record.request is not None and record.position is None:
+        """Counts a request's record that a resumed log keeps."""
+        if record.position is None:
             self.take_request_turn(place_of("", "", to_json(record.tensor), to_json(record.request), ""))
 
     def take_request_turn(self, place: str) -> int:

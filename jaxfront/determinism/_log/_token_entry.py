@@ -18,7 +18,7 @@ _STAGES = ("prefill", "decode")
 
 
 class TokenEntry:
-    """An `Entry` of one batch line, which is not a record."""
+    """As the entries of `record`, for one batch line, which is not a record."""
 
     def __init__(self, step: int, tokens: npt.ArrayLike, slots: Slots) -> None:
         if slots.requests is None or slots.positions is None:

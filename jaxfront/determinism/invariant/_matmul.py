@@ -26,17 +26,13 @@ def matmul(
 ) -> jax.Array:
     """`jnp.matmul`, in which a row of the result depends only on that row of `x` and on `w`.
 
-    Products are summed in float32 or wider, and rounded once.
-
     Args:
         x: `(..., k)`.
         w: `(k, n)`, a vector, or a stack of matrices that broadcasts with `x` as in `jnp.matmul`.
         transpose_w: `w` is `(n, k)`, as tied embeddings and PyTorch's weights are. On CPUs this is faster.
         precision: as in `jnp.matmul`. On a GPU, give "highest" for float32 without TF32.
         preferred_element_type: the type of the result; by default that of the operands.
-        tile: the rows in a tile, a power of two. A batch costs a whole number of tiles, and results have the
-            same bits only for the same `tile`. By default 16, and 8 for float64. On a CPU, 8 suits float32
-            batches of at most 8 rows.
+        tile: as for `rowwise`. By default 16, and 8 for float64.
 
     Raises:
         InputError: if an operand is not of a floating-point type, or the shapes do not fit.

@@ -1,4 +1,4 @@
-"""Invariant norms and softmaxes. Each computes in float32 or wider, and rounds once."""
+"""Invariant norms and softmaxes."""
 
 import dataclasses
 import functools
@@ -30,8 +30,7 @@ def rms_norm(
         x: `(..., n)`. The result has its type.
         scale: broadcasts to `(n,)`.
         epsilon: added to the mean square.
-        tile: the rows in a tile, a power of two. A batch costs a whole number of tiles, and results have the
-            same bits only for the same `tile`.
+        tile: as for `rowwise`.
     """
     return _norm(x, scale, None, epsilon, tile, centred=False)
 
@@ -51,8 +50,7 @@ def layer_norm(
         scale: broadcasts to `(n,)`.
         bias: broadcasts to `(n,)`.
         epsilon: added to the variance.
-        tile: the rows in a tile, a power of two. A batch costs a whole number of tiles, and results have the
-            same bits only for the same `tile`.
+        tile: as for `rowwise`.
     """
     return _norm(x, scale, bias, epsilon, tile, centred=True)
 
@@ -64,8 +62,7 @@ def softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None, *, ti
         x: the logits. The result has their type.
         axis: the axis, or the axes, that a row is made of.
         where: booleans that broadcast to `x`.
-        tile: the rows in a tile, a power of two. A batch costs a whole number of tiles, and results have the
-            same bits only for the same `tile`.
+        tile: as for `rowwise`.
     """
     return _softmax(x, axis, where, tile, logarithm=False)
 
@@ -75,12 +72,7 @@ def log_softmax(
 ) -> jax.Array:
     """`jax.nn.log_softmax`. Elements where `where` is false give -inf, whatever they hold.
 
-    Args:
-        x: the logits. The result has their type.
-        axis: the axis, or the axes, that a row is made of.
-        where: booleans that broadcast to `x`.
-        tile: the rows in a tile, a power of two. A batch costs a whole number of tiles, and results have the
-            same bits only for the same `tile`.
+    The arguments are those of `softmax`.
     """
     return _softmax(x, axis, where, tile, logarithm=True)
 

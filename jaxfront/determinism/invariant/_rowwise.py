@@ -41,7 +41,7 @@ def rowwise(fn: Function, *rows: PyTree, tile: int = TILE) -> PyTree:
             Row `i` of its results must depend on row `i` of its arguments alone. It may close over weights.
         *rows: arrays, or pytrees of them, with one leading axis of the same length.
         tile: the rows in a tile, a power of two. A batch costs a whole number of tiles, and results have the
-            same bits only for the same `tile`.
+            same bits only for the same `tile`. On a CPU, 8 suits float32 batches of at most 8 rows.
 
     Raises:
         InputError: if the leading axes differ, or `fn` does not return one row for each row.

@@ -4,7 +4,7 @@ import pytest
 from jaxfront.determinism import Recorder
 from jaxfront.determinism._diff._rows import range_row_of, record_of, row_of
 from jaxfront.determinism._diff._scanner import Scanner
-from jaxfront.determinism._log._parsing import parse_line
+from jaxfront.determinism._log._format import parse_lines
 
 
 @pytest.mark.parametrize("clear_tokens", [False, True])
@@ -23,7 +23,7 @@ def test_the_patterns_take_what_a_recorder_writes_and_agree_with_the_parser(tmp_
         log.record(0, tensors)
         log.record(0, tensors)
     lines = (tmp_path / "log").read_bytes().splitlines(keepends=True)[1:-1]
-    batch, *records = map(parse_line, lines)
+    batch, *records = parse_lines(lines)
     block, line_count = Scanner().scan(b"".join(lines))
     assert line_count == len(lines) == 20
     assert block.ranges == list(map(range_row_of, batch.inputs))

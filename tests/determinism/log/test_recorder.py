@@ -248,6 +248,9 @@ def test_a_finished_log_can_be_extended_and_debris_after_a_power_cut_is_dropped(
         (lambda data: data[:30], "torn in its header"),
         (lambda data: data.replace(b'{"step":0', b"?", 1), "line 2"),
         (lambda data: data.replace(b'"digest":"', b'"digest":"0', 1), "checksum"),
+        (lambda data: data.replace(b'"records":8', b'"records":"8"'), "checksum"),
+        (lambda data: data.replace(b'"shape":[2,', b'"shape":[true,', 1), "line 2"),
+        (lambda data: data.replace(b'}\n{"step":1', b'},{"step":1', 1), "line 3"),
     ],
 )
 def test_a_log_whose_kept_part_is_unsound_is_left_alone(path, spoil, message):

@@ -106,6 +106,7 @@ def doubled(x):
     return Double().apply({}, x)
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_rows_of_a_vmap_come_first():
     _, layers = tap(jax.vmap(doubled, in_axes=1))(X.T)
     assert bits(layers["Double"].digest[1]) == bits(digest(X[1] + X[1]))
