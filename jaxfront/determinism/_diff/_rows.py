@@ -72,7 +72,9 @@ def record_of(row: Row) -> Record:
         key=row.key or None,
     )
     members = parse_object(f"{{{','.join(filter(None, (row.layout, row.statistics)))}}}".encode()) or {}
-    described = {name: members.get(name) for name in ("dtype", "shape", "sum", "max", "figures")}
+    described = {
+        name: members[name] for name in ("dtype", "shape", "sum", "max", "figures") if name in members
+    }
     whole = dataclasses.replace(record, **described)
     return whole if whole.is_sound() else record
 

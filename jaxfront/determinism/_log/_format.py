@@ -36,14 +36,14 @@ _ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
 _DECODER = json.JSONDecoder()
 
 
-@dataclasses.dataclass(slots=True)
+@dataclasses.dataclass
 class Header:
     process: int | None
     processes: int | None
     environment: Environment
 
 
-@dataclasses.dataclass(slots=True)
+@dataclasses.dataclass
 class Record:
     """The digest of a tensor, or of the part of it that belongs to a request and a position.
 
@@ -84,7 +84,7 @@ class Record:
         )
 
 
-@dataclasses.dataclass(slots=True)
+@dataclasses.dataclass
 class TokenRange:
     """Consecutive positions of a request that one forward pass was fed. Only a clear log has the `tokens`."""
 
@@ -106,7 +106,7 @@ class TokenRange:
         )
 
 
-@dataclasses.dataclass(slots=True)
+@dataclasses.dataclass
 class BatchLine:
     step: int
     inputs: list[TokenRange]
@@ -115,7 +115,7 @@ class BatchLine:
         return type(self.step) is int and all(fed.is_sound() for fed in self.inputs)
 
 
-@dataclasses.dataclass(slots=True)
+@dataclasses.dataclass
 class Md5Line:
     """What FastDeploy logs of a batch. `batch` counts its rows, and a keyed `argmax` is encrypted text."""
 
@@ -135,7 +135,7 @@ class Md5Line:
         return record.is_sound() and type(self.batch) in _INTEGER and type(self.argmax) in _TEXT_OR_INTEGER
 
 
-@dataclasses.dataclass(slots=True)
+@dataclasses.dataclass
 class EnvironmentLine:
     """From `step` on, a resumed run had another environment."""
 
@@ -146,7 +146,7 @@ class EnvironmentLine:
         return type(self.step) is int and type(self.environment) is dict
 
 
-@dataclasses.dataclass(slots=True)
+@dataclasses.dataclass
 class UnknownLine:
     """Of a kind that a later release has added."""
 
@@ -156,7 +156,7 @@ class UnknownLine:
         return type(self.step) is int
 
 
-@dataclasses.dataclass(slots=True)
+@dataclasses.dataclass
 class EndLine:
     """The number of records, and a checksum of all bytes before this line."""
 
@@ -256,8 +256,10 @@ def _typed_line(fields: Json) -> Line | EndLine | None:
 
 
 def _from_fields(kind: type[_Fields], fields: dict[str, Json]) -> _Fields:
-    """What is missing becomes None. Nothing is checked."""
-    return kind(*map(fields.get, kind.__slots__))  # type: ignore[arg-type,return-value]
+    """Adopts `fields`, as unpickling does. `__init__` would refuse unknown ones, and take far longer."""
+    line = object.__new__(kind)
+    line.__dict__ = fields
+    return line
 
 
 def _is_key(key: object) -> bool:
