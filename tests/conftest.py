@@ -1,3 +1,5 @@
+import atexit
+import gc
 import importlib.util
 import os
 import sys
@@ -10,6 +12,10 @@ pytest_plugins = ["tests.commands", "tests.unoptimised"]
 
 # Keeps the tests, and the processes that they start, out of the user's home folder.
 os.environ["JAXFRONT_LOG_SECRET"] = "the secret of the tests, which is none"
+
+# Tracing makes many objects that live on in JAX's caches, and little garbage.
+gc.set_threshold(100_000)
+atexit.register(gc.freeze)
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")

@@ -34,7 +34,10 @@ def describe():
         if inspect.isclass(value) and issubclass(value, Exception):
             lines += [name, *(f"{name} is a {base.__name__}" for base in value.__bases__)]
         elif inspect.isclass(value):
-            is_made_by_us = any(p.startswith("_") for p in inspect.signature(value).parameters)
+            parameters = inspect.signature(value).parameters
+            is_made_by_us = list(parameters) in ([], ["args", "kwargs"]) or any(
+                p[0] == "_" for p in parameters
+            )
             lines += [
                 name + ("" if is_made_by_us else _signature(value)),
                 *_members(name, value, exported, ()),
