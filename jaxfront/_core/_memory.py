@@ -82,7 +82,8 @@ def cgroup_limits(root: Path) -> Iterator[int]:
         _, controllers, group = membership.split(":", 2)
         if controllers and "memory" not in controllers.split(","):
             continue
-        name, own = "memory.limit_in_bytes" if controllers else "memory.max", PurePosixPath(group.lstrip("/"))
+        name = "memory.limit_in_bytes" if controllers else "memory.max"
+        own = PurePosixPath(group.lstrip("/"))
         # A container may see its own group as the root, so those that are absent do not count.
         for folder in (own, *own.parents):
             with contextlib.suppress(OSError, ValueError):  # No limit is spelled "max".

@@ -30,7 +30,8 @@ def set_distinct(array: jax.Array, index: tuple[Any, ...], values: jax.Array) ->
     if max(array.shape[axis] for axis in points) >= 2**31 or count > 2**31:
         raise OverflowError(f"32-bit indices cannot address {count:,} updates of a {array.shape} array.")
 
-    corners, in_range = {}, jnp.ones(batch, bool)
+    corners = {}
+    in_range = jnp.ones(batch, bool)
     for axis, point in (points | offsets).items():
         point = jnp.broadcast_to(point, batch)
         in_range &= (point >= 0) & (point < array.shape[axis])

@@ -65,7 +65,8 @@ def _is_without_steps(workdir: Workdir, jobs: Jobs) -> bool:
 
 def comparable_results(workdir: Workdir, jobs: Jobs) -> Results:
     """Those of a finished run that its job compares. Of a job outside the package, all count."""
-    job, results = jobs.get(workdir.description()["command"]), workdir.finished_results()
+    job = jobs.get(workdir.description()["command"])
+    results = workdir.finished_results()
     return job.comparable(results) if job else results
 
 

@@ -99,7 +99,8 @@ class Run(Generic[Options, Data]):
 
     def _stored_results(self, claim: Claim) -> Results | None:
         """None unless the folder holds all that is asked for."""
-        job, workdir = self._job, self.workdir
+        job = self._job
+        workdir = self.workdir
         results = workdir.stored_results()
         if job.timing_conditions:
             workdir.on_first(lambda: _check_conditions(job, workdir))
@@ -114,7 +115,8 @@ class Run(Generic[Options, Data]):
         return _migration.completed_results(job.name, results)
 
     def _new_results(self, claim: Claim) -> Results:
-        job, workdir = self._job, self.workdir
+        job = self._job
+        workdir = self.workdir
         # `steps` may be called in the midst of timed work. A job without steps may yet set JAX up.
         environment = _environment(job) if job.has_steps else None
         self._take_folder = lambda step: claim.begin(environment or _environment(job), step)

@@ -29,7 +29,8 @@ class StepLog(contextlib.ExitStack):
     def __init__(self, workdir: Workdir, first: int, *, clear_tokens: bool) -> None:
         """Collective."""
         super().__init__()
-        self._workdir, self._first = workdir, first
+        self._workdir = workdir
+        self._first = first
         self._files: list[MetricsFile] = []
         try:
             with workdir.processes.together():

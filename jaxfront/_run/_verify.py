@@ -57,7 +57,8 @@ def verify(path: str, request: Request, jobs: Jobs) -> Comparison:
     request = _for_job(request, job)
     options = original.stored_options(job.options, request.input_flags)
 
-    flags, devices = request.processes, request.devices
+    flags = request.processes
+    devices = request.devices
     if devices is None:
         devices = getattr(options, "devices", None) if isinstance(options, ProcessFlags) else None
         total = place_of(flags, devices if processes > 1 else None, os.environ).total
@@ -105,7 +106,8 @@ def _for_job(request: Request, job: AnyJob) -> Request:
     if devices is not None and not issubclass(job.options, ProcessFlags):
         if "devices" not in with_role(job.options, Role.INPUT):
             raise InputError(f"{job.name} runs on one device. Leave --devices out.")
-        input_flags["devices"], devices = devices, None
+        input_flags["devices"] = devices
+        devices = None
     return request._replace(data=None, input_flags=input_flags, devices=devices)
 
 
@@ -141,7 +143,8 @@ def _scratch_folder(original: Workdir, parent: str | None) -> Workdir:
 
 def _rerun(job: Job[Options, Data], run: Run[Options, Data], original: Workdir) -> Comparison:
     """Collective. Process 0 compares, and the others learn only the verdict."""
-    processes, differs = run.launch.processes, False
+    processes = run.launch.processes
+    differs = False
     try:
         audited = job.audit(original, run)
         comparison = Comparison(identical=False, first=Difference(reason=""), records=0, environment={})

@@ -158,7 +158,8 @@ def _agree_and_open_store(
     problem: Problem, given_weights: ArrayLike | None, folder: CheckpointFolder | None
 ) -> CheckpointStore | None:
     """Refuses a problem that differs between the processes, or from the checkpoint's."""
-    stream, options = problem.stream, problem.options
+    stream = problem.stream
+    options = problem.options
     if folder is None and stream.processes.count == 1:
         return None
     description = problem.description(given_weights)
@@ -176,7 +177,8 @@ def _agree_and_open_store(
 
 def _fit_sample(problem: Problem, store: CheckpointStore | None) -> BestStart:
     """Fits on `sample_rows` rows that are held in memory. Their labels are not returned."""
-    stream, weights = problem.stream, problem.weights
+    stream = problem.stream
+    weights = problem.weights
     assert problem.sample_rows is not None
     column_ranges(stream)  # A bad row is refused under its own number, and before the work, not after.
     sample = sample_for_fit(stream, weights, problem.sample_rows, problem.options.seed)

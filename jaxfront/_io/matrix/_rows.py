@@ -95,7 +95,8 @@ class RowMajor(StoredMatrix):
 
     def require_whole_file(self) -> None:
         """Refuses a file that does not end where the matrix does."""
-        name, nbytes = self._file.name, self._file.nbytes
+        name = self._file.name
+        nbytes = self._file.nbytes
         end = self._offset + self.shape[0] * self._stride
         values = (
             f"the {self.shape[0]:,} x {self.shape[1]:,} {self.dtype.name} values that its header promises"

@@ -64,7 +64,8 @@ def _delta_commits(table: Path) -> Iterator[list[dict[str, Json]]]:
     """The actions of the last checkpoint, and of each commit since."""
     import pyarrow.parquet as pq
 
-    log, version = table / "_delta_log", "[0-9]" * 20
+    log = table / "_delta_log"
+    version = "[0-9]" * 20
     first = 0
     if checkpoint := max(log.glob(f"{version}.checkpoint.parquet"), default=None):
         first = int(checkpoint.name[:20]) + 1

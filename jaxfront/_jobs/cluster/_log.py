@@ -29,7 +29,8 @@ class ClusterLog(contextlib.ExitStack):
 
     def __init__(self, run: Run[ClusterFlags, ClusterInput]) -> None:
         super().__init__()
-        self._run, self._workdir = run, run.workdir
+        self._run = run
+        self._workdir = run.workdir
         self._is_open = False
         self._written: dict[int, set[kmeans.Event]] = collections.defaultdict(set)
 

@@ -16,7 +16,8 @@ def _level(title: str, level: Results, metric: str) -> list[str]:
 
 
 def summary(results: Results, workdir: str) -> list[str]:
-    rows, levels = results["rows"], results["levels"]
+    rows = results["rows"]
+    levels = results["levels"]
     lines = [
         f"Data      {results['data']}: {rows:,} rows of {results['columns']:,} {results['dtype']} values"
     ]

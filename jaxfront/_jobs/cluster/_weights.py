@@ -17,13 +17,15 @@ from jaxfront._jobs.cluster._side_files import read_side_file, read_whole
 
 
 def read_weights(options: ClusterOptions, data: StoredMatrix) -> np.ndarray | None:
-    path, select = options.weights, options.weights_select
+    path = options.weights
+    select = options.weights_select
     rows = data.shape[0]
     if path is None:
         return None
     if path == options.data:
         reading = dataclasses.replace(options.reading, select=select, footer=options.footer or 0)
-        weights, matrix = read_whole(path, "--weights", reading).array, None
+        weights = read_whole(path, "--weights", reading).array
+        matrix = None
     else:
         weights, matrix, reading = read_side_file(path, "--weights", options.reading, select, rows)
     if weights.shape not in ((rows,), (rows, 1)):

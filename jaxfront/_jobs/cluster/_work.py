@@ -37,7 +37,9 @@ class _Clustering:
 
 def cluster(run: ClusterRun) -> Results:
     """Runs or resumes the job. All of the mesh's processes call it."""
-    options, data, processes = run.options, run.data, run.launch.processes
+    options = run.options
+    data = run.data
+    processes = run.launch.processes
     with processes.together():
         keys = {} if processes.index else _keys(run)
     with ClusterLog(run) as log:
@@ -77,7 +79,9 @@ def _pass_options(run: ClusterRun) -> dict[str, Any]:
 
 
 def _fit(run: ClusterRun, log: ClusterLog) -> _Clustering:
-    options, data, processes = run.options, run.data, run.launch.processes
+    options = run.options
+    data = run.data
+    processes = run.launch.processes
     keywords = _pass_options(run)
     keywords |= {
         name: getattr(options, name) for name in ("n_init", "max_iter", "tol", "seed", "sample_rows")
@@ -115,7 +119,8 @@ def _write_outputs(run: ClusterRun, keys: _Columns, arrays: dict[str, np.ndarray
 
 def _keys(run: ClusterRun) -> _Columns:
     """The columns of labels.csv that say which row of a table this is."""
-    rows, trained = run.data.rows, run.data.trained
+    rows = run.data.rows
+    trained = run.data.trained
     if not isinstance(rows, TableRows):
         return {}
     ids = key_names(trained, rows, run.jobs) if trained and run.options.names else rows.ids

@@ -52,7 +52,9 @@ class _MakesProfile(Job[Options, Data]):
     def outcome(self, run: Run[Options, Data], results: Results) -> Outcome:
         from jaxfront import cost
 
-        lines, out, workdir = self.summary(run, results), run.options.out, run.options.workdir
+        lines = self.summary(run, results)
+        out = run.options.out
+        workdir = run.options.workdir
         kept = None if workdir is None else os.path.join(workdir, PROFILE)
         if out is not None:
             cost.Profile.load(run.workdir.path / PROFILE).save(Path(out))
@@ -138,7 +140,8 @@ class Fit(_MakesProfile[FitOptions, "Profile"]):
 
         if options.out is not None:
             check_out(options.out)
-        data, profile = options.data or "", read_profile(options, select=True)
+        data = options.data or ""
+        profile = read_profile(options, select=True)
         stored = dataclasses.replace(
             options, data=absolute_paths(data), delimiter=storable_delimiter(options.delimiter)
         )
@@ -176,9 +179,11 @@ class Predict(Job[PredictOptions, None]):
         from jaxfront._jobs.collective._input import read_profile
 
         options = run.options
-        nbytes, network = parse_nbytes("nbytes", cast(str, options.nbytes)), network_of(options)
+        nbytes = parse_nbytes("nbytes", cast(str, options.nbytes))
+        network = network_of(options)
         op = cost.op_name(cast(str, options.op))
-        devices, per_node = cast(int, options.devices), options.devices_per_node
+        devices = cast(int, options.devices)
+        per_node = options.devices_per_node
         if options.data:
             profile = read_profile(options, select=False)
             answer = profile.predict(

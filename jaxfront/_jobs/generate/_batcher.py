@@ -224,7 +224,8 @@ class Batcher:
         )
         logits: jax.Array | None
         if stage == "decode":
-            logits, sampled = self.decoder.logits(layers[-1]), list(slots)
+            logits = self.decoder.logits(layers[-1])
+            sampled = list(slots)
         else:
             logits, sampled = self._prompt_logits(layers[-1], slots, packed.last_rows)
         logit_rows = Rows(

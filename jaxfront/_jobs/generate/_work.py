@@ -86,12 +86,14 @@ def _round_path(workdir: Workdir, number: int) -> Path:
 
 def _run_rounds(run: GenerateRun, batcher: Batcher, log: StepLog, saved: int, step: int) -> list[_Round]:
     """Runs and saves those after the first `saved`, which ended at `step`."""
-    options, requests = run.options, run.data.ordered_requests()
+    options = run.options
+    requests = run.data.ordered_requests()
     size = options.checkpoint_every * options.batch_size or len(requests)
     rounds: list[_Round] = []
     compiled: set[tuple[int, ...]] = set()
     run.workdir.checkpoint.mkdir(exist_ok=True)
-    total, initial = _most_tokens(requests), _most_tokens(requests[: size * saved])
+    total = _most_tokens(requests)
+    initial = _most_tokens(requests[: size * saved])
     with progress("Generating", unit="token", total=total, initial=initial) as bar:
         for start in range(size * saved, len(requests), size):
             outputs = []

@@ -36,7 +36,8 @@ class Mfu(Job[MfuOptions, Rates]):
         return Input(options, _rates(options))
 
     def run(self, run: Run[MfuOptions, Rates]) -> Results:
-        options, found = run.options, _utilization(run)
+        options = run.options
+        found = _utilization(run)
         return {
             "mfu": found.mfu,
             **run.data._asdict(),
@@ -56,7 +57,8 @@ class Mfu(Job[MfuOptions, Rates]):
 def _rates(options: MfuOptions) -> Rates:
     from jaxfront import cost
 
-    per_token, tokens_per_second = options.flops_per_token, options.tokens_per_second
+    per_token = options.flops_per_token
+    tokens_per_second = options.tokens_per_second
     if options.parameters:
         attention = {name: getattr(options, name) for name in ATTENTION}
         per_token = cost.transformer_flops(options.parameters, **attention)

@@ -39,7 +39,8 @@ class PlanInput:
     def plan(self) -> cost.Plan:
         options = self._options
         path, function, shape = self.target
-        device, analytical = _device(options), network_of(options)
+        device = _device(options)
+        analytical = network_of(options)
         with _imported(path) as module:
             step = _named(module, function, "function", "Give the name of a function at its top level")
             mesh = shape or _named(
@@ -105,17 +106,22 @@ def _imported(path: Path) -> Iterator[types.ModuleType]:
     """Runs a file as a module that can import its neighbours. What it prints goes to standard error."""
     module = types.ModuleType("_jaxfront_planned")
     module.__file__ = str(path)
-    search_path, command_line, skips_bytecode = list(sys.path), sys.argv, sys.dont_write_bytecode
+    search_path = list(sys.path)
+    command_line = sys.argv
+    skips_bytecode = sys.dont_write_bytecode
     sys.dont_write_bytecode = True  # Python would miss an edit that keeps a module's size and second.
     sys.path[:0] = [str(path.resolve().parent), str(Path.cwd())]
-    sys.modules[module.__name__], sys.argv = module, [str(path)]
+    sys.modules[module.__name__] = module
+    sys.argv = [str(path)]
     try:
         with contextlib.redirect_stdout(sys.stderr):
             with _users_code(path, "Importing the file"):
                 exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
             yield module
     finally:
-        sys.path[:], sys.argv, sys.dont_write_bytecode = search_path, command_line, skips_bytecode
+        sys.path[:] = search_path
+        sys.argv = command_line
+        sys.dont_write_bytecode = skips_bytecode
         del sys.modules[module.__name__]
 
 

@@ -42,7 +42,8 @@ class Replay(Job[ReplayOptions, "Trace"]):
     def run(self, run: Run[ReplayOptions, Trace]) -> Results:
         from jaxfront import embedding
 
-        options, trace = run.options, run.data
+        options = run.options
+        trace = run.data
         batches = -(-len(trace.requests) // options.batch_size)
         with progress("Replaying", total=batches, unit=" batches", delay=2) as bar:
             found = embedding.replay(

@@ -24,7 +24,8 @@ def release_idle_memory() -> None:
 
 def expected_rows(options: TrainOptions, pairs: Pairs) -> int:
     """How many ids the steps draw, on average. Only those get a row. The options are settled."""
-    steps, popular = cast(int, options.steps), options.negatives // 2
+    steps = cast(int, options.steps)
+    popular = options.negatives // 2
     undrawn = max(0.0, 1 - steps * options.batch_size / pairs.train_total)  # A pair's chance
     as_negative = steps * (
         popular * pairs.item_counts / pairs.train_total + (options.negatives - popular) / pairs.item_total
@@ -41,7 +42,8 @@ def check_memory(options: TrainOptions, pairs: Pairs, processes: int) -> None:
         # With their gradients, and the tower's old and new state
         step_nbytes = 4 * (2 * logits + 4 * options.dim**2)
         require_memory(step_nbytes, "A step", "give a smaller --batch_size, --negatives or --dim")
-    rows, cache_rows = expected_rows(options, pairs), cast(int, options.cache_rows)
+    rows = expected_rows(options, pairs)
+    cache_rows = cast(int, options.cache_rows)
     table = embedding.estimate_memory(
         rows, dim=options.dim, state_values=options.dim, cache_rows=cache_rows, host_rows=options.host_rows
     )

@@ -28,7 +28,8 @@ def _hit_rate(results: Results) -> str:
 def _speed(results: Results) -> list[str]:
     if results["mfu"] is None:
         return ["Speed     not measured: no step was timed, since the first compiles"]
-    is_measured, devices = results["peak_source"] == "measured", results["devices"]
+    is_measured = results["peak_source"] == "measured"
+    devices = results["devices"]
     times = f"{devices} x " if devices > 1 else ""
     return [
         f"Speed     {results['samples_per_second']:,.0f} samples/s, without compiling and checkpoints"

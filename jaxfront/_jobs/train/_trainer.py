@@ -133,7 +133,8 @@ class Trainer:
 
     def _open_table(self, launch: Launch) -> None:
         """A checkpoint also restores the dense weights and the totals."""
-        options, checkpoint = self._options, self._checkpoint
+        options = self._options
+        checkpoint = self._checkpoint
         settings: _TableOptions = {
             "cache_rows": cast(int, options.cache_rows),
             "optimizer": optax.adagrad(options.learning_rate),

@@ -50,8 +50,12 @@ def prepare(options: TrainFlags) -> Input[TrainFlags, Prepared]:
 
 def train(run: TrainRun) -> Results:
     """Runs or resumes the job."""
-    options, data, launch, workdir = run.options, run.data.input, run.launch, run.workdir
-    pairs, steps = data.pairs, cast(int, options.steps)
+    options = run.options
+    data = run.data.input
+    launch = run.launch
+    workdir = run.workdir
+    pairs = data.pairs
+    steps = cast(int, options.steps)
     prepare_trace(options, workdir)
     trainer = Trainer(options, pairs, workdir.checkpoint, launch)
     with run.steps(trainer.table.step) as log:
@@ -113,7 +117,8 @@ def _restart_changed_rates(trainer: Trainer, workdir: Workdir) -> dict[str, int]
     if hit_rate_from == trainer.table.step:
         totals.hits = totals.misses = 0
     if speed_from == trainer.table.step:
-        totals.timed_steps, totals.timed_seconds = 0, 0.0
+        totals.timed_steps = 0
+        totals.timed_seconds = 0.0
     return {"hit_rate_from_step": hit_rate_from, "speed_from_step": speed_from}
 
 
@@ -143,7 +148,8 @@ def _quality_results(qualities: tuple[Quality, Quality] | None) -> Results:
 
 
 def _device_results(run: TrainRun, speed: Results) -> Results:
-    devices, rate = run.options.devices or 1, speed["samples_per_second"]
+    devices = run.options.devices or 1
+    rate = speed["samples_per_second"]
     # One process measures them, since those of one machine would slow each other down.
     limits = run.workdir.on_first(lambda: _roofline(run.original))
     peak_flops = devices * limits["peak_flops"]

@@ -102,7 +102,8 @@ def figures_of(jobs: Sequence[AnyJob]) -> dict[Figure[Any], Sequence[str]]:
 
 def _read_runs(paths: Sequence[str], jobs: Sequence[AnyJob]) -> tuple[list[StoredRun], dict[str, str]]:
     """The runs, and the reason for each workdir that cannot be read."""
-    runs, unreadable = [], {}
+    runs = []
+    unreadable = {}
     for path in find_workdirs(paths):
         try:
             runs.append(read_run(path, jobs))

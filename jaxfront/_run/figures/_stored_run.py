@@ -56,7 +56,8 @@ class StoredRun:
 
     @property
     def cpu(self) -> str:
-        model, cores = self.environment.get("cpu_model"), self.environment.get("cpu_count")
+        model = self.environment.get("cpu_model")
+        cores = self.environment.get("cpu_count")
         return ", ".join(filter(None, [model, cores and counted(cores, "core")])) or "unknown model"
 
     @property

@@ -84,7 +84,8 @@ def start(flags: ProcessFlags, devices: int | None) -> Launch:
 
 def _join(place: Place, flags: ProcessFlags, share: int | None) -> None:
     global _has_joined
-    coordinator, bind = place.coordinator or slurm_coordinator(os.environ), None
+    coordinator = place.coordinator or slurm_coordinator(os.environ)
+    bind = None
     if place.number:
         _progress.keep_quiet()
     else:

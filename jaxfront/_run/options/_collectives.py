@@ -45,7 +45,8 @@ def network_of(flags: NetworkFlags) -> "Network | None":
 
     links = {}
     for name in ("intra_node", "inter_node"):
-        bandwidth, latency = getattr(flags, f"{name}_bandwidth"), getattr(flags, f"{name}_latency")
+        bandwidth = getattr(flags, f"{name}_bandwidth")
+        latency = getattr(flags, f"{name}_latency")
         if (bandwidth is None) != (latency is None):
             raise InputError(
                 f"A link needs both --{name}_bandwidth and --{name}_latency. Give the other too."

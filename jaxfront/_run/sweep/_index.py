@@ -36,7 +36,8 @@ class Index:
     """
 
     def __init__(self, folder: Path, job: AnyJob) -> None:
-        self.folder, self.job = folder, job
+        self.folder = folder
+        self.job = job
         self.swept: list[str] = []
         self.entries: dict[str, Entry] = {}
         self._path = Workdir(folder).sweep_index
@@ -72,7 +73,8 @@ class Index:
         self.swept = list(dict.fromkeys([*self.swept, *varied]))
         self._check_fixed(flags[0])
         names = {self._key(entry.flags): name for name, entry in self.entries.items()}
-        taken, placed = {name.lower() for name in self.entries}, {}
+        taken = {name.lower() for name in self.entries}
+        placed = {}
         for point, own in zip(points, flags, strict=True):
             if (name := names.get(self._key(own))) is None:
                 name = _free_name({flag: own[flag] for flag in self.swept}, taken)
@@ -110,7 +112,8 @@ class Index:
     def outdated(self, current: Collection[str]) -> set[str]:
         """The points that read the input of one of the `current` ones while it held other values."""
         input_flags = _flags.with_role(self.job.options, Role.INPUT)
-        inputs, checksums = {}, {}
+        inputs = {}
+        checksums = {}
         for name in self.entries:
             if checksum := self.checksum(name):
                 flags = self.flags_of(name)
@@ -147,7 +150,8 @@ def _resolved(value: FlagValue) -> FlagValue:
 def _free_name(flags: Flags, taken: set[str]) -> str:
     """Adds it to `taken`, in lower case, since some file systems ignore case."""
     stem = ",".join(f"{name}={_word(value)}" for name, value in flags.items())[:_LONGEST_NAME].rstrip(".")
-    name, number = stem or "run", 1
+    name = stem or "run"
+    number = 1
     while name.lower() in taken:
         name = f"{stem}~{(number := number + 1)}"
     taken.add(name.lower())

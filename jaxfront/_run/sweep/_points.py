@@ -31,7 +31,8 @@ def values_by_flag(kind: type[OutputFlags], arguments: Iterable[Argument]) -> di
     sources: dict[str, str | None] = {}
     for name, argument in _named(kind, iter(arguments)):
         if name not in values or sources[name] != argument.file:
-            values[name], sources[name] = [], argument.file
+            values[name] = []
+            sources[name] = argument.file
         values[name].append(argument.text)
     return values
 

@@ -20,7 +20,8 @@ def stamp(options: OutputFlags) -> str:
 
     A file's time of change is set by the system alone, so it also shows a copy that keeps size and date.
     """
-    names, kind = _flags.with_role(options, Role.RESULT, Role.INPUT, Role.LENGTH), type(options)
+    names = _flags.with_role(options, Role.RESULT, Role.INPUT, Role.LENGTH)
+    kind = type(options)
     given = {name: value for name in names if (value := getattr(options, name)) != getattr(kind, name)}
     inputs = [name for name in _flags.with_role(options, Role.INPUT) if name not in _MARKS]
     values = [getattr(options, name) for name in inputs]

@@ -73,11 +73,14 @@ def _exiting_on_sigterm() -> Iterator[None]:
 
 
 def _run(index: Index, name: str, point: Point) -> int:
-    entry, workdir = index.entries[name], index.workdir(name)
-    flags, now = _flags.stored(point.options), stamp(point.options)
+    entry = index.entries[name]
+    workdir = index.workdir(name)
+    flags = _flags.stored(point.options)
+    now = stamp(point.options)
     before = _written_at(workdir.results)
     if before is None:
-        entry.flags, entry.stamp = flags, None
+        entry.flags = flags
+        entry.stamp = None
         index.save()
     status = exit_status([*index.job.name.split(), *point.arguments, f"--workdir={workdir.path}"])
     if status in _INTERRUPTED:
@@ -89,7 +92,8 @@ def _run(index: Index, name: str, point: Point) -> int:
     else:
         if before == _written_at(workdir.results):  # It gave stored results, which have the old tuning.
             flags |= {flag: entry.flags[flag] for flag in _flags.with_role(point.options, Role.TUNING)}
-        entry.flags, entry.stamp = flags, now
+        entry.flags = flags
+        entry.stamp = now
         index.save()
     return status
 
@@ -109,7 +113,8 @@ def _written_at(path: Path) -> int | None:
 
 def _row(index: Index, name: str, point: Point | None, status: int | None = None) -> Row:
     """Without a `point`, the workdir is an earlier sweep's."""
-    entry, workdir = index.entries[name], index.workdir(name)
+    entry = index.entries[name]
+    workdir = index.workdir(name)
     results = None
     has_finished = not status and entry.stamp is not None
     if has_finished and (status == 0 or point is None or entry.stamp == stamp(point.options)):

@@ -36,7 +36,8 @@ class Claim:
 
         `files` are the names of those that the job writes besides what every run does.
         """
-        workdir, processes = self.workdir, self.workdir.processes
+        workdir = self.workdir
+        processes = self.workdir.processes
         shared = _flags.with_role(self.options, Role.RESULT, Role.LENGTH, Role.TUNING)
         processes.agree({"The command": self.job.name, "The input's checksum": self.input["sha256"]})
         processes.agree({f"--{name}": getattr(self.options, name) for name in shared})
@@ -74,7 +75,8 @@ class Claim:
         workdir.on_first(lambda: self._store(environment, step))
 
     def _store(self, environment: Environment, step: int) -> None:
-        workdir, flags = self.workdir, _flags.stored(self.options)
+        workdir = self.workdir
+        flags = _flags.stored(self.options)
         earlier = workdir.description() if workdir.environment.exists() else None
         if step and earlier:
             history = _resuming.resumed(earlier, flags, environment, step)
@@ -119,7 +121,9 @@ class Claim:
                 )
 
     def _check_same_job(self) -> None:
-        path, stored, count = self.workdir.path, self.workdir.description(), self.workdir.processes.count
+        path = self.workdir.path
+        stored = self.workdir.description()
+        count = self.workdir.processes.count
         if stored["command"] != self.job.name:
             raise InputError(f"{path} holds a run of {stored['command']!r}. Give another --workdir.")
         if stored["processes"] != count:

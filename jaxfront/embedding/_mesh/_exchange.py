@@ -99,5 +99,6 @@ def _add_by_bag(
             return lax.psum_scatter(sums, placement.axes, tiled=True)
         return lax.psum(sums, placement.axes)
 
-    by_shard, spec = PartitionSpec(placement.axes), placement.spec(shape)
+    by_shard = PartitionSpec(placement.axes)
+    spec = placement.spec(shape)
     return jax.shard_map(on_each, mesh=placement.mesh, in_specs=by_shard, out_specs=spec)(values, numbers)

@@ -15,7 +15,8 @@ Work = Callable[..., Sequence[np.ndarray] | None]
 
 def on_owners(store: Store, work: Work, keys: np.ndarray, **columns: np.ndarray) -> Sequence[np.ndarray]:
     """Returns the results of `work` in the keys' order. With several processes it is a collective."""
-    placement, processes = store.placement, store.processes
+    placement = store.placement
+    processes = store.processes
     if placement is None:
         return work(store.shards[0], keys, **columns) or ()
     if processes.count == 1:

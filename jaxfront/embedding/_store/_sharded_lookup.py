@@ -80,7 +80,8 @@ class ShardedLookup:
 
     def serve(self, barrier: Barrier, *, insert: bool) -> Batch:
         """A collective. `barrier` is the one that was announced to."""
-        store, placement = self._store, self._placement
+        store = self._store
+        placement = self._placement
         routed = self._routed or self._route_between_processes(barrier)
         size, slots = self._agree_on_sizes(routed, insert)
 

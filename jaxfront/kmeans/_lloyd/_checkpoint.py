@@ -148,7 +148,8 @@ class CheckpointStore:
                 raise self._refusal(
                     f"has {name}={saved!r}, but this fit has {name}={value!r}. Make them agree"
                 )
-        n_init, max_iter = self._options.n_init, self._options.max_iter
+        n_init = self._options.n_init
+        max_iter = self._options.max_iter
         if content["start"] >= n_init:
             raise self._refusal(f"has begun {content['start'] + 1} starts, but n_init is {n_init}. Raise it")
         if content["start"] > 0 and content["max_iter"] != max_iter:

@@ -49,7 +49,8 @@ class Lloyd:
 
     def relabel(self, title: str, *, last: bool) -> int:
         """Labels every row, and returns how many of some weight changed. The `last` sweep leaves the sums."""
-        stream, clusters = self._stream, self.clusters
+        stream = self._stream
+        clusters = self.clusters
         with stream.timeline.computing("update"):
             shifts = np.sqrt(self._squared_shifts) if self._has_updated else None
             searches = stream.searchers(self.centroids, shifts)
@@ -86,7 +87,8 @@ class Lloyd:
 
     def _variance_reaches(self, level: float) -> bool:
         """Whether the variance within clusters, for each column and unit of weight, is at least `level`."""
-        weights, processes = self.clusters.weights, self._stream.processes
+        weights = self.clusters.weights
+        processes = self._stream.processes
         weighted = weights.weigh(self.clusters.distances)
         needed = level * weights.total * self.centroids.shape[1]
         # The quick sum decides only where its rounding cannot matter.

@@ -41,7 +41,8 @@ class Starts:
         self._best = self._saved.best if self._saved else None
         self._steps = self._saved.steps if self._saved else 0
 
-        source, weights = problem.stream.source, problem.weights
+        source = problem.stream.source
+        weights = problem.weights
         smallest, largest = column_ranges(problem.stream)
         check_scale(source.name, largest.max())
         self._format = FixedPoint.covering(
@@ -53,7 +54,8 @@ class Starts:
         for start in range(self._saved.start if self._saved else 0, self._options.n_init):
             state, labels = self._run_start(start)
             if self._best is None or state.inertia < self._best.inertia:
-                self._best, best_labels = state, labels
+                self._best = state
+                best_labels = labels
         assert self._best is not None
         return BestStart(self._best, best_labels, self._steps)
 
@@ -76,7 +78,8 @@ class Starts:
         return state, lloyd.clusters.labels
 
     def _seed(self, start: int) -> np.ndarray:
-        stream, k = self._stream, self._options.k
+        stream = self._stream
+        k = self._options.k
         seed = seed_of_start(self._options.seed, start)
         if not isinstance(self._init, str):
             rows = self._init

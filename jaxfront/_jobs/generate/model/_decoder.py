@@ -39,13 +39,15 @@ class Decoder:
         dtype = self._weights.embeddings.dtype
         self._caches.clear()
         self._caches += [LayerCache(jnp.zeros(shape, dtype), jnp.zeros(shape, dtype)) for _ in self._layers]
-        self.slots, self.length = slots, length
+        self.slots = slots
+        self.length = length
 
     def resize(self, kept: Sequence[int], length: int) -> None:
         """Makes slot `kept[i]` slot i, drops the others, and cuts or pads each to `length` tokens."""
         for number, cache in enumerate(self._caches):
             self._caches[number] = _resize(cache, np.array(kept, np.int32), length, self.ops.position_axis)
-        self.slots, self.length = len(kept), length
+        self.slots = len(kept)
+        self.length = length
 
     def feed(
         self,

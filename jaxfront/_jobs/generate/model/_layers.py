@@ -72,7 +72,8 @@ class Layer(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, cache: LayerCache, places: Places) -> tuple[jax.Array, LayerCache]:
-        config, ops = self.config, self.ops
+        config = self.config
+        ops = self.ops
         dtype = x.dtype
         all_heads = config.heads + 2 * config.kv_heads
 

@@ -67,7 +67,8 @@ class _Loader:
     def layer(self, name: str) -> Parameters:
         config = self._config
         attention, mlp = f"{name}.self_attn", f"{name}.mlp"
-        hidden, inner = config.hidden_size, config.mlp_size
+        hidden = config.hidden_size
+        inner = config.mlp_size
         queries = config.heads * config.head_dim
         keys = config.kv_heads * config.head_dim
         return {

@@ -52,7 +52,8 @@ def _parse(number: int, line: str) -> dict[str, Json]:
             f'line {number} is not a JSON object; write {{"prompt": "..."}} on each line, or give '
             f"{spell('jsonl', False)}."
         )
-    prompt, messages = fields.get("prompt"), fields.get("messages")
+    prompt = fields.get("prompt")
+    messages = fields.get("messages")
     if (prompt is None) == (messages is None):
         raise InputError(f'line {number} needs "prompt" or "messages", and not both; give one.')
     if messages is None and not isinstance(prompt, str):

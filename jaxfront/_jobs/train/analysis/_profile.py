@@ -48,7 +48,8 @@ def trace_if_asked(options: TrainFlags, pairs: Pairs, workdir: Workdir, launch: 
 
 def _write_trace(options: TrainOptions, pairs: Pairs, workdir: Workdir, launch: Launch) -> Results:
     """Collective: writes `TRACE` in the workdir, and says what it covers. The options are settled."""
-    processes, scratch = launch.processes, workdir.path / TRACE_SCRATCH
+    processes = launch.processes
+    scratch = workdir.path / TRACE_SCRATCH
     first = cast(int, options.steps) + _WARM_UP_STEPS
     say(f"Profiling {_TRACED_STEPS} further steps, which are not kept")
     options = dataclasses.replace(options, steps=first + _TRACED_STEPS, checkpoint_every=0)

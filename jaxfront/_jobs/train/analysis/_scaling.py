@@ -51,7 +51,10 @@ class Scaling:
         asked: Sequence[int] = (),
     ) -> None:
         """Refuses what cannot be predicted, before the run has taken its time."""
-        self._options, self._devices, self._profile, self._analytical = options, devices, profile, analytical
+        self._options = options
+        self._devices = devices
+        self._profile = profile
+        self._analytical = analytical
         self._pairs_each = -(-options.batch_size // devices)
         self._sizes = self._checked(asked)
 
@@ -127,7 +130,8 @@ class Scaling:
 
 def scaling_of(flags: TrainFlags) -> Scaling | None:
     """None unless the flags ask for a prediction."""
-    network, sizes = network_of(flags), flags.predict_devices
+    network = network_of(flags)
+    sizes = flags.predict_devices
     if flags.collectives is None:
         if network or sizes is not None:
             raise InputError("--predict_devices and the links are for a prediction. Give --collectives too.")

@@ -16,7 +16,9 @@ _SPLIT_ROW_NBYTES = 8 + 8 + 2  # The two codes, both in one word, and whether th
 
 
 class _Stream(enum.IntEnum):
-    SPLIT, ORDER, NEGATIVES = 1, 2, 3
+    SPLIT = 1
+    ORDER = 2
+    NEGATIVES = 3
 
 
 def _generator(seed: int, stream: _Stream, index: int = 0) -> np.random.Generator:
