@@ -27,10 +27,18 @@ def modules():
     }
 
 
+def nodes_that_run(node):
+    """As `ast.walk`, without what only a type checker reads."""
+    yield node
+    is_for_types = isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
+    for child in node.orelse if is_for_types else ast.iter_child_nodes(node):
+        yield from nodes_that_run(child)
+
+
 def imported_names(module, tree):
     """Wherever the import stands, and whether it is relative or a call."""
     package = module.rpartition(".")[0]
-    for node in ast.walk(tree):
+    for node in nodes_that_run(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):

@@ -110,7 +110,11 @@ class Job(abc.ABC, Generic[Options, Data]):
         """Refuses typed flags that are wrong whatever the files hold. A sweep first checks every point."""
 
     def read(self, options: Options, context: Context) -> Input[Options, Data]:
-        """Reads the input. It writes nothing and, among several processes, calls no collective."""
+        """Reads the input. It writes nothing and, among several processes, calls no collective.
+
+        Open a user's file with `_io`, whose errors name the file and the cause. `_io.files._stream` has
+        `open_stream`, and `_io.tabular` reads columns.
+        """
         return Input(options, cast(Data, None))
 
     @abc.abstractmethod
@@ -126,7 +130,10 @@ class Job(abc.ABC, Generic[Options, Data]):
         return [f"{name}  {value}" for name, value in scalars(results).items()]
 
     def figures(self) -> Figures:
-        """What `jaxfront figures` draws of its runs. Default: where runs with steps diverge."""
+        """What `jaxfront figures` draws of its runs. Default: where runs with steps diverge.
+
+        To keep that beside your own, return `[*super().figures(), FIGURE]`.
+        """
         from jaxfront._run.figures._divergence import BY_STEP
 
         return (BY_STEP,) if self.has_steps else ()

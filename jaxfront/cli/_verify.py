@@ -42,7 +42,7 @@ def _parse(jobs: Jobs, arguments: Sequence[str]) -> tuple[Flags, list[str]]:
     """Also takes every job's input flags, as text. Their own job judges them, once it is known."""
     own = {field.name for field in dataclasses.fields(Flags)}
     inputs = {
-        field.name: bool if _flags.plain_type(field) is bool else str
+        field.name: bool if _flags.plain_types(job.options)[field.name] is bool else str
         for job in jobs.values()
         for field in dataclasses.fields(job.options)
         if field.metadata["role"] is Role.INPUT and field.name not in own

@@ -1,10 +1,14 @@
 """Two jobs as a newcomer would write them: one with steps and checkpoints, and one without."""
 
+from __future__ import annotations
+
 import dataclasses
 import random
 from pathlib import Path
 from typing import NamedTuple
 
+from jaxfront._io.files._stream import open_stream
+from jaxfront._io.files._text import text_chunks, whole_text
 from jaxfront._run._job import Input, Job, sha256_of
 from jaxfront._run.options._flags import Role, option
 from jaxfront._run.options._shared import OutputFlags, WorkdirFlags, workdir_option
@@ -62,7 +66,8 @@ class Count(Job):
 
     def read(self, options, context):
         path = Path(options.data).absolute()
-        words = path.read_text(encoding="utf-8").split()
+        with open_stream(path) as (file, _):
+            words = whole_text(text_chunks(file, None, has_option=False)).split()
         return Input(dataclasses.replace(options, data=str(path)), words, path.name, lambda: sha256_of(words))
 
     def run(self, run):

@@ -70,13 +70,15 @@ def data_flag(kind: type[DataclassInstance]) -> str:
     return next((field.name for field in dataclasses.fields(kind) if field.metadata["is_data"]), "data")
 
 
-def plain_type(field: dataclasses.Field[Any]) -> type:
-    """Such as `int` for `int | None`."""
-    return typing.cast(type, (typing.get_args(field.type) or [field.type])[0])
+def plain_types(kind: type[DataclassInstance]) -> dict[str, type]:
+    """Each option's, such as `int` for `int | None`."""
+    hints = typing.get_type_hints(kind)
+    return {name: (typing.get_args(hint) or [hint])[0] for name, hint in hints.items()}
 
 
 def _define(kind: type[DataclassInstance]) -> flags.FlagValues:
     values = flags.FlagValues()
+    types = plain_types(kind)
     definers: dict[type, Callable[..., object]] = {
         bool: flags.DEFINE_bool,
         int: flags.DEFINE_integer,
@@ -86,7 +88,7 @@ def _define(kind: type[DataclassInstance]) -> flags.FlagValues:
     for field in dataclasses.fields(kind):
         limits = field.metadata["limits"]
         define: Callable[..., object] = (
-            flags.DEFINE_enum if "enum_values" in limits else definers[plain_type(field)]
+            flags.DEFINE_enum if "enum_values" in limits else definers[types[field.name]]
         )
         define(field.name, field.default, help=field.metadata["help"], flag_values=values, **limits)
     return values

@@ -1,6 +1,5 @@
 """From flags, some with several values, to the points of a sweep."""
 
-import dataclasses
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -39,7 +38,7 @@ def values_by_flag(kind: type[OutputFlags], arguments: Iterable[Argument]) -> di
 
 def _named(kind: type[OutputFlags], arguments: Iterator[Argument]) -> Iterator[tuple[str, Argument]]:
     """Joins a flag to a value that follows it. Unknown flags are left for the parser to refuse."""
-    types = {field.name: _flags.plain_type(field) for field in dataclasses.fields(kind)}
+    types = _flags.plain_types(kind)
     for argument in arguments:
         name, equals, _ = argument.text.lstrip("-").partition("=")
         if not (name and argument.text.startswith("-")):
