@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import enum
 import functools
 import importlib
 import inspect
@@ -33,6 +34,8 @@ def describe():
     for name, value in public.items():
         if inspect.isclass(value) and issubclass(value, Exception):
             lines += [name, *(f"{name} is a {base.__name__}" for base in value.__bases__)]
+        elif inspect.isclass(value) and issubclass(value, enum.Enum):
+            lines += [name, *(f"{name}.{member.name} = {member.value!r}" for member in value)]
         elif inspect.isclass(value):
             parameters = inspect.signature(value).parameters
             is_made_by_us = list(parameters) in ([], ["args", "kwargs"]) or any(
