@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import re
 
 from docutils import nodes
 from sphinx.application import Sphinx
@@ -48,5 +49,11 @@ class CommandHelp(SphinxDirective):
         return sections
 
 
+def without_private_constructors(app, what, name, value, options, signature, returns):
+    """A class that takes private arguments is only ever returned, so it is shown without them."""
+    return ("", None) if what == "class" and re.search(r"[( ]_\w+:", signature or "") else None
+
+
 def setup(app: Sphinx) -> None:
+    app.connect("autodoc-process-signature", without_private_constructors)
     app.add_directive("command-help", CommandHelp)
